@@ -54,10 +54,23 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
-        """Reset by the plain path, and step aside if the env has been customised since."""
-        result = super().reset(seed=seed, options=options)
-        self._route = find_route(self.env, force=self._force)
-        return result
+        """Return what `env.reset` would. Step aside if the env has been customised since."""
+        route = self._route = find_route(self.env, force=self._force)
+        if isinstance(route, str):
+            return super().reset(seed=seed, options=options)
+
+        raw = route.raw
+        for wrapper in route.order_enforcers:
+            wrapper._has_reset = wrapper._has_updated = True
+        raw.reset(seed=seed, options=options)
+        self.env.agents = raw.agents[:]
+        observe = route.observer(raw).observe
+        observations = {
+            agent: observe(agent)
+            for agent in raw.agents
+            if not (raw.terminations[agent] or raw.truncations[agent])
+        }
+        return observations, dict(raw.infos)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Return what `env.step(actions)` would, and leave `env` as it would."""

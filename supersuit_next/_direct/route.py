@@ -50,11 +50,9 @@ _GATES: dict[type, actions.Gate] = {
 }
 # What the plain path looks up on the wrappers, and the driver on the env beneath them.
 _BYPASSED = frozenset(
-    {"step", "observe", "last", "action_space", "agents", "agent_selection"}
+    {"reset", "step", "observe", "last", "action_space", "agents", "agent_selection"}
     | {"rewards", "terminations", "truncations", "infos"}
 )
-# The env's methods that the driver calls less often than the plain path does.
-_OBSERVING = ("last", "observe", "get_vector_state", "draw")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,15 +72,15 @@ class Route:
     order_enforcers: tuple[OrderEnforcingWrapper[Any, Any, Any], ...]
 
 
-def find_route(env: object, *, force: bool) -> Route | str:
+def find_route(env: Any, *, force: bool) -> Route | str:
     """Return the way past the wrappers of `env`, or the reason that there is none.
 
     Unless forced, there is one only for the envs and versions that are verified.
     """
     if type(env) is not aec_to_parallel_wrapper:
         return f"expected the result of aec_to_parallel, got {class_name(env)}"
-    if "step" in vars(env):
-        return "its `step` has been replaced on the instance"
+    if replaced := vars(env).keys() & {"reset", "step"}:
+        return f"`{min(replaced)}` has been replaced on the instance"
 
     gates, order_enforcers = [], []
     layer = env.aec_env
@@ -96,7 +94,7 @@ def find_route(env: object, *, force: bool) -> Route | str:
                 "expected only PettingZoo's order-enforcing, assert and clip wrappers under "
                 f"aec_to_parallel, got {class_name(layer)}"
             )
-        if replaced := _BYPASSED.intersection(vars(layer)):
+        if replaced := vars(layer).keys() & _BYPASSED:
             return f"`{min(replaced)}` has been replaced on its {type(layer).__name__}"
         layer = layer.env
 
@@ -121,14 +119,20 @@ def _verified_observer(raw: Any) -> observers.Observer | None:
     for each in (package, "pettingzoo"):
         if getattr(sys.modules[each], "__version__", None) not in VERIFIED_VERSIONS[each]:
             return None
-    # Swapping in a noisy observation is a common way to customise an env without a subclass.
-    methods = [getattr(raw, method) for method in _OBSERVING if hasattr(raw, method)]
-    if package == "mpe2":
-        methods.append(raw.scenario.observation)
-    return VERIFIED_CLASSES[name] if all(map(_is_first_party, methods)) else None
+    # The game proper is in `scenario` for mpe2, and in `env` for those that have one.
+    parts = [raw, *(vars(raw)[key] for key in ("scenario", "env") if key in vars(raw))]
+    return VERIFIED_CLASSES[name] if all(map(_is_stock, parts)) else None
 
 
-def _is_first_party(method: object) -> bool:
-    # Not `__module__`, which functools.wraps copies to a replacement.
-    module: str = getattr(method, "__globals__", {}).get("__name__", "")
-    return module.partition(".")[0] in VERIFIED_VERSIONS
+def _is_stock(part: object) -> bool:
+    """Tell whether `part` is first-party code as shipped, not customised without a subclass."""
+    kind = type(part)
+    if any(callable(value) and hasattr(kind, key) for key, value in vars(part).items()):
+        return False
+    # A function's globals, since functools.wraps gives a replacement the original's `__module__`.
+    modules = [kind.__module__] + [
+        getattr(getattr(kind, method), "__globals__", {}).get("__name__", "")
+        for method in ("observe", "observation")
+        if hasattr(kind, method)
+    ]
+    return all(module.partition(".")[0] in VERIFIED_VERSIONS for module in modules)

@@ -78,6 +78,18 @@ def test_an_unverified_version_is_driven_only_by_force(package, monkeypatch):
     assert is_direct(direct_driver(spread(), True))
 
 
+def test_a_patched_class_or_a_custom_scenario_is_not_verified(monkeypatch):
+    env = spread()
+    scenario = env.unwrapped.scenario
+    scenario.__class__ = type("Scenario", (type(scenario),), {})
+    assert direct_driver(env, None) is env
+
+    observe = simple_spread_v4.raw_env.observe
+    patched = functools.wraps(observe)(lambda *args: observe(*args))
+    monkeypatch.setattr(simple_spread_v4.raw_env, "observe", patched)
+    assert not is_direct(direct_driver(spread(), None))
+
+
 class Mine(AssertOutOfBoundsWrapper):
     pass
 
@@ -94,6 +106,7 @@ class MyConversion(aec_to_parallel_wrapper):
         (lambda: wrap(simple_spread_v4.env(), [BaseWrapper]), "BaseWrapper"),
         (lambda: wrap(simple_spread_v4.raw_env(), [Mine, OrderEnforcingWrapper]), "Mine"),
         (lambda: edited(lambda env: replace_method(env, "step")), "`step` has been replaced"),
+        (lambda: edited(lambda env: replace_method(env.aec_env, "reset")), "`reset` has been"),
         (lambda: edited(lambda env: replace_method(env.aec_env, "observe")), "`observe` has been"),
     ],
 )
@@ -125,6 +138,17 @@ def test_each_agent_is_observed_once_a_step():
     driver.step({"a": 0, "b": 0})
     assert calls == ["a", "b"]
     assert env.unwrapped.options == {"level": 2}
+
+
+def test_an_agent_that_is_done_at_reset_is_not_observed():
+    class DoneAtReset(Toy):
+        def reset(self, seed=None, options=None):
+            super().reset(seed)
+            self.terminations["b"] = True
+
+    result = direct_driver(wrap(DoneAtReset()), True).reset(seed=0)
+    assert_same(wrap(DoneAtReset()).reset(seed=0), result)
+    assert list(result[0]) == ["a"]
 
 
 def outcome(call, *args):

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
 from mpe2.all_modules import mpe_environments
-from pettingzoo.atari import warlords_v3
+from pettingzoo.atari import mario_bros_v3, space_invaders_v2
 from pettingzoo.atari.all_modules import atari_environments
 from pettingzoo.butterfly import cooperative_pong_v6, knights_archers_zombies_v11, pistonball_v6
 from pettingzoo.classic import rps_v2
 from pettingzoo.sisl import multiwalker_v10, pursuit_v6
 
+from supersuit_next import compat
 from supersuit_next._direct import direct_driver, is_direct
 from supersuit_next._direct.route import VERIFIED_CLASSES, class_name
 from tests.direct.helpers import assert_same, play, play_both
@@ -62,6 +63,7 @@ def advance(space, rng):
     return np.int64(0) if rng.random() < 0.7 else rng.integers(space.n)
 
 
+ATARI = {"obs_type": "ram", "auto_rom_install_path": ROMS}
 RGB = {"render_mode": "rgb_array"}
 CASES = [
     (kaz, {"spawn_delay": 4}, {}, ["early deaths", "rewarded"]),
@@ -100,11 +102,12 @@ CASES = [
     (rps_v2, {}, {}, ["truncated", "rewarded"]),
     (rps_v2, {"num_actions": 5, **RGB}, {}, ["truncated", "rewarded"]),
     (
-        warlords_v3,
-        {"obs_type": "ram", "auto_rom_install_path": ROMS},
+        mario_bros_v3,
+        ATARI,
         {"episodes": 1},
-        ["early deaths", "rewarded"],
+        ["early deaths"],
     ),
+    (space_invaders_v2, {"max_cycles": 400, **ATARI}, {"episodes": 1}, ["rewarded"]),
 ]
 
 
@@ -150,7 +153,7 @@ def test_atari(index, name):
         (pursuit_v6, {"n_pursuers": 2}),
         (multiwalker_v10, {}),
         (rps_v2, {}),
-        (warlords_v3, {"auto_rom_install_path": ROMS}),
+        (mario_bros_v3, {"auto_rom_install_path": ROMS}),
     ],
 )
 def test_human_mode_shows_the_same_frames(module, options, monkeypatch):
@@ -190,8 +193,42 @@ def test_agents_get_arrays_of_their_own(module):
     assert not np.shares_memory(first, second)
 
 
+def test_a_screen_that_the_caller_holds_locked_is_still_observed():
+    import pygame
+
+    held = []
+
+    def make():
+        env = pistonball_v6.parallel_env(n_pistons=5, max_cycles=2)
+        env.reset(seed=0)
+        held.append(pygame.surfarray.pixels3d(env.unwrapped.screen))
+        return env
+
+    plain, driver = make(), direct_driver(make(), None)
+    actions = dict.fromkeys(plain.agents, np.zeros(1, np.float32))
+    assert_same(plain.step(actions), driver.step(actions))
+    assert driver.unwrapped.screen.get_locked()
+
+
 def test_the_verified_classes_are_those_tested_here():
-    options = {warlords_v3: {"auto_rom_install_path": ROMS}}
+    options = dict.fromkeys([mario_bros_v3, space_invaders_v2], ATARI)
     modules = {*mpe_environments.values(), *(case[0] for case in CASES)}
     tested = {class_name(m.parallel_env(**options.get(m, {})).unwrapped) for m in modules}
     assert tested == set(VERIFIED_CLASSES)
+
+
+def test_the_pistonball_pipeline_of_old_names():
+    def make():
+        env = pistonball_v6.parallel_env(n_pistons=5, max_cycles=6, **RGB)
+        env = compat.color_reduction_v0(env, mode="B")
+        env = compat.resize_v1(env, x_size=84, y_size=84)
+        return compat.frame_stack_v1(env, 3)
+
+    assert play_both(make)["truncated"] == 2
+
+
+def test_deaths_under_frame_skip_and_black_death():
+    def make():
+        return compat.black_death_v3(compat.frame_skip_v0(kaz.parallel_env(spawn_delay=2), 3))
+
+    assert play_both(make, episodes=1)["terminated"]
