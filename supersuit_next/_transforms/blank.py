@@ -1,0 +1,31 @@
+"""The value that stands in where there is none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from supersuit_next._errors import VecEnvValueError
+
+
+def blank(space: Space[Any]) -> Any:
+    """New zeros, moved into `space` where it excludes zero."""
+    if isinstance(space, Box):
+        return np.asarray(np.clip(np.zeros_like(space.low), space.low, space.high))
+    if isinstance(space, Discrete):
+        return np.clip(0, space.start, space.start + space.n - 1)
+    if isinstance(space, MultiDiscrete):
+        return np.clip(0, space.start, space.start + space.nvec - 1)
+    if isinstance(space, MultiBinary):
+        return np.zeros(space.shape, space.dtype)
+    if isinstance(space, Dict):
+        return {key: blank(part) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(blank(part) for part in space)
+    raise VecEnvValueError(
+        "This wrapper fills in zeros, so it needs Box, Discrete, MultiDiscrete or MultiBinary "
+        f"spaces, or a Dict or Tuple of them, but got {space}."
+    )

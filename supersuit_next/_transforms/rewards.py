@@ -1,0 +1,24 @@
+"""Transforms of rewards."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from supersuit_next._errors import VecEnvValueError
+from supersuit_next._transforms.transform import AgentSpec, Transform
+
+
+class ClipReward(Transform):
+    """Clips rewards to a range. NaN stays NaN."""
+
+    def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
+        super().__init__(agent)
+        if not low <= high:
+            raise VecEnvValueError(
+                f"lower_bound must not exceed upper_bound, but got {low} and {high}."
+            )
+        self._low, self._high = low, high
+
+    def reward(self, reward: Any) -> Any:
+        """Clip."""
+        return self._low if reward < self._low else self._high if reward > self._high else reward

@@ -1,0 +1,65 @@
+"""SuperSuit's names, so that its scripts run after changing one import."""
+
+from typing import TYPE_CHECKING
+
+from supersuit_next.compat._old_names import missing_name
+from supersuit_next.compat._preprocessing import (
+    action_lambda_v1,
+    agent_indicator_v0,
+    black_death_v3,
+    clip_actions_v0,
+    clip_reward_v0,
+    color_reduction_v0,
+    delay_observations_v0,
+    dtype_v0,
+    flatten_v0,
+    frame_skip_v0,
+    frame_stack_v1,
+    frame_stack_v2,
+    max_observation_v0,
+    nan_noop_v0,
+    nan_random_v0,
+    nan_zeros_v0,
+    normalize_obs_v0,
+    observation_lambda_v0,
+    pad_action_space_v0,
+    pad_observations_v0,
+    reshape_v0,
+    resize_v1,
+    reward_lambda_v0,
+    scale_actions_v0,
+    sticky_actions_v0,
+)
+
+__all__ = [
+    "action_lambda_v1",
+    "agent_indicator_v0",
+    "black_death_v3",
+    "clip_actions_v0",
+    "clip_reward_v0",
+    "color_reduction_v0",
+    "delay_observations_v0",
+    "dtype_v0",
+    "flatten_v0",
+    "frame_skip_v0",
+    "frame_stack_v1",
+    "frame_stack_v2",
+    "max_observation_v0",
+    "nan_noop_v0",
+    "nan_random_v0",
+    "nan_zeros_v0",
+    "normalize_obs_v0",
+    "observation_lambda_v0",
+    "pad_action_space_v0",
+    "pad_observations_v0",
+    "reshape_v0",
+    "resize_v1",
+    "reward_lambda_v0",
+    "scale_actions_v0",
+    "sticky_actions_v0",
+]
+
+if not TYPE_CHECKING:  # To a type checker, a module with __getattr__ has every name.
+
+    def __getattr__(name: str) -> object:
+        raise missing_name(name, __all__)

@@ -1,0 +1,192 @@
+"""SuperSuit's preprocessing wrappers, under their names and with their arguments.
+
+Each returns the kind of env that it was given.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from supersuit_next._errors import VecEnvValueError
+from supersuit_next._transforms import actions, arrays, functions, history, images, padding, rewards
+from supersuit_next._transforms.black_death import keep_the_dead
+from supersuit_next._transforms.checks import possible_agents
+from supersuit_next._transforms.frame_skip import skip_frames
+from supersuit_next._transforms.identity import AgentIndicator
+from supersuit_next._transforms.wrappers import EnvT, MultiAgentEnvT, wrap
+
+
+def color_reduction_v0(env: EnvT, mode: str = "full") -> EnvT:
+    """Turn RGB images into grey ones: the luma ("full"), or the channel "R", "G" or "B"."""
+    return wrap(env, images.ReduceColor, mode)
+
+
+def resize_v1(env: EnvT, x_size: int, y_size: int, linear_interp: bool = True) -> EnvT:
+    """Resize images to `y_size` rows of `x_size`. Linear interpolation needs the extra `image`."""
+    kind = images.ResizeBilinear if linear_interp else images.ResizeNearest
+    return wrap(env, kind, x_size, y_size)
+
+
+def dtype_v0(env: EnvT, dtype: DTypeLike) -> EnvT:
+    """Convert Box observations to `dtype`, without rescaling them."""
+    return wrap(env, arrays.Cast, dtype)
+
+
+def flatten_v0(env: EnvT) -> EnvT:
+    """Flatten Box observations to one dimension."""
+    return wrap(env, arrays.Reshape, (-1,))
+
+
+def reshape_v0(env: EnvT, shape: tuple[int, ...]) -> EnvT:
+    """Give Box observations another shape of the same size."""
+    return wrap(env, arrays.Reshape, shape)
+
+
+def normalize_obs_v0(env: EnvT, env_min: float = 0.0, env_max: float = 1.0) -> EnvT:
+    """Map float observations linearly from their finite bounds to `env_min` and `env_max`."""
+    return wrap(env, arrays.Normalize, env_min, env_max)
+
+
+def frame_stack_v1(env: EnvT, stack_size: int = 4, stack_dim: int = -1) -> EnvT:
+    """Stack the latest observations, oldest first, on axis 0 or -1. A stack starts with zeros."""
+    return wrap(env, history.StackFrames, stack_size, stack_dim, False)
+
+
+def frame_stack_v2(env: EnvT, stack_size: int = 4, stack_dim: int = -1) -> EnvT:
+    """Like `frame_stack_v1`, but a stack starts full of the agent's first observation."""
+    return wrap(env, history.StackFrames, stack_size, stack_dim, True)
+
+
+def max_observation_v0(env: EnvT, memory: int) -> EnvT:
+    """Observe the cell-wise maximum of the last `memory` observations."""
+    return wrap(env, history.MaxObservation, memory)
+
+
+def delay_observations_v0(env: EnvT, delay: int) -> EnvT:
+    """Observe what happened `delay` steps ago, and zeros until then."""
+    return wrap(env, history.DelayObservation, delay)
+
+
+def clip_actions_v0(env: EnvT) -> EnvT:
+    """Clip Box actions to their bounds."""
+    return wrap(env, actions.ClipAction)
+
+
+def scale_actions_v0(env: EnvT, scale: float) -> EnvT:
+    """Multiply Box actions by `scale` on their way in. The bounds offered are multiplied too."""
+    return wrap(env, actions.ScaleAction, scale)
+
+
+def sticky_actions_v0(env: EnvT, repeat_action_probability: float) -> EnvT:
+    """Repeat an agent's last action instead of its new one, with this probability."""
+    return wrap(env, actions.StickyAction, repeat_action_probability)
+
+
+def nan_noop_v0(env: EnvT, no_op_action: Any) -> EnvT:
+    """Warn of an action that holds a NaN, and take `no_op_action` instead."""
+    return wrap(env, actions.ReplaceNan, no_op_action)
+
+
+def nan_zeros_v0(env: EnvT) -> EnvT:
+    """Warn of an action that holds a NaN, and take zeros instead."""
+    return wrap(env, actions.NanToZeros)
+
+
+def nan_random_v0(env: EnvT) -> EnvT:
+    """Warn of an action that holds a NaN, and take a random one instead.
+
+    A Discrete action obeys `observation["action_mask"]`. The draws follow from `reset`'s seed.
+    """
+    return wrap(env, actions.NanToRandom)
+
+
+def clip_reward_v0(env: EnvT, lower_bound: float = -1, upper_bound: float = 1) -> EnvT:
+    """Clip each step's reward."""
+    return wrap(env, rewards.ClipReward, lower_bound, upper_bound)
+
+
+def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: Any = None) -> EnvT:
+    """Hold each action for `num_frames` steps, and add up the rewards.
+
+    Args:
+        env: The env to wrap.
+        num_frames: A count, or (not on AEC envs) an inclusive range to draw each count from.
+        default_action: What an agent of a parallel env plays if it is born during a skip.
+    """
+    return skip_frames(env, num_frames, default_action)
+
+
+def observation_lambda_v0(
+    env: EnvT,
+    change_observation_fn: Callable[..., Any],
+    change_obs_space_fn: Callable[..., Any] | None = None,
+) -> EnvT:
+    """Observe `change_observation_fn(observation, old_space[, agent])`.
+
+    The new space is `change_obs_space_fn(old_space[, agent])`. For a Box it may be left out, and
+    is then the Box between the changed bounds.
+    """
+    return wrap(env, functions.MapObservation, change_observation_fn, change_obs_space_fn)
+
+
+def action_lambda_v1(
+    env: EnvT, change_action_fn: Callable[..., Any], change_space_fn: Callable[..., Any]
+) -> EnvT:
+    """Give the env `change_action_fn(action, old_space[, agent])`.
+
+    The new space is `change_space_fn(old_space[, agent])`.
+    """
+    return wrap(env, functions.MapAction, change_action_fn, change_space_fn)
+
+
+def reward_lambda_v0(env: EnvT, change_reward_fn: Callable[[Any], Any]) -> EnvT:
+    """Replace each step's reward by `change_reward_fn(reward)`."""
+    return wrap(env, functions.MapReward, change_reward_fn)
+
+
+def black_death_v3(env: MultiAgentEnvT) -> MultiAgentEnvT:
+    """Keep absent agents in the game, with zeros for observations and rewards, until it ends.
+
+    On the last step each agent gets the flag with which it finished.
+    """
+    return keep_the_dead(env)
+
+
+def pad_observations_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
+    """Pad every agent's observations with zeros, to one common space."""
+    spaces = {agent: env.observation_space(agent) for agent in possible_agents(env)}
+    common = padding.common_space(spaces, "observation")
+    return wrap(env, padding.PadObservation, dict.fromkeys(spaces, common))
+
+
+def pad_action_space_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
+    """Give every agent one action space. Extra cells are dropped; extra choices mean the first."""
+    spaces = {agent: env.action_space(agent) for agent in possible_agents(env)}
+    common = padding.common_space(spaces, "action")
+    return wrap(env, padding.PadAction, dict.fromkeys(spaces, common))
+
+
+def agent_indicator_v0(env: MultiAgentEnvT, type_only: bool = False) -> MultiAgentEnvT:
+    """Add a one-hot of the agent to its observations: as cells of a vector, or image channels.
+
+    With `type_only`, agents named `<type>_<number>` share their type's one-hot.
+    """
+    kinds = {agent: _type_of(agent) if type_only else agent for agent in possible_agents(env)}
+    labels = {kind: label for label, kind in enumerate(dict.fromkeys(kinds.values()))}
+    if type_only and len(labels) == 1:
+        warnings.warn("All agents are of one type, so the indicator tells nothing.", stacklevel=2)
+    return wrap(env, AgentIndicator, {agent: labels[kind] for agent, kind in kinds.items()})
+
+
+def _type_of(agent: object) -> str:
+    match = re.match(r"(.+?)_\d", str(agent))
+    if match is None:
+        raise VecEnvValueError(
+            f"type_only=True needs agents named <type>_<number>, but one is named {agent!r}."
+        )
+    return match[1]
