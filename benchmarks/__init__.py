@@ -1,0 +1,1 @@
+"""Timings against other libraries. Run one as `python -m benchmarks.<name>`."""
