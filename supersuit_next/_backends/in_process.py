@@ -1,0 +1,49 @@
+"""The backend that runs every copy in the caller's process."""
+
+from __future__ import annotations
+
+from supersuit_next._backends.limits import check_fits
+from supersuit_next._backends.protocol import Answer
+from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.messages import Command
+from supersuit_next._core.shard import Shard
+
+
+class InProcess:
+    """One shard, which runs each command as it is sent. There is no worker to watch or replace."""
+
+    def __init__(self, num_copies: int) -> None:
+        self.shards = [range(num_copies)]
+        self.shard = Shard(lambda layout: self._buffers)
+        self._answers: list[tuple[int, Answer]] = []
+
+    def allocate(self, layout: Layout) -> Buffers:
+        check_fits(buffer_size(layout))
+        self._buffers: Buffers = Buffers(layout)
+        return self._buffers
+
+    def send(self, shard: int, command: Command) -> None:
+        self._answers.append((shard, self.shard.run(command)))
+
+    def receive(self, timeout: float) -> list[tuple[int, Answer]]:
+        answers, self._answers = self._answers, []
+        return answers
+
+    def progress(self, shard: int) -> None:
+        return None
+
+    def forget(self) -> None:
+        self._answers = []
+
+    def interrupt(self, shard: int) -> None:
+        pass
+
+    def kill(self, shard: int) -> None:
+        pass
+
+    def replace(self, shard: int) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,128 @@
+"""The caller's hold on one worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+
+from supersuit_next._backends.processes import system
+from supersuit_next._backends.processes.channel import Channel
+from supersuit_next._backends.protocol import Progress, name_copies
+from supersuit_next._errors import WorkerError
+
+# A new interpreter, never a fork, so the caller's threads and locks do not matter. It imports the
+# library from the caller's `sys.path`, and never runs the caller's script.
+_BOOTSTRAP = """\
+import sys
+del sys.path[0]
+import pickle
+sys.path[:], sys.argv[:], startup = pickle.load(sys.stdin.buffer)
+from supersuit_next._backends.processes.worker import main
+main(startup)
+"""
+
+# The workers are the parallelism. A value that the user has set is kept.
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+        "NUMEXPR_NUM_THREADS",
+        "OPENCV_FOR_THREADS_NUM",
+    ),
+    "1",
+)
+
+
+class WorkerHandle:
+    """A worker, its channel, and the count of commands sent and answered.
+
+    Attributes:
+        sent: The ticket of the last command.
+        answered: Answers up to this ticket have come, or are no longer wanted.
+    """
+
+    def __init__(self, copies: range, memory: system.SharedMemory, registries: bytes) -> None:
+        self._copies = copies
+        self.sent = self.answered = 0
+        self._killed = False
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._process, sock = system.spawn(
+                    _BOOTSTRAP, {**ONE_THREAD, **os.environ}, theirs, memory
+                )
+            except BaseException:
+                ours.close()
+                raise
+        self.channel = Channel(ours)
+        self.channel.send(0, registries)
+        startup = (copies, sock, memory.handle, system.LINUX)
+        path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+        if self._process.stdin:
+            with contextlib.suppress(OSError):  # it died at once, which the first command finds
+                self._process.stdin.write(pickle.dumps((path, sys.argv, startup)))
+
+    def send(self, payload: bytes) -> None:
+        """Send a command."""
+        self.sent += 1
+        self.channel.send(self.sent, payload)
+
+    def has_exited(self) -> bool:
+        """Whether it is gone, which the channel does not show if an env has forked."""
+        return self._process.poll() is not None
+
+    def interrupt(self) -> None:
+        """Make it give up its command. It must be past its start, when the signal would kill it."""
+        if system.ABANDON:
+            self._process.send_signal(system.ABANDON)
+
+    def obituary(self, progress: Progress | None) -> WorkerError:
+        """Say how a worker ended whose channel has broken."""
+        self.stop(grace=0.5)
+        code = self._process.returncode
+        how = f"exited with code {code}"
+        hint = "Its last words, if any, are on stderr."
+        if code is None or code < 0:
+            name = {each.value: each.name for each in signal.Signals}.get(-(code or 0), "a signal")
+            how = f"was killed by {name}"
+            hint = "Set PYTHONFAULTHANDLER=1 to see where native code crashes."
+            if name == "SIGKILL":
+                hint = "The system sends that when memory runs out, so check the envs' memory use."
+        doing = f" while running copy {progress.copy}" if progress else ""
+        error = WorkerError(
+            f"The worker of {name_copies(self._copies)} {how}{doing}. {hint} reset() rebuilds the "
+            'lost copies, and on_failure="restart" does so without an error.'
+        )
+        error.copies = tuple(self._copies)
+        return error
+
+    def stop(self, grace: float = 0.0) -> None:
+        """Give it `grace` seconds to exit, then kill it and whatever it has left running."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace)
+        if not self._killed:  # a second time, its pid might be another process's
+            self._killed = True
+            system.kill_group(self._process.pid)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2.0)
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Close this process's ends of the socket and the lifeline."""
+        self.channel.socket.close()
+        self.channel.broken = True
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    def disown(self) -> None:
+        """In a forked child: leave the worker to the process that started it."""
+        self.let_go()
+        self._killed = True
+        self._process.returncode = 0

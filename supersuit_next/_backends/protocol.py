@@ -1,0 +1,77 @@
+"""What the engine asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.messages import Command, Reply
+from supersuit_next._errors import VecEnvError
+
+# An error in place of a reply means that the whole command failed.
+Answer: TypeAlias = Reply | VecEnvError
+
+
+class Progress(NamedTuple):
+    """The call of an env that a shard is in."""
+
+    copy: int
+    seconds: float  # since the call began
+
+
+class Backend(Protocol):
+    """Runs a `Shard` for each of `shards`, which answers its commands one by one, in order."""
+
+    @property
+    def shards(self) -> Sequence[range]:
+        """The copies of each shard."""
+
+    def allocate(self, layout: Layout) -> Buffers:
+        """Make the caller's buffers, before the first `Configure`.
+
+        A `Step` takes its actions from them, and a command's rows are in them once it is answered.
+        """
+
+    def send(self, shard: int, command: Command) -> None:
+        """Start a command. If this raises, it was not sent."""
+
+    def receive(self, timeout: float) -> list[tuple[int, Answer]]:
+        """The answers that have come, with their shards, after waiting up to `timeout` for one.
+
+        A `WorkerError` answers every open command of a shard whose worker is gone.
+        """
+
+    def progress(self, shard: int) -> Progress | None:
+        """What the shard is doing, if it is known to be inside an env."""
+
+    def forget(self) -> None:
+        """Drop the answers to all commands sent so far, even after an interrupted call."""
+
+    def interrupt(self, shard: int) -> None:
+        """Ask the shard to give up the command that it is in, if that can be done."""
+
+    def kill(self, shard: int) -> None:
+        """End the shard's worker now."""
+
+    def replace(self, shard: int) -> None:
+        """Give the shard a new worker, which has no copies yet."""
+
+    def close(self) -> None:
+        """End every worker and free all resources, in bounded time. It may be called twice."""
+
+
+def split(num_copies: int, num_shards: int) -> list[range]:
+    """Share copies among shards as evenly as possible."""
+    starts = [-(-shard * num_copies // num_shards) for shard in range(num_shards + 1)]
+    return [range(starts[shard], starts[shard + 1]) for shard in range(num_shards)]
+
+
+def name_copies(copies: Sequence[int]) -> str:
+    """Some neighbouring copies in words, for error messages."""
+    if len(copies) == 1:
+        return f"copy {copies[0]}"
+    if len(copies) > 8:
+        return f"copies {copies[0]} to {copies[-1]}"
+    return f"copies {', '.join(map(str, copies))}"

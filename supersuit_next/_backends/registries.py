@@ -1,0 +1,39 @@
+"""Carrying the caller's registered envs to a worker, so that `make(id)` works there too."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import warnings
+from typing import Any
+
+import gymnasium
+import pettingzoo
+
+from supersuit_next import _pickling
+
+
+def export_registries() -> bytes:
+    """Each entry pickled apart, so that one that cannot travel does not stop the others."""
+    exported = []
+    for registry in _registries():
+        entries = {}
+        for name, spec in list(registry.items()):
+            with contextlib.suppress(Exception):
+                entries[name] = _pickling.dumps(spec)
+        exported.append(entries)
+    return pickle.dumps(exported)
+
+
+def import_registries(exported: bytes | bytearray) -> None:
+    """Register here what `export_registries` gave."""
+    # An env package that is imported later registers its envs again.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for registry, entries in zip(_registries(), pickle.loads(exported), strict=True):
+        for name, data in entries.items():
+            with contextlib.suppress(Exception):
+                registry[name] = _pickling.loads(data)
+
+
+def _registries() -> list[dict[str, Any]]:
+    return [pettingzoo.parallel_registry, pettingzoo.aec_registry, gymnasium.registry]

@@ -1,0 +1,73 @@
+"""Turning values into arrays without changing what they mean."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Form = tuple[tuple[int, ...], np.dtype[Any]]  # a shape and a dtype
+form_of = attrgetter("shape", "dtype")
+
+
+def join_exact(values: Sequence[Any], form: Form) -> bytes | None:
+    """The bytes of `values`, if all are contiguous arrays of exactly that form, else None.
+
+    For small arrays this is several times quicker than `np.stack`, and it never broadcasts.
+    """
+    try:
+        if list(map(form_of, values)).count(form) == len(values):
+            return b"".join(values)
+    except (AttributeError, TypeError, ValueError, BufferError):
+        pass
+    return None
+
+
+def as_numbers(value: Any) -> NDArray[Any] | None:
+    """`value` (an array, nested list or CPU tensor) as an array of real numbers, else None."""
+    try:
+        if hasattr(value, "detach"):  # a torch tensor, which may carry a gradient
+            value = value.detach()
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            array = np.asarray(array.tolist())
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def cast(
+    array: NDArray[Any], dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """Convert numbers to `dtype`, and mark the elements whose meaning changed (None if none can).
+
+    Rounding to a narrower float keeps the meaning. Overflow and lost fractions do not.
+    """
+    if array.dtype == dtype:
+        return array, None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if dtype.kind == "f":
+        return converted, np.isinf(converted) & np.isfinite(array)
+    return converted, converted != array
+
+
+def first_row(flags: NDArray[np.bool_], among: NDArray[np.bool_] | None = None) -> int | None:
+    """The first row of `flags` that has any element set, counting only the rows in `among`."""
+    if not np.count_nonzero(flags):
+        return None
+    rows = flags.reshape(len(flags), -1).any(axis=1)
+    found = np.flatnonzero(rows if among is None else rows & among)
+    return int(found[0]) if len(found) else None
+
+
+def brief(value: Any) -> str:
+    """A short description of any value, for error messages."""
+    if isinstance(value, np.ndarray):
+        text = np.array2string(value, threshold=12, separator=", ").replace("\n", "")
+        return f"{text} (shape {value.shape}, {value.dtype})"
+    return reprlib.repr(value.item() if isinstance(value, np.generic) else value)

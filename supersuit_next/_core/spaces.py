@@ -1,0 +1,143 @@
+"""A nested space as a flat list of leaves, each of which is stored in one array."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+_FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A space that is neither a Dict nor a Tuple, and how one row of it is stored."""
+
+    path: tuple[Any, ...]  # the keys and indices that lead to it
+    space: Space[Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # `object` if its values vary in size
+    padding: Any
+
+    @property
+    def fixed(self) -> bool:
+        """Whether every value has the same size, so that it can live in shared memory."""
+        return not self.dtype.hasobject
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one row."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def label(self) -> str:
+        """The path as Python would index it, for error messages."""
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    def pick(self, value: Any) -> Any:
+        """This leaf's part of a value, or of a batch, of the whole space."""
+        for key in self.path:
+            value = value[key]
+        return value
+
+    def row(self, array: NDArray[Any], index: int) -> Any:
+        """A copy of one row of `array`, in the type that the space samples."""
+        if not self.fixed:
+            return copy.deepcopy(array[index])
+        if isinstance(self.space, spaces.Discrete):
+            return array[index]
+        return array[index, ...].copy()
+
+
+class SpaceTree:
+    """A space with its leaves, in a fixed order."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.leaves = tuple(_leaves(space, ()))
+        self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
+
+    def nest(self, parts: Iterable[Any]) -> Any:
+        """Put one part per leaf into the space's dicts and tuples."""
+        return _nest(self.space, iter(parts))
+
+    def batch(self, arrays: Sequence[NDArray[Any]]) -> Any:
+        """An array per leaf as Gymnasium batches the space. Fixed-size leaves are not copied."""
+        if not self.nested and not arrays[0].dtype.hasobject:
+            return arrays[0]
+        return self.nest(
+            copy.deepcopy(tuple(array)) if array.dtype.hasobject else array for array in arrays
+        )
+
+    def row(self, arrays: Sequence[NDArray[Any]], index: int) -> Any:
+        """A copy of one row, as a value of the space."""
+        return self.nest(
+            leaf.row(array, index) for leaf, array in zip(self.leaves, arrays, strict=True)
+        )
+
+    def padding(self) -> Any:
+        """A fresh copy of what a row holds while its agent is not in the game."""
+        return self.nest(copy.deepcopy(leaf.padding) for leaf in self.leaves)
+
+
+def bounds(space: Space[Any]) -> tuple[Any, Any]:
+    """The lowest and highest value of each element of a fixed-size space, both inclusive."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.Discrete):
+        return space.start, space.start + (space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    return 0, 1
+
+
+def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from _leaves(child, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from _leaves(child, (*path, index))
+    elif isinstance(space, _FIXED_SIZE):
+        yield Leaf(path, space, space.shape or (), np.dtype(space.dtype), _padding(space))
+    else:
+        yield Leaf(path, space, (), np.dtype(object), _padding(space))
+
+
+def _nest(space: Space[Any], parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, parts) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(child, parts) for child in space.spaces)
+    return next(parts)
+
+
+def _padding(space: Space[Any]) -> Any:
+    """The member of a leaf space that is nearest to zero, or the smallest."""
+    if isinstance(space, _FIXED_SIZE):
+        zeros = np.zeros(space.shape or (), space.dtype)
+        nearest = np.asarray(np.clip(zeros, *bounds(space)), space.dtype)
+        return nearest[()] if isinstance(space, spaces.Discrete) else nearest
+    if isinstance(space, spaces.Text):
+        return min(space.character_set) * space.min_length
+    if isinstance(space, spaces.OneOf):
+        return np.int64(0), SpaceTree(space.spaces[0]).padding()
+    if isinstance(space, spaces.Sequence):
+        return _repeat_padding(space.feature_space, 0) if space.stack else ()
+    if isinstance(space, spaces.Graph):
+        return spaces.GraphInstance(_repeat_padding(space.node_space, 1), None, None)
+    return None  # a custom space: nothing is known about its members
+
+
+def _repeat_padding(space: Space[Any], count: int) -> Any:
+    tree = SpaceTree(space)
+    return tree.nest(
+        np.full((count, *leaf.shape), leaf.padding) if leaf.fixed else (leaf.padding,) * count
+        for leaf in tree.leaves
+    )

@@ -1,0 +1,113 @@
+"""Writing values of a space into a copy's rows, refusing any that do not fit."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._core.arrays import as_numbers, brief, cast, join_exact
+from supersuit_next._core.spaces import Leaf
+
+
+def is_large(leaf: Leaf) -> bool:
+    """Whether copying a row of this leaf costs more than the Python call that does it."""
+    return leaf.nbytes > 2048
+
+
+class Misfit(Exception):
+    """`values[index]` does not fit its space. Whoever knows its agent turns this into an error."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+class LeafWriter:
+    """Writes one leaf of a space into the rows of one copy.
+
+    The array is looked up in `arrays` on each write, because a large one may have been lent to the
+    caller and replaced.
+    """
+
+    def __init__(self, leaf: Leaf, arrays: list[NDArray[Any]], which: int, rows: slice) -> None:
+        self._leaf = leaf
+        self._arrays = arrays
+        self._which = which
+        self._rows = rows
+        self._count = rows.stop - rows.start
+        self._form = (leaf.shape, leaf.dtype)
+        self._small = leaf.fixed and not is_large(leaf)
+        self._bytes = arrays[which][rows].reshape(-1).view(np.uint8).data if self._small else None
+
+    def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
+        """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
+        if self._leaf.path:
+            values = self._pick(values)
+        # The fast path: every agent gave a small array of exactly the right shape and dtype.
+        if self._bytes is not None and len(values) == self._count:
+            joined = join_exact(values, self._form)
+            if joined is not None:
+                self._bytes[:] = joined
+                return
+        out = self._arrays[self._which][self._rows]
+        if not self._leaf.fixed:
+            for place in absent:
+                out[place] = copy.deepcopy(self._leaf.padding)
+            for place, value in zip(places, values, strict=True):
+                out[place] = copy.deepcopy(value)
+            return
+        if absent:
+            out[absent] = self._leaf.padding
+        if self._small and (block := self._convert_together(values)) is not None:
+            out[places] = block
+            return
+        shape, dtype = self._form
+        for index, value in enumerate(values):
+            if type(value) is not np.ndarray or value.shape != shape or value.dtype != dtype:
+                value = self._convert(index, value)
+            out[places[index]] = value
+
+    def _pick(self, values: Sequence[Any]) -> list[Any]:
+        picked: list[Any] = []
+        try:
+            for value in values:
+                picked.append(self._leaf.pick(value))
+        except (LookupError, TypeError):
+            problem = f"should have an entry {self._leaf.label}, but is {brief(value)}"
+            raise Misfit(len(picked), problem) from None
+        return picked
+
+    def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
+        """All the values in one conversion, or None if they need a look one by one."""
+        shape, dtype = self._form
+        block = as_numbers(values)
+        if block is None or block.shape != (len(values), *shape):
+            return None
+        if block.dtype.kind == "f" and dtype.kind != "f":
+            return None  # stacking may have rounded large integers
+        block, changed = cast(block, dtype)
+        return None if changed is not None and changed.any() else block
+
+    def _convert(self, index: int, value: Any) -> NDArray[Any]:
+        shape, dtype = self._form
+        where = f"at {self._leaf.label} " if self._leaf.path else ""
+        array = as_numbers(value)
+        if array is None or array.shape != shape:
+            found = brief(value if array is None else array)
+            raise Misfit(index, f"{where}should be numbers of shape {shape}, but is {found}")
+        converted, changed = cast(array, dtype)
+        if changed is not None and changed.any():
+            found = brief(array[changed].flat[0])
+            raise Misfit(index, f"{where}holds {found}, which its dtype {dtype} cannot hold")
+        return converted
+
+
+def leaf_writers(
+    leaves: Sequence[Leaf], arrays: list[NDArray[Any]], rows: slice
+) -> list[LeafWriter]:
+    """A writer for each leaf that has an array in `arrays`."""
+    return [LeafWriter(leaves[which], arrays, which, rows) for which in range(len(arrays))]

@@ -1,0 +1,130 @@
+"""Judging the caller's actions, and writing them into the buffers."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from supersuit_next._core.arrays import as_numbers, brief, cast, first_row
+from supersuit_next._core.buffers import TeamBuffers
+from supersuit_next._core.layout import Team
+from supersuit_next._core.spaces import Leaf, bounds
+from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+
+Rows: TypeAlias = slice | NDArray[np.intp]
+ALL = slice(None)
+
+
+class ActionWriter:
+    """Takes one team's actions. Those of padding rows are never judged, and never used."""
+
+    def __init__(self, team: Team, buffers: TeamBuffers) -> None:
+        self._team = team
+        self._buffers = buffers
+        self._row_numbers = np.arange(len(buffers.mask))
+        self._limits = [
+            bounds(leaf.space) if leaf.fixed and not isinstance(leaf.space, spaces.Box) else None
+            for leaf in team.action.leaves
+        ]
+
+    def write(self, actions: Any, rows: Rows = ALL) -> None:
+        """Write one action for each of `rows`, or raise."""
+        tree, live = self._team.action, self._buffers.mask[rows]
+        parts = self._split(tree.space, actions, "") if tree.nested else (actions,)
+        for leaf, limits, out, part in zip(
+            tree.leaves, self._limits, self._buffers.actions, parts, strict=True
+        ):
+            if not leaf.fixed:
+                out[rows] = self._objects(leaf, part, rows, live)
+                continue
+            shape = (len(live), *leaf.shape)
+            if type(part) is not np.ndarray or part.shape != shape or part.dtype != leaf.dtype:
+                part = self._convert(leaf, part, rows, live)
+            if limits is not None:
+                bad = first_row((part < limits[0]) | (part > limits[1]), live)
+            else:
+                bad = first_row(np.isnan(part), live)
+            if bad is not None:
+                raise self._refusal(leaf, rows, bad, part[bad])
+            out[rows] = part
+
+    def _split(self, space: Space[Any], actions: Any, label: str) -> Iterator[Any]:
+        """The batch of each leaf. Gymnasium batches a Dict or Tuple space entry by entry."""
+        if isinstance(space, spaces.Dict):
+            if not isinstance(actions, Mapping) or actions.keys() != space.keys():
+                raise self._misshapen(label, f"a dict with a batch under {list(space)}", actions)
+            for key, child in space.items():
+                yield from self._split(child, actions[key], f"{label}[{key!r}]")
+        elif isinstance(space, spaces.Tuple):
+            if not isinstance(actions, tuple | list) or len(actions) != len(space):
+                raise self._misshapen(label, f"a tuple of {len(space)} batches", actions)
+            for index, child in enumerate(space):
+                yield from self._split(child, actions[index], f"{label}[{index}]")
+        else:
+            yield actions
+
+    def _convert(self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]) -> NDArray[Any]:
+        shape = (len(live), *leaf.shape)
+        array = as_numbers(part)
+        if array is None:
+            array = self._convert_live_rows(leaf, part, rows, live)
+        if not leaf.shape and array.shape == (len(live), 1):
+            array = array[:, 0]
+        if array.shape != shape:
+            raise self._misshapen(leaf.label, f"of shape {shape}, one for each row", array)
+        converted, changed = cast(array, leaf.dtype)
+        if changed is not None and (bad := first_row(changed, live)) is not None:
+            raise self._refusal(leaf, rows, bad, array[bad])
+        return converted
+
+    def _convert_live_rows(
+        self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]
+    ) -> NDArray[Any]:
+        """For a batch that is no array, perhaps only because its padding rows hold None."""
+        if not _is_batch(part, len(live)):
+            expected = f"an array, list or CPU tensor of shape {(len(live), *leaf.shape)}"
+            raise self._misshapen(leaf.label, expected, part, VecEnvTypeError)
+        values = []
+        for index, is_live in enumerate(live):
+            value = as_numbers(part[index] if is_live else leaf.padding)
+            if value is None or value.shape not in (leaf.shape, leaf.shape or (1,)):
+                raise self._refusal(leaf, rows, index, part[index])
+            values.append(value.reshape(leaf.shape))
+        return np.stack(values)
+
+    def _objects(self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]) -> NDArray[Any]:
+        if not _is_batch(part, len(live)):
+            raise self._misshapen(leaf.label, f"a tuple of {len(live)}, one for each row", part)
+        values = np.full(len(live), None)
+        for index in np.flatnonzero(live).tolist():
+            if not leaf.space.contains(part[index]):
+                raise self._refusal(leaf, rows, index, part[index])
+            values[index] = copy.deepcopy(part[index])
+        return values
+
+    def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:
+        row = int(self._row_numbers[rows][index])
+        return VecEnvValueError(
+            f"The action{leaf.label} in row {row} ({self._team.who(row)}) is {brief(value)}, but "
+            f"expected a value of {leaf.space}. Check what the policy returns. No copy was stepped."
+        )
+
+    def _misshapen(
+        self, label: str, expected: str, found: Any, kind: type[Exception] = VecEnvValueError
+    ) -> Exception:
+        whose = f" of team {self._team.name!r}" if self._team.name else ""
+        return kind(
+            f"Expected the actions{label}{whose} to be {expected}, got {brief(found)}. Batch them "
+            "as action_space.sample() does. No copy was stepped."
+        )
+
+
+def _is_batch(value: Any, length: int) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and len(value) == length
+    return isinstance(value, Sequence) and not isinstance(value, str) and len(value) == length

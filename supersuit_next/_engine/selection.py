@@ -1,0 +1,74 @@
+"""Reading the caller's choice of copies, whether given as indices, rows or a reset mask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._core.arrays import as_numbers, brief
+from supersuit_next._core.layout import Team
+from supersuit_next._errors import VecEnvValueError
+
+
+def chosen_copies(copies: Any, num_copies: int) -> list[int]:
+    """Read a `copies=` argument: None for all, an index, or several."""
+    if copies is None:
+        return list(range(num_copies))
+    return _indices("copies", copies, num_copies).tolist()  # type: ignore[no-any-return]
+
+
+def copies_of_rows(rows: Any, team: Team, num_copies: int) -> tuple[NDArray[np.intp], list[int]]:
+    """Read row numbers that make up whole copies. Return them, and the copies."""
+    width = len(team.agents)
+    numbers = _indices("rows", rows, num_copies * width)
+    copies = list(dict.fromkeys((numbers // width).tolist()))
+    if len(numbers) != len(copies) * width or len(set(numbers.tolist())) != len(numbers):
+        raise VecEnvValueError(
+            f"Expected rows to name each of a copy's {width} rows once, or none of them, got "
+            f"{brief(numbers)}. Pass the rows that recv returned."
+        )
+    return numbers, copies
+
+
+def read_mask(mask: Any, num_rows: int) -> NDArray[np.bool_]:
+    """Read a `reset_mask`."""
+    array = as_numbers(mask)
+    if array is None or array.dtype != np.bool_ or array.shape not in ((num_rows,), (num_rows, 1)):
+        raise VecEnvValueError(
+            f"Expected reset_mask to be a bool array with one entry per row ({num_rows}), got "
+            f"{brief(mask if array is None else array)}."
+        )
+    return array.reshape(num_rows)
+
+
+def copies_to_reset(
+    selected: Sequence[NDArray[np.bool_]], live: Sequence[NDArray[np.bool_]], num_copies: int
+) -> list[int]:
+    """The copies in which some row is selected, and every live one. Each team has one array."""
+    chosen = np.hstack([mask.reshape(num_copies, -1) for mask in selected])
+    alive = np.hstack([mask.reshape(num_copies, -1) for mask in live])
+    left_out = (alive & ~chosen).any(axis=1)
+    for copy in np.flatnonzero(left_out & (alive & chosen).any(axis=1)):
+        raise VecEnvValueError(
+            f"reset_mask selects {(alive & chosen)[copy].sum()} of the {alive[copy].sum()} live "
+            f"rows of copy {copy}, but a copy can only be reset whole. Select all or none of them."
+        )
+    return np.flatnonzero(chosen.any(axis=1) & ~left_out).tolist()
+
+
+def _indices(name: str, value: Any, count: int) -> NDArray[np.intp]:
+    array = as_numbers(value)
+    if (
+        array is None
+        or array.ndim > 1
+        or (
+            array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= count)
+        )
+    ):
+        raise VecEnvValueError(
+            f"Expected {name} to be ints from 0 to {count - 1}, got {brief(value)}."
+        )
+    return array.astype(np.intp).reshape(-1)

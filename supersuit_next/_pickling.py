@@ -1,0 +1,76 @@
+"""Pickling with cloudpickle that leaves the sender's own classes alone.
+
+cloudpickle sends a class from a script or notebook by value. When such a pickle comes home, as a
+clone or inside an info, loading it overwrites the original class's methods and attributes with
+copies, which no longer see the script's globals. So a class that the receiver already has goes as
+a token instead.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import secrets
+import types
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import cloudpickle
+
+_own_tokens: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+_own_by_token: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_received_tokens: WeakKeyDictionary[type, int] = WeakKeyDictionary()
+
+
+def dumps(value: Any, *, stays_here: bool = False) -> bytes:
+    """Pickle `value` for another process or, with `stays_here`, for this one."""
+    file = io.BytesIO()
+    pickler = _Pickler(file, stays_here)
+    pickler.dump(value)
+    if pickler.sent:
+        pickler.dump(dict(pickler.sent))
+    return file.getvalue()
+
+
+def loads(data: bytes | bytearray) -> Any:
+    """Load what `dumps` made."""
+    file = io.BytesIO(data)
+    unpickler = pickle.Unpickler(file)
+    value = unpickler.load()
+    if file.tell() < len(data):
+        _received_tokens.update(unpickler.load())
+    return value
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, stays_here: bool) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._stays_here = stays_here
+        self.sent: dict[type, int] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        is_class = isinstance(value, type)
+        if is_class and not self._stays_here and value in _received_tokens:
+            return _own, (_received_tokens[value],)
+        by_value = super().reducer_override(value)
+        if by_value is NotImplemented:
+            return by_value
+        # A closure may hold state, such as the env itself, so a clone needs its own.
+        stateless = isinstance(value, types.FunctionType) and not (
+            value.__closure__ or value.__defaults__ or value.__kwdefaults__
+        )
+        if self._stays_here and (is_class or stateless):
+            return _own, (_token(value),)
+        if is_class:
+            self.sent[value] = _token(value)
+        return by_value
+
+
+def _token(value: Any) -> int:
+    token = _own_tokens.setdefault(value, secrets.randbits(63))
+    _own_by_token[token] = value
+    return token
+
+
+def _own(token: int) -> Any:
+    return _own_by_token[token]
