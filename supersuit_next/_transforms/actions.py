@@ -12,7 +12,7 @@ from gymnasium.spaces import Discrete
 from supersuit_next._errors import VecEnvValueError
 from supersuit_next._transforms.arrays import box_between
 from supersuit_next._transforms.blank import blank
-from supersuit_next._transforms.checks import action_box
+from supersuit_next._transforms.checks import action_box, real_number
 from supersuit_next._transforms.copying import snapshot
 from supersuit_next._transforms.transform import AgentSpec, Transform
 
@@ -36,6 +36,8 @@ class ScaleAction(Transform):
     def __init__(self, agent: AgentSpec, scale: float) -> None:
         super().__init__(agent)
         space = action_box(agent, "Scaling")
+        for each in np.ravel(scale):  # An array gives each cell its own.
+            real_number("scale", each)
         self._scale = scale
         low, high = (np.asarray(bound * scale, np.float32) for bound in (space.low, space.high))
         self.action_space = box_between(low, high)
@@ -50,7 +52,7 @@ class StickyAction(Transform):
 
     def __init__(self, agent: AgentSpec, probability: float) -> None:
         super().__init__(agent)
-        if not 0 <= probability < 1:
+        if not 0 <= real_number("repeat_action_probability", probability) < 1:
             raise VecEnvValueError(
                 f"repeat_action_probability must be at least 0 and below 1, but got {probability}."
             )
@@ -138,7 +140,7 @@ class NanToRandom(ReplaceNan):
 
 def _has_nan(action: Any) -> bool:
     if isinstance(action, np.ndarray):
-        return action.dtype.kind == "f" and np.count_nonzero(np.isnan(action)) > 0
+        return action.dtype.kind == "f" and bool(np.count_nonzero(np.isnan(action)))
     if isinstance(action, dict):
         return any(map(_has_nan, action.values()))
     if isinstance(action, tuple | list):

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from numpy.typing import DTypeLike, NDArray
 
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._transforms.checks import observation_box, unsuitable
+from supersuit_next._transforms.checks import observation_box, real_number, unsuitable
 from supersuit_next._transforms.transform import AgentSpec, Transform
 
 
@@ -43,7 +43,7 @@ class Cast(Transform):
     def _bound(self, agent: AgentSpec, bound: NDArray[Any]) -> NDArray[Any]:
         if self._dtype.kind not in "iu":
             return bound.astype(self._dtype)
-        limits = np.iinfo(self._dtype)
+        limits = np.iinfo(self._dtype.name)
         finite = np.where(np.isinf(bound), 0, bound)
         if int(finite.min()) < limits.min or int(finite.max()) > limits.max:
             needs = f"Converting to {self._dtype} needs bounds from {limits.min} to {limits.max}"
@@ -68,8 +68,19 @@ class Reshape(Transform):
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
-        """Reshape a copy."""
-        return np.array(observation, order="C").reshape(self._shape)
+        """Reshape, as a view where NumPy can."""
+        return observation.reshape(self._shape)
+
+
+class Flatten(Reshape):
+    """Copies observations into one dimension."""
+
+    def __init__(self, agent: AgentSpec) -> None:
+        super().__init__(agent, (-1,))
+
+    def observation(self, observation: Any) -> Any:
+        """Flatten."""
+        return observation.flatten()
 
 
 class Normalize(Transform):
@@ -80,13 +91,15 @@ class Normalize(Transform):
         space = observation_box(agent, "Normalising")
         if space.low.dtype.kind != "f":
             raise unsuitable(agent, space, "Normalising needs floats (apply dtype_v0 first)")
-        if not space.is_bounded():
-            raise unsuitable(agent, space, "Normalising needs finite bounds")
-        if not low < high:
+        with np.errstate(over="ignore"):  # Some envs write the largest float for "unbounded".
+            width = space.high - space.low
+        if not np.isfinite(width).all():
+            raise unsuitable(agent, space, "Normalising needs bounds a finite distance apart")
+        if real_number("env_min", low) >= real_number("env_max", high):
             raise VecEnvValueError(f"env_min must be below env_max, but got {low} and {high}.")
         self._dtype = dtype = space.low.dtype
         self._old_low = space.low
-        self._old_width = np.where(space.high > space.low, space.high - space.low, 1)
+        self._old_width = np.where(width > 0, width, 1)
         self._low, self._width = float(low), float(high) - float(low)
         self.observation_space = Box(dtype.type(low), dtype.type(high), space.shape, dtype.type)
 

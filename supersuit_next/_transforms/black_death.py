@@ -8,7 +8,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from supersuit_next._errors import VecEnvValueError
-from supersuit_next._transforms.blank import blank
+from supersuit_next._transforms.blank import blank_observation
 from supersuit_next._transforms.copying import snapshot
 from supersuit_next._transforms.wrappers import (
     ByAgent,
@@ -96,7 +96,7 @@ class BlackDeath(ParallelWrapper):
     def _enrol(self, agents: list[Any]) -> None:
         for agent in agents:
             if agent not in self._blanks:
-                self._blanks[agent] = blank(self.env.observation_space(agent))
+                self._blanks[agent] = blank_observation(self.env.observation_space(agent))
 
     def _fill_in(self, observations: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
         observations, infos = dict(observations), dict(infos)

@@ -11,6 +11,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from supersuit_next._errors import VecEnvValueError
 
 
+def blank_observation(space: Space[Any]) -> Any:
+    """`blank`, but with an action mask that allows everything, since a policy must still choose."""
+    observation = blank(space)
+    if isinstance(space, Dict) and "action_mask" in observation:
+        mask = observation["action_mask"]
+        is_tuple = isinstance(mask, tuple)
+        observation["action_mask"] = (
+            tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
+        )
+    return observation
+
+
 def blank(space: Space[Any]) -> Any:
     """New zeros, moved into `space` where it excludes zero."""
     if isinstance(space, Box):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from numbers import Integral
+import math
+from numbers import Integral, Real
 from typing import Any
 
 from gymnasium import Space
@@ -43,6 +44,15 @@ def whole_number(name: str, value: object, *, minimum: int) -> int:
     if int(value) < minimum:
         raise VecEnvValueError(f"{name} must be at least {minimum}, but got {value}.")
     return int(value)
+
+
+def real_number(name: str, value: object, *, finite: bool = True) -> float:
+    """The argument `name` as a float that is not NaN."""
+    if not isinstance(value, Real):
+        raise VecEnvTypeError(f"{name} must be a number, but got {value!r}.")
+    if math.isnan(value) or (finite and math.isinf(value)):
+        raise VecEnvValueError(f"{name} must be a finite number, but got {value}.")
+    return float(value)
 
 
 def possible_agents(env: object) -> list[Any]:

@@ -25,7 +25,7 @@ class MapObservation(Transform):
     def __init__(self, agent: AgentSpec, change: Function, change_space: Function | None) -> None:
         super().__init__(agent)
         self._change = change
-        self._rest = (agent.observation_space, *_agent_argument(change, 2, agent))
+        self._own, self._name = agent.observation_space, _agent_argument(change, 2, agent)
         if change_space is None:
             space = observation_box(agent, "Leaving out change_obs_space_fn")
             bounds = (self.observation(bound.copy()) for bound in (space.low, space.high))
@@ -35,7 +35,9 @@ class MapObservation(Transform):
 
     def observation(self, observation: Any) -> Any:
         """Apply the function."""
-        return self._change(observation, *self._rest)
+        if self._name:
+            return self._change(observation, self._own, *self._name)
+        return self._change(observation, self._own)  # A starred call is slower.
 
 
 class MapAction(Transform):
@@ -44,12 +46,14 @@ class MapAction(Transform):
     def __init__(self, agent: AgentSpec, change: Function, change_space: Function) -> None:
         super().__init__(agent)
         self._change = change
-        self._rest = (agent.action_space, *_agent_argument(change, 2, agent))
+        self._own, self._name = agent.action_space, _agent_argument(change, 2, agent)
         self.action_space = _new_space(change_space, agent.action_space, agent)
 
     def action(self, action: Any) -> Any:
         """Apply the function."""
-        return self._change(action, *self._rest)
+        if self._name:
+            return self._change(action, self._own, *self._name)
+        return self._change(action, self._own)
 
 
 class MapReward(Transform):
@@ -79,19 +83,31 @@ def _agent_argument(function: Function, position: int, agent: AgentSpec) -> tupl
     """
     _check_callable(function)
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        signature = inspect.signature(function)
     except ValueError:  # Some built-ins have no signature.
         return ()
-    if agent.name is None:
-        return ()
+    takes_agent = agent.name is not None and _has_agent_parameter(signature, position)
+    try:
+        signature.bind(*[None] * (position + takes_agent))
+    except TypeError as error:
+        expected = "value, space" if position == 2 else "space"
+        optional = "" if agent.name is None else "[, agent]"
+        raise VecEnvTypeError(
+            f"The function must take ({expected}{optional}), but {function!r} takes {signature}."
+        ) from error
+    return (agent.name,) if takes_agent else ()
+
+
+def _has_agent_parameter(signature: inspect.Signature, position: int) -> bool:
+    parameters = list(signature.parameters.values())
     if any(each.kind is each.VAR_POSITIONAL for each in parameters[: position + 1]):
-        return (agent.name,)
+        return True
     if len(parameters) <= position or parameters[position].kind > inspect.Parameter.VAR_POSITIONAL:
-        return ()
+        return False
     # In `lambda obs, space, k=k: ...` the third parameter is a captured value, not the agent.
-    default = parameters[position].default
-    is_agent = default is inspect.Parameter.empty or default is None
-    return (agent.name,) if is_agent or "agent" in parameters[position].name else ()
+    parameter = parameters[position]
+    has_value = parameter.default is not parameter.empty and parameter.default is not None
+    return not has_value or "agent" in parameter.name
 
 
 def _check_callable(function: object) -> None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from typing import Any
+from collections import deque
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from supersuit_next._errors import VecEnvValueError
 from supersuit_next._transforms.arrays import box_between
-from supersuit_next._transforms.blank import blank
+from supersuit_next._transforms.blank import blank, blank_observation
 from supersuit_next._transforms.checks import unsuitable, whole_number
 from supersuit_next._transforms.copying import snapshot
 from supersuit_next._transforms.transform import AgentSpec, Transform
@@ -29,27 +34,19 @@ class StackFrames(Transform):
     def __init__(self, agent: AgentSpec, size: int, axis: int, repeat_first: bool) -> None:
         super().__init__(agent)
         self._size = size = whole_number("stack_size", size, minimum=1)
-        if axis not in (0, -1):
+        if not isinstance(axis, Integral) or int(axis) not in (0, -1):
             raise VecEnvValueError(f"stack_dim must be 0 or -1, but got {axis!r}.")
-        self._axis = axis
-        self._repeat_first = repeat_first
-        self._digits: tuple[int, int] | None = None
-        self._stack: Any = None
+        self._axis: int = axis
+        self._repeat_first: bool = repeat_first
+        self._own: Any = agent.observation_space
+        self._stack: _Frames | _Digits | None = None
         space = agent.observation_space
         if isinstance(space, Discrete):
-            self._digits = int(space.n), int(space.start)
             if int(space.n) ** size >= 2**63:
                 raise unsuitable(agent, space, f"A stack of {size} needs n ** {size} < 2 ** 63")
             self.observation_space = Discrete(int(space.n) ** size)
         elif isinstance(space, Box) and 1 <= len(space.shape) <= 3:
-            self._dtype = space.dtype
             self.observation_space = box_between(self._tile(space.low), self._tile(space.high))
-            self._blank = blank(space)
-            cells = -1 if len(space.shape) == 2 else slice(-space.shape[axis], None)
-            self._newest: Any = (cells,) if axis == 0 else (..., cells)
-            # How far a frame moves in the flat stack when it ages by one step.
-            grey = len(space.shape) == 2
-            self._shift = space.low.size if axis == 0 else 1 if grey else space.shape[-1]
         else:
             needs = "Stacking needs a Discrete observation space, or a Box of 1 to 3 dimensions"
             raise unsuitable(agent, space, needs)
@@ -58,41 +55,85 @@ class StackFrames(Transform):
         """Empty the stack."""
         self._stack = None
 
+    def fork(self) -> Self:
+        """Copy the stack too."""
+        fork = super().fork()
+        fork._stack = copy.copy(self._stack)
+        return fork
+
     def observation(self, observation: Any) -> Any:
         """Push a frame."""
-        if self._digits:
-            return self._push_digit(observation, *self._digits)
-        old = self._stack
-        if old is None:
-            old = self._tile(observation if self._repeat_first else self._blank)
-        # Moving the flat array is one memcpy, where moving channels is a strided copy. What it
-        # carries over from the next pixel lands in the newest frame's cells, which are rewritten.
-        self._stack = new = np.empty(old.shape, self._dtype)
-        new.ravel()[: -self._shift] = old.ravel()[self._shift :]
-        new[self._newest] = observation
-        return new.copy()
+        if self._stack is None:
+            self._stack = self._start(observation)
+        return self._stack.push(observation)
+
+    def _start(self, first: Any) -> _Frames | _Digits:
+        space = self._own
+        if isinstance(space, Discrete):
+            digits = _Digits(int(space.n), int(space.start), self._size)
+            for _ in range(self._size if self._repeat_first else 0):
+                digits.push(first)
+            return digits
+        frame = np.asarray(first, space.dtype) if self._repeat_first else blank(space)
+        return _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
 
     def _tile(self, frame: NDArray[Any]) -> NDArray[Any]:
-        join = np.stack if np.ndim(frame) == 2 else np.concatenate
-        return join([frame] * self._size, axis=self._axis)
+        frames = [frame] * self._size
+        return (
+            np.stack(frames, self._axis) if frame.ndim == 2 else np.concat(frames, axis=self._axis)
+        )
 
-    def _push_digit(self, observation: Any, base: int, start: int) -> np.int64:
-        pushes = self._size if self._stack is None and self._repeat_first else 1
-        stack = self._stack or 0
-        for _ in range(pushes):
-            stack = (stack * base + int(observation) - start) % base**self._size
-        self._stack = stack
-        return np.int64(stack)
+
+class _Frames:
+    """`size` frames side by side on the first or last axis of one array."""
+
+    def __init__(self, array: NDArray[Any], axis: int, size: int, grey: bool) -> None:
+        self._array, self._layout = np.array(array, order="C"), (axis, size, grey)
+        depth = array.shape[axis] // size
+        # Moving the flat array is one memmove, where moving channels is a strided copy. What it
+        # carries over from the next pixel lands in the newest frame's cells, which are rewritten.
+        flat, shift = self._array.ravel(), array.size // size if axis == 0 else depth
+        self._older, self._newer = flat[:-shift], flat[shift:]
+        newest = self._array[-depth:] if axis == 0 else self._array[..., -depth:]
+        self._newest = newest.squeeze(axis) if grey else newest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must lay its own views.
+        return _Frames, (self._array, *self._layout)
+
+    def push(self, frame: NDArray[Any]) -> NDArray[Any]:
+        self._older[...] = self._newer
+        self._newest[...] = frame
+        return self._array.copy()
+
+
+@dataclass
+class _Digits:
+    """`size` Discrete values as the digits of one number."""
+
+    base: int
+    start: int
+    size: int
+    number: int = 0
+
+    def push(self, value: Any) -> np.int64:
+        self.number = (self.number * self.base + int(value) - self.start) % self.base**self.size
+        return np.int64(self.number)
 
 
 class _Recent(Transform):
     """Keeps copies of an agent's latest observations, oldest first."""
 
     has_memory = True
-    _recent: tuple[Any, ...] = ()
+    _recent: deque[Any]
 
     def restart(self) -> None:
-        self._recent = ()
+        self._recent.clear()
+
+    def fork(self) -> Self:
+        fork = super().fork()
+        fork._recent = deque(map(snapshot, self._recent), self._recent.maxlen)
+        return fork
 
 
 class MaxObservation(_Recent):
@@ -100,14 +141,15 @@ class MaxObservation(_Recent):
 
     def __init__(self, agent: AgentSpec, memory: int) -> None:
         super().__init__(agent)
-        self._memory = whole_number("memory", memory, minimum=1)
+        self._recent = deque(maxlen=whole_number("memory", memory, minimum=1))
         if not isinstance(agent.observation_space, Box | Discrete | MultiDiscrete | MultiBinary):
             needs = "A maximum needs observations that are arrays or numbers"
             raise unsuitable(agent, agent.observation_space, needs)
 
     def observation(self, observation: Any) -> Any:
         """Take in a frame."""
-        self._recent = recent = (*self._recent, snapshot(observation))[-self._memory :]
+        recent = self._recent
+        recent.append(snapshot(observation))
         return functools.reduce(np.maximum, recent) if len(recent) > 1 else snapshot(observation)
 
 
@@ -117,17 +159,12 @@ class DelayObservation(_Recent):
     def __init__(self, agent: AgentSpec, delay: int) -> None:
         super().__init__(agent)
         self._delay = whole_number("delay", delay, minimum=0)
-        self._blank = blank(agent.observation_space)
-        if isinstance(agent.observation_space, Dict) and "action_mask" in self._blank:
-            mask = self._blank["action_mask"]
-            is_tuple = isinstance(mask, tuple)
-            ones = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
-            self._blank["action_mask"] = ones
+        self._recent = deque()
+        self._blank = blank_observation(agent.observation_space)
 
     def observation(self, observation: Any) -> Any:
         """Take in a frame."""
-        self._recent = recent = (*self._recent, snapshot(observation))
-        if len(recent) <= self._delay:
-            return snapshot(self._blank)
-        self._recent = recent[1:]
-        return recent[0]
+        recent = self._recent
+        # Without a copy, an env that reuses its array would not be delayed at all.
+        recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))
+        return recent.popleft() if len(recent) > self._delay else snapshot(self._blank)

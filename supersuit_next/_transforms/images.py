@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +40,7 @@ class ReduceColor(Transform):
         """Reduce."""
         if self._channel is None:
             return (observation.astype(np.float32) @ _LUMA).astype(self._grey_dtype)
-        return observation[:, :, self._channel].copy()
+        return observation[:, :, self._channel]
 
 
 class _Resize(Transform):
@@ -91,7 +92,13 @@ class ResizeBilinear(_Resize):
         self._dtype = space.low.dtype
         self._low = self._bound(space.low, space.low.min())
         self._high = self._bound(space.high, space.high.max())
-        _opencv()  # A missing extra is reported now, not at the first reset.
+        version = _opencv().__version__  # A missing extra is reported now, not at the first reset.
+        if int(version.split(".")[0]) < 5:
+            warnings.warn(
+                f"OpenCV {version} interpolates in steps of 1/32 pixel, so sharp edges can be "
+                "several grey levels from SuperSuit's. OpenCV 5 stays within one.",
+                stacklevel=2,
+            )
         return box_between(self._low, self._high)
 
     def observation(self, observation: Any) -> Any:
@@ -107,12 +114,15 @@ class ResizeBilinear(_Resize):
         return self._interpolate(bound)
 
     def _interpolate(self, image: NDArray[Any]) -> NDArray[Any]:
+        if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
+            # OpenCV has only a coarser method for these.
+            return np.stack([self._interpolate(each) for each in np.moveaxis(image, 2, 0)], 2)
         cv2 = _opencv()
         native = self._dtype.char in "Bf"
         source = np.ascontiguousarray(image, self._dtype if native else np.float32)
         result: NDArray[Any] = cv2.remap(
             source, self._x, self._y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        ).reshape(self._shape)
+        ).reshape(self._x.shape + image.shape[2:])
         if native:
             return result
         return (result if self._dtype.kind == "f" else np.rint(result)).astype(self._dtype)

@@ -98,14 +98,19 @@ def widen(observation: Any, common: Space[Any]) -> Any:
 def narrow(action: Any, common: Any, own: Space[Any]) -> Any:
     """An action from `common` as one of `own`. A padded choice becomes the first real one."""
     if isinstance(own, Discrete):
-        index = int(action) - int(common.start)
-        # A choice outside the common space too is a mistake, and is left for the env to refuse.
-        return own.start + (0 if int(own.n) <= index < int(common.n) else index)
+        index = action - int(common.start)
+        # What is outside the common space too is a mistake, and is left for the env to refuse.
+        if own.n <= index < common.n:
+            return own.start
+        if own.start == common.start and own.dtype == common.dtype:
+            return action
+        return own.start + int(index)
     if isinstance(own, Box | MultiBinary):
-        return np.asarray(action)[_corner(own.shape)].astype(own.dtype)
+        return np.array(np.asarray(action)[_corner(own.shape)], own.dtype)
     if isinstance(own, MultiDiscrete):
         indices = (np.asarray(action) - common.start)[_corner(own.shape)]
-        return (own.start + np.where(indices < own.nvec, indices, 0)).astype(own.dtype)
+        padded = (own.nvec <= indices) & (indices < common.nvec[_corner(own.shape)])
+        return (own.start + np.where(padded, 0, indices)).astype(own.dtype)
     if isinstance(own, Dict):
         return {key: narrow(action[key], common[key], part) for key, part in own.items()}
     if isinstance(own, Tuple):
@@ -134,7 +139,7 @@ def _common_box(boxes: Sequence[Box], shape: tuple[int, ...], dtype: np.dtype[An
     # Padded cells take in zero, and never have zero width, which normalising would divide by.
     lows = [pad(box.low, shape, box.low.min(initial=0)) for box in boxes]
     highs = [pad(box.high, shape, max(1e-5, box.high.max(initial=0))) for box in boxes]
-    return Box(np.min(lows, axis=0), np.max(highs, axis=0), dtype=dtype.type)
+    return Box(np.min(lows, axis=0), np.max(highs, axis=0), shape, dtype.type)
 
 
 def _common_range(

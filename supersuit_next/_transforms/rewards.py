@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from supersuit_next._errors import VecEnvValueError
+from supersuit_next._transforms.checks import real_number
 from supersuit_next._transforms.transform import AgentSpec, Transform
 
 
@@ -13,7 +14,8 @@ class ClipReward(Transform):
 
     def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
         super().__init__(agent)
-        if not low <= high:
+        lowest = real_number("lower_bound", low, finite=False)
+        if lowest > real_number("upper_bound", high, finite=False):
             raise VecEnvValueError(
                 f"lower_bound must not exceed upper_bound, but got {low} and {high}."
             )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from typing import Any, Generic, SupportsFloat, TypeAlias, TypeVar
 
 import gymnasium
@@ -25,6 +24,8 @@ GymStep: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 EnvT = TypeVar("EnvT", Parallel, AEC, Gym)
 MultiAgentEnvT = TypeVar("MultiAgentEnvT", Parallel, AEC)
 _Inner = TypeVar("_Inner", bound=Parallel | AEC)
+
+_HOOKS = ("observation", "action", "reward", "restart")
 
 
 def wrap(env: EnvT, kind: type[Transform], *args: Any) -> EnvT:
@@ -73,10 +74,8 @@ class _PerAgent(Generic[_Inner]):
         self.env = env
         self._kind = kind
         self._args = args
-        self._observes = kind.observation is not Transform.observation
-        self._acts = kind.action is not Transform.action
-        self._pays = kind.reward is not Transform.reward
-        self._restarts = kind.restart is not Transform.restart
+        self._observes, self._acts, self._pays, self._restarts = map(kind.overrides, _HOOKS)
+        self._invents_agents = not hasattr(env, "possible_agents")
         self._seed: int | None = None
         self._transforms = _Lazy(self._build)
         for agent in getattr(env, "possible_agents", ()):
@@ -112,6 +111,11 @@ class _PerAgent(Generic[_Inner]):
     def _begin_episode(self, seed: int | None) -> None:
         if seed is not None:
             self._seed = int(seed)
+        if self._invents_agents:
+            # Names would pile up, and one that is used again may have other spaces.
+            if seed is None and self._seed is not None:
+                self._seed += len(self._transforms)
+            self._transforms.clear()
         for transform in self._transforms.values():
             if seed is not None:
                 transform.seed(int(seed))
@@ -132,11 +136,18 @@ class _Lazy(dict[Hashable, Transform]):
 class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
     """A parallel env with a transform on each agent."""
 
+    def __init__(self, env: Parallel, kind: type[Transform], *args: Any) -> None:
+        super().__init__(env, kind, *args)
+        self._playing: list[Any] = []
+
     def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
         """Reset the env and every transform."""
         observations, infos = self.env.reset(seed=seed, options=options)
         self._begin_episode(seed)
-        return self._observe(observations) if self._observes else observations, infos
+        self._playing = list(self.env.agents)
+        if self._observes:
+            observations = self._observe(observations, self._playing)
+        return observations, infos
 
     def step(self, actions: ByAgent) -> ParallelStep:
         """Step the env, through the transforms."""
@@ -148,23 +159,21 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
             }
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
         if self._observes:
-            observations = self._observe(observations)
+            observations = self._observe(observations, terminations)
         if self._pays:
             rewards = {agent: transforms[agent].reward(each) for agent, each in rewards.items()}
-        if self._restarts and (any(terminations.values()) or any(truncations.values())):
+        if self._restarts and (playing := self.env.agents) != self._playing:
             # An agent that comes back under the same name starts a new life.
-            for agent, transform in transforms.items():
-                if terminations.get(agent) or truncations.get(agent):
-                    transform.restart()
+            for agent in set(self._playing).difference(playing):
+                transforms[agent].restart()
+            self._playing = list(playing)
         return observations, rewards, terminations, truncations, infos
 
-    def _observe(self, observations: ByAgent) -> ByAgent:
+    def _observe(self, observations: ByAgent, agents: Container[Any]) -> ByAgent:
         transforms = self._transforms
         # PettingZoo allows entries that are no agent's, such as "common".
         return {
-            key: transforms[key].observation(value)
-            if key in transforms or not hasattr(self.env, "possible_agents")
-            else value
+            key: transforms[key].observation(value) if key in transforms or key in agents else value
             for key, value in observations.items()
         }
 
@@ -179,6 +188,11 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
     def __init__(self, env: AEC, kind: type[Transform], *args: Any) -> None:
         super().__init__(env, kind, *args)
         self._this_turn: ByAgent = {}
+
+    @property
+    def agent_selection(self) -> Any:
+        """Whose turn it is. It is read several times a turn, and `__getattr__` is slow."""
+        return self.env.agent_selection
 
     def reset(self, seed: int | None = None, options: Options = None) -> None:
         """Reset the env and every transform."""
@@ -196,9 +210,11 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
         env = self.env
         if self._acts or self._pays or self._restarts:
             agent = env.agent_selection
-            if action is None:
-                self._transforms[agent].restart()  # It is leaving the game.
-            elif self._acts:
+            if self._restarts and (env.terminations.get(agent) or env.truncations.get(agent)):
+                # It is leaving the game. SuperSuit's stateful wrappers forgive it an action.
+                self._transforms[agent].restart()
+                action = None
+            elif self._acts and action is not None:
                 action = self._transforms[agent].action(action)
         env.step(action)
         if self._pays:
@@ -218,8 +234,16 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
         if self._kind.has_memory:
             if agent in self._this_turn:
                 return self._this_turn[agent]
-            transform = copy.copy(transform)
+            transform = transform.fork()
         return self._observe(agent, transform)
+
+    def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """What the selected agent knows. One call inward is quicker than five forwarded reads."""
+        _, reward, terminated, truncated, info = self.env.last(observe=False)
+        agent = self.env.agent_selection
+        if self._pays:
+            reward = self._cumulative_rewards[agent]
+        return self.observe(agent) if observe else None, reward, terminated, truncated, info
 
     def _observe(self, agent: Any, transform: Transform) -> Any:
         observation = self.env.observe(agent)
@@ -244,6 +268,7 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._transform = kind(AgentSpec(None, 0, env.observation_space, env.action_space), *args)
         self.observation_space = self._transform.observation_space
         self.action_space = self._transform.action_space
+        self._observes, self._acts, self._pays, _ = map(kind.overrides, _HOOKS)
 
     def reset(self, seed: int | None = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
         """Reset the env and the transform."""
@@ -255,7 +280,11 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> GymStep:
         """Step the env, through the transform."""
-        transform = self._transform
-        observation, reward, terminated, truncated, info = self.env.step(transform.action(action))
-        observation = transform.observation(observation)
-        return observation, transform.reward(reward), terminated, truncated, info
+        if self._acts:
+            action = self._transform.action(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._observes:
+            observation = self._transform.observation(observation)
+        if self._pays:
+            reward = self._transform.reward(reward)
+        return observation, reward, terminated, truncated, info

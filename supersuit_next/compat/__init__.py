@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from supersuit_next.compat._old_names import missing_name
+from supersuit_next.compat._old_names import DeprecatedWrapper, missing_name
 from supersuit_next.compat._preprocessing import (
     action_lambda_v1,
     agent_indicator_v0,
@@ -32,6 +32,7 @@ from supersuit_next.compat._preprocessing import (
 )
 
 __all__ = [
+    "DeprecatedWrapper",
     "action_lambda_v1",
     "agent_indicator_v0",
     "black_death_v3",

@@ -39,7 +39,7 @@ def dtype_v0(env: EnvT, dtype: DTypeLike) -> EnvT:
 
 def flatten_v0(env: EnvT) -> EnvT:
     """Flatten Box observations to one dimension."""
-    return wrap(env, arrays.Reshape, (-1,))
+    return wrap(env, arrays.Flatten)
 
 
 def reshape_v0(env: EnvT, shape: tuple[int, ...]) -> EnvT:
