@@ -1,0 +1,59 @@
+"""Envs that do no work, so that the library around them is what is timed."""
+
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+EPISODE_STEPS = 200
+
+
+class Idle(ParallelEnv):
+    """Returns results that it made in advance, and truncates everyone every `EPISODE_STEPS`."""
+
+    render_mode = None
+
+    def __init__(self, agents, shape, dtype=np.float32, with_infos=False):
+        self.metadata = {"name": "idle"}
+        self.possible_agents = names = [f"agent_{i}" for i in range(agents)]
+        self._observation_space = spaces.Box(0, 255, shape, dtype)
+        self._action_space = spaces.Discrete(5)
+        rng = np.random.default_rng(0)
+        self._observations = {a: rng.integers(256, size=shape).astype(dtype) for a in names}
+        self._rewards = dict.fromkeys(names, 1.0)
+        self._no, self._yes = dict.fromkeys(names, False), dict.fromkeys(names, True)
+        self._with_infos = with_infos
+        self._infos = self._new_infos()
+
+    def observation_space(self, agent):
+        return self._observation_space
+
+    def action_space(self, agent):
+        return self._action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self._steps = list(self.possible_agents), 0
+        return self._observations, self._new_infos()
+
+    def step(self, actions):
+        self._steps += 1
+        if self._steps < EPISODE_STEPS:
+            return self._observations, self._rewards, self._no, self._no, self._infos
+        self.agents = []
+        # New infos, because some peers write the last observation into them.
+        return self._observations, self._rewards, self._no, self._yes, self._new_infos()
+
+    def _new_infos(self):
+        return {
+            agent: {"energy": 0.5, "hits": 3, "position": np.zeros(2)} if self._with_infos else {}
+            for agent in self.possible_agents
+        }
+
+
+WORKLOADS = {  # name: (copies, factory)
+    "tiny": (16, partial(Idle, 8, (16,))),
+    "infos": (16, partial(Idle, 8, (16,), with_infos=True)),
+    "pixels": (16, partial(Idle, 4, (84, 84, 4), np.uint8)),
+    "crowd": (4, partial(Idle, 256, (32,))),
+}
