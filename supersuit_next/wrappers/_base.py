@@ -1,0 +1,184 @@
+"""What all our wrappers share: following who is in the game, and passing everything else on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from numpy.typing import ArrayLike, NDArray
+
+from supersuit_next._core.arrays import brief
+from supersuit_next._errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
+from supersuit_next._infos import InfoBatch
+from supersuit_next._options import ResetOptions
+from supersuit_next._vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
+
+AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
+Flags: TypeAlias = NDArray[np.bool_]
+Index: TypeAlias = slice | NDArray[np.intp]
+
+_ALL = slice(None)
+
+
+class Change(NamedTuple):
+    """What one call did to the rows that it returned. Each array has an entry per such row."""
+
+    rows: Index  # all of them, except after `recv`
+    copies: Index
+    acted: Flags  # its action was used: the transition is real
+    finished: Flags  # its agent's episode ended, which a sticky flag alone does not mean
+    started: Flags  # it holds an agent's first observation, after a reset or a birth
+    live: Flags  # its next action will be used
+
+
+class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
+    """The base of the wrappers in `sn.wrappers`.
+
+    It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all
+    that the env does: `call`, `state`, `action_masks`, `row_agents`, `seeds`, `with` and the rest.
+    `step_async`, `step_wait`, `send` and `recv` go through the wrapper as `step` does. They are
+    refused if a wrapper underneath lacks them, since they would bypass it.
+    """
+
+    if TYPE_CHECKING:  # these come through `__getattr__`
+        num_copies: int
+        num_workers: int
+        possible_agents: list[Any]
+        row_agents: list[Any]
+        row_copies: NDArray[np.int64]
+        seeds: list[int | None]
+        autoreset_mode: AutoresetMode
+        game_began: Flags
+        game_ended: Flags
+
+    def __init__(self, env: AnyVectorEnv) -> None:
+        base = env.unwrapped if isinstance(env, VectorEnv) else None
+        if not isinstance(base, MultiAgentVecEnv):
+            raise VecEnvTypeError(
+                f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "
+                f"of one team, but got {brief(env)}. Wrap that, before any SB3 adapter."
+            )
+        super().__init__(env)
+        self._base = base
+        self._width = len(base.possible_agents)
+        self._live = np.zeros(base.num_envs, np.bool_)
+        self._was_reset = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        # Only the env's own names: reading an inner wrapper's setting here would suggest that it
+        # can be set here too.
+        if not name.startswith("_") and name != "env" and _has(self._base, name):
+            return getattr(next(each for each in layers(self.env) if _has(each, name)), name)
+        raise VecEnvAttributeError(
+            f"Neither {type(self).__name__} nor the vector env has an attribute {name!r}. Read an "
+            "inner wrapper's from that wrapper, and a copy's with get_attr."
+        )
+
+    @property
+    def unwrapped(self) -> MultiAgentVecEnv:
+        """The vector env under all the wrappers."""
+        return self._base
+
+    def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
+        """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
+        observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
+        if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
+            raise VecEnvTypeError(
+                f"{type(self).__name__} needs the env's own infos and NumPy arrays, but {self.env} "
+                "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
+            )
+        live = infos["agent_mask"].copy()
+        started = live & (self._by_row(self._base.game_began) | ~self._live)
+        nobody = np.zeros_like(live)
+        self._live, self._was_reset = live.copy(), True
+        change = Change(_ALL, _ALL, nobody, nobody, started, live)
+        return self._after_reset(observations, infos, change), infos
+
+    def step(self, actions: Any) -> StepResult:
+        """Step every copy, as `MultiAgentVecEnv.step` does."""
+        self._require_reset()
+        return self._follow(self.env.step(actions), _ALL, _ALL)
+
+    def step_async(self, actions: Any) -> None:
+        """Start a step."""
+        self._require_reset()
+        self._inner("step_async")(actions)
+
+    def step_wait(self) -> StepResult:
+        """Wait for the step that `step_async` started, and return what `step` does."""
+        self._require_reset()
+        return self._follow(self._inner("step_wait")(), _ALL, _ALL)
+
+    def send(self, actions: Any, rows: ArrayLike | None = None) -> None:
+        """Start a step of some copies, as `MultiAgentVecEnv.send` does."""
+        self._require_reset()
+        self._inner("send")(actions, rows)
+
+    def recv(self, num_copies: int | None = None) -> ReadyBatch:
+        """Wait for the first copies to finish their steps, as `MultiAgentVecEnv.recv` does."""
+        self._require_reset()
+        *result, rows = self._inner("recv")(num_copies)
+        return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
+
+    def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        """The observations to return. Those given may be views, so must not be kept or changed."""
+        return observations
+
+    def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        """The result to return. Likewise, only its infos may be changed."""
+        return result
+
+    def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
+        observations, rewards, terminated, truncated, infos = result
+        acted, live = self._live[rows].copy(), infos["agent_mask"]
+        self._live[rows] = live
+        finished = (terminated | truncated) & acted
+        change = Change(rows, copies, acted, finished, live > (acted ^ finished), live)
+        return self._after_step((observations, rewards, terminated, truncated, infos), change)
+
+    def _by_row(self, by_copy: Flags) -> Flags:
+        return by_copy.repeat(self._width)
+
+    def _earned(self, change: Change) -> Flags:
+        """The rows whose reward is an agent's: those that acted, and those born in mid-game."""
+        if not np.count_nonzero(change.started):
+            return change.acted
+        began = self._by_row(self._base.game_began[change.copies])
+        return change.acted | (change.started & ~began)
+
+    def _require_reset(self) -> None:
+        if not self._was_reset:
+            raise VecEnvStateError(
+                f"Cannot step, because {type(self).__name__} has not seen the games begin. Call "
+                "reset() on the outermost wrapper."
+            )
+
+    def _inner(self, name: str) -> Any:
+        method = getattr(self.env, name, None)
+        if method is None:
+            raise VecEnvTypeError(
+                f"{name}() would bypass the {type(self.env).__name__} under {type(self).__name__}, "
+                "which has no such method. Use step()."
+            )
+        return method
+
+
+def layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
+    """The wrappers from the outside in, and then the vector env."""
+    while isinstance(env, VectorWrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def _has(layer: object, name: str) -> bool:
+    """Whether the layer itself has the name. No property is run."""
+    return hasattr(type(layer), name) or name in vars(layer)

@@ -1,0 +1,169 @@
+"""Returns and lengths per agent episode, and totals per game and per team."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._core.layout import Agent, TeamRule, group_agents, name_prefix
+from supersuit_next._errors import VecEnvValueError
+from supersuit_next._infos import InfoBatch
+from supersuit_next._options import count
+from supersuit_next._vector_env import StepResult
+from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
+
+
+class RecordEpisodeStatistics(MultiAgentVecWrapper):
+    """Reports each agent's episode when the agent finishes, and each game when it ends.
+
+    `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, all
+    the reward that the agent was given, `"l"`, how many actions it took, and `"t"`, the seconds.
+    Padding and reset steps are not counted, and an episode that `reset` cuts short is dropped.
+
+    `infos["game"]` has `"r"`, the total of all agents, `"l"`, the steps, `"t"`, and `"teams"`, a
+    total for each team. They are in the first row of the copy, which `infos["_game"]` marks, so
+    one mark is one game.
+
+    Args:
+        env: The vector env.
+        buffer_length: How many of the latest episodes, and games, the queues keep.
+        stats_key: The info key for episodes.
+        game_key: The info key for games, or None to keep them out of the infos.
+        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`.
+
+    Attributes:
+        episode_count: How many agent episodes have finished.
+        return_queue: The returns of the latest of them.
+        length_queue: Their lengths.
+        time_queue: Their seconds.
+        episode_returns: Each row's return so far, or 0 if its agent is not in the game.
+        episode_lengths: Likewise, its length.
+        episode_start_times: When each row's latest episode began, by `time.perf_counter`.
+        game_count: How many games have ended.
+        game_return_queue: The totals of the latest of them.
+        game_length_queue: Their lengths.
+        team_return_queues: Each team's totals in them.
+    """
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        buffer_length: int = 100,
+        stats_key: str = "episode",
+        *,
+        game_key: str | None = "game",
+        teams: TeamRule | None = None,
+    ) -> None:
+        super().__init__(env)
+        keep = count("buffer_length", buffer_length, least=0)
+        if stats_key == game_key:
+            raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
+        self._stats_key, self._game_key = stats_key, game_key
+        self._teams = team_columns(self._base.possible_agents, teams)
+        rows, copies = self.num_envs, self._base.num_copies
+
+        self.episode_count = 0
+        self.return_queue: deque[float] = deque(maxlen=keep)
+        self.length_queue: deque[int] = deque(maxlen=keep)
+        self.time_queue: deque[float] = deque(maxlen=keep)
+        self.episode_returns = np.zeros(rows)
+        self.episode_lengths = np.zeros(rows, np.int64)
+        self.episode_start_times = np.zeros(rows)
+
+        self.game_count = 0
+        self.game_return_queue: deque[float] = deque(maxlen=keep)
+        self.game_length_queue: deque[int] = deque(maxlen=keep)
+        self.team_return_queues: dict[str, deque[float]] = {
+            team: deque(maxlen=keep) for team in self._teams
+        }
+        self._game_returns = np.zeros(rows)  # of the finished episodes: an agent may have several
+        self._game_lengths = np.zeros(copies, np.int64)
+        self._game_start_times = np.full(copies, time.perf_counter())
+
+    def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        dropped = change.started | ~change.live
+        self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
+        self.episode_start_times[change.started] = time.perf_counter()
+        self._begin_games(self._base.game_began)
+        return observations
+
+    def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        _, rewards, _, _, infos = result
+        self.episode_returns[change.rows] += np.where(self._earned(change), rewards, 0)
+        self.episode_lengths[change.rows] += change.acted
+        self._game_lengths[change.copies] += 1
+        if np.count_nonzero(change.finished):
+            self._end_episodes(infos, change)
+        if np.count_nonzero(change.started):
+            starting = np.arange(self.num_envs)[change.rows][change.started]
+            self.episode_start_times[starting] = time.perf_counter()
+        # A view of one team can see a game end, or begin, with none of its own rows in it.
+        ended, began = self._base.game_ended, self._base.game_began
+        if np.count_nonzero(ended):
+            self._end_games(infos, change, ended)
+        if np.count_nonzero(began):
+            self._begin_games(began)
+        return result
+
+    def _end_episodes(self, infos: InfoBatch, change: Change) -> None:
+        rows = np.arange(self.num_envs)[change.rows][change.finished]
+        returns, lengths = self.episode_returns[rows], self.episode_lengths[rows]
+        seconds = np.round(time.perf_counter() - self.episode_start_times[rows], 6)
+        self._game_returns[rows] += returns
+        self.episode_returns[rows] = self.episode_lengths[rows] = 0
+        self.episode_count += len(rows)
+        self.return_queue.extend(returns.tolist())
+        self.length_queue.extend(lengths.tolist())
+        self.time_queue.extend(seconds.tolist())
+        values = {"r": returns, "l": lengths, "t": seconds}
+        _report(infos, "stats_key", self._stats_key, values, change.finished)
+
+    def _end_games(self, infos: InfoBatch, change: Change, ended: Flags) -> None:
+        returns = self._game_returns.reshape(-1, self._width)[ended]
+        totals, lengths = returns.sum(axis=1), self._game_lengths[ended]
+        teams = {team: returns[:, columns].sum(axis=1) for team, columns in self._teams.items()}
+        self.game_count += len(totals)
+        self.game_return_queue.extend(totals.tolist())
+        self.game_length_queue.extend(lengths.tolist())
+        for team, queue in self.team_return_queues.items():
+            queue.extend(teams[team].tolist())
+        if self._game_key is not None:
+            first_rows = np.zeros_like(change.live)
+            first_rows[:: self._width] = ended[change.copies]
+            seconds = np.round(time.perf_counter() - self._game_start_times[ended], 6)
+            values = {"r": totals, "l": lengths, "t": seconds, "teams": teams}
+            _report(infos, "game_key", self._game_key, values, first_rows)
+
+    def _begin_games(self, began: Flags) -> None:
+        self._game_returns[self._by_row(began)] = self._game_lengths[began] = 0
+        self._game_start_times[began] = time.perf_counter()
+
+
+def team_columns(agents: Sequence[Agent], rule: TeamRule | None) -> dict[str, list[int]]:
+    """For each team, the places of its agents in `agents`."""
+    places = {agent: place for place, agent in enumerate(agents)}
+    teams = group_agents(agents, name_prefix if rule is None else rule)
+    return {team: [places[agent] for agent in members] for team, members in teams.items()}
+
+
+def _report(infos: InfoBatch, argument: str, key: str, values: dict[str, Any], rows: Flags) -> None:
+    if key in infos or f"_{key}" in infos:
+        raise VecEnvValueError(
+            f"RecordEpisodeStatistics reports under the info key {key!r}, but the env or another "
+            f"wrapper already uses it. Pass another {argument}."
+        )
+    infos[key], infos[f"_{key}"] = _spread(values, rows), rows
+
+
+def _spread(values: dict[str, Any] | NDArray[Any], rows: Flags) -> InfoBatch | NDArray[Any]:
+    """Values for the marked rows, as arrays that are 0 in the others."""
+    if isinstance(values, dict):
+        return InfoBatch({key: _spread(value, rows) for key, value in values.items()})
+    array = np.zeros(len(rows), values.dtype)
+    array[rows] = values
+    return array
