@@ -1,0 +1,315 @@
+"""Stable-Baselines3's `VecEnv`, with a row per agent per copy. It needs the `sb3` extra."""
+
+from __future__ import annotations
+
+import copy as copying
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from supersuit_next._core import queries
+from supersuit_next._core.arrays import brief
+from supersuit_next._core.masks import mask_width
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._errors import (
+    VecEnvStateError,
+    VecEnvTypeError,
+    VecEnvValueError,
+    import_extra,
+)
+from supersuit_next._infos import unbatch_infos
+from supersuit_next._make.sources import EnvKwargs, EnvSource
+from supersuit_next._make.start import start_engine
+from supersuit_next._options import Options, dict_per_copy
+from supersuit_next._same_step import (
+    Ending,
+    close_quietly,
+    require_same_step,
+    rows_wrapped,
+    same_step_env,
+    same_step_options,
+    split_infos,
+)
+from supersuit_next._seeding import per_copy
+from supersuit_next._vector_env import MultiAgentVecEnv
+from supersuit_next.wrappers import RecordEpisodeStatistics
+from supersuit_next.wrappers._base import layers
+
+if not TYPE_CHECKING:
+    import_extra("stable_baselines3", "sb3")
+
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env.base_vec_env import (
+    VecEnv,
+    VecEnvIndices,
+    VecEnvObs,
+    VecEnvStepReturn,
+    tile_images,
+)
+
+__all__ = ["SB3VecEnv", "make_vec"]
+
+
+def make_vec(
+    env: EnvSource,
+    num_copies: int = 1,
+    *,
+    num_workers: int | Literal["auto"] = 0,
+    env_kwargs: EnvKwargs = None,
+    **options: Unpack[Options],
+) -> SB3VecEnv:
+    """Make a `VecEnv` from the arguments of `supersuit_next.make_vec`.
+
+    The autoreset mode is SAME_STEP, and asking for another is an error. Each agent's episode ends
+    with an `"episode"` info that leaves padding out, so SB3 logs `ep_rew_mean` with no `Monitor`.
+    Gymnasium envs that are in a `Monitor` already keep its reports instead.
+    """
+    engine = start_engine(env, num_copies, num_workers, env_kwargs, same_step_options(options))
+    envs = same_step_env(engine)
+    try:
+        monitored = any(rows_wrapped(envs, Monitor))
+        return SB3VecEnv(envs if monitored else RecordEpisodeStatistics(envs, game_key=None))
+    except BaseException:
+        close_quietly(envs)
+        raise
+
+
+class SB3VecEnv(VecEnv):
+    """A same-step vector env of this library as a Stable-Baselines3 `VecEnv`.
+
+    What SB3 calls an env is a row. Calls that take `indices` take rows, act once on each copy
+    that those belong to, and answer per row. Every step's infos hold `"agent_mask"`.
+
+    Args:
+        envs: A `MultiAgentVecEnv` or a view of one team, bare or under vector wrappers. For
+            `"episode"` infos, put it in `wrappers.RecordEpisodeStatistics`.
+
+    Attributes:
+        vector_env: `envs`. Its `unwrapped` has the rest of the library's interface, such as
+            `seeds`, `row_agents` and `state`. Step and reset only through the adapter.
+    """
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        if not isinstance(getattr(envs, "unwrapped", None), MultiAgentVecEnv):
+            envs = getattr(envs, "vector_env", envs)  # as SuperSuit's names hold theirs
+        base = getattr(envs, "unwrapped", None)
+        if not isinstance(base, MultiAgentVecEnv):
+            raise VecEnvTypeError(
+                f"Expected a vector env of this library, or a view of one team, got {brief(envs)}. "
+                "For a parallel env or its factory, use sb3.make_vec. For what make_teams gives, "
+                "use its view(team, opponents)."
+            )
+        require_same_step(base.autoreset_mode)
+        self.vector_env = envs
+        self._base = base
+        self._row_copies: list[int] = base.row_copies.tolist()
+        self._width = len(base.possible_agents)
+        recorders = [each for each in layers(envs) if isinstance(each, RecordEpisodeStatistics)]
+        self._records_episodes = any(each._stats_key == "episode" for each in recorders)
+        self._report_keys = [key for each in recorders for key in (each._stats_key, each._game_key)]
+        # Others' wrappers have no step_async, may reuse arrays, and add info keys of their own.
+        self._foreign = not all(
+            type(each).__module__.startswith("supersuit_next.") for each in layers(envs)
+        )
+        self._stepper: Any = base if self._foreign else envs
+        self._must_copy = self._foreign or not base._engine.settings.copy
+        self._padding = SpaceTree(envs.single_observation_space).padding
+        self._seed: int | list[int] | None = None
+        self._copy_options: list[dict[str, Any] | None] | None = None
+        self._result: tuple[Any, ...] | None = None
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = {**envs.metadata, **self.metadata}
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Seed the next `reset`, as `reset(seed=seed)` would, and return each row's copy's seed.
+
+        With None the seed comes from NumPy's global generator, as in SB3.
+        """
+        root = int(np.random.randint(2**31)) if seed is None else seed
+        planned = self._plan_seed(root)
+        seeds = per_copy(planned, self._base.num_copies)
+        self._seed = planned
+        return [seeds[copy] for copy in self._row_copies]
+
+    def set_options(self, options: list[dict[Any, Any]] | dict[Any, Any] | None = None) -> None:
+        """Choose the options of the next `reset` only.
+
+        Args:
+            options: A dict, or a list with one per row or one per copy. A copy is reset as a
+                whole, so its rows must be given equal options.
+        """
+        if isinstance(options, list | tuple) and len(options) == self.num_envs:
+            for row, copy in enumerate(self._row_copies):
+                first = options[copy * self._width]
+                if options[row] is not first and not data_equivalence(options[row], first, True):
+                    raise VecEnvValueError(
+                        f"The rows of copy {copy} are reset together, but got different options: "
+                        f"{brief(first)} and {brief(options[row])}. Give them the same."
+                    )
+            options = options[:: self._width]
+        read = dict_per_copy("options", options, self._base.num_copies)
+        self._copy_options = [copying.deepcopy(each) or None for each in read]
+
+    def reset(self) -> VecEnvObs:
+        """Begin new games, and return the observations. The infos go to `reset_infos`."""
+        self._result = None
+        planned: dict[str, Any] = {"seed": self._seed, "options": self._copy_options}
+        observations, infos = self.vector_env.reset(**planned)
+        self._seed = self._copy_options = None
+        if not isinstance(infos, Mapping):
+            raise VecEnvTypeError(
+                f"Expected the infos as a dict of arrays, got {brief(infos)}. Leave out "
+                "DictInfoToList: SB3VecEnv makes the list itself."
+            )
+        self.reset_infos = unbatch_infos(infos, self.num_envs)
+        return self._own(observations)
+
+    def step_async(self, actions: NDArray[Any]) -> None:
+        """Start a step. The caller may then reuse `actions`."""
+        if not self._foreign:
+            self._stepper.step_async(actions)
+        elif self._result is None:
+            self._result = self.vector_env.step(actions)
+        else:
+            raise VecEnvStateError("Cannot step, because a step is under way. Call step_wait().")
+
+    def step_wait(self) -> VecEnvStepReturn:
+        """Return observations, rewards, dones and a dict per row, all the caller's to change.
+
+        A row that is done has its last step's info, with `"terminal_observation"`. The infos of
+        the game that begins then go to `reset_infos`.
+        """
+        result, self._result = self._result or self._stepper.step_wait(), None
+        observations, rewards, terminated, truncated, batch = result
+        dones = np.logical_or(terminated, truncated)
+        infos, endings = split_infos(batch, self.num_envs)
+        for copy in self._base._engine.began:
+            self._move_reset_infos(copy, infos)
+        for info in infos:
+            info["TimeLimit.truncated"] = False
+        for row in np.flatnonzero(dones).tolist():
+            # With done_signal="sticky" a padding row is done too, and has no ending.
+            ending = endings.get(row) or Ending(self._padding(), {})
+            info = infos[row]
+            info.update(ending.info)
+            info["terminal_observation"] = ending.observation
+            info["TimeLimit.truncated"] = bool(truncated[row] and not terminated[row])
+        return self._own(observations), np.array(rewards, np.float32), dones, infos
+
+    def close(self) -> None:
+        """Close every copy once. Calling it again does nothing."""
+        self.vector_env.close()
+
+    def has_attr(self, attr_name: str) -> bool:
+        """Whether every copy has the attribute. `"action_masks"` needs only maskable actions."""
+        if attr_name == "action_masks":
+            try:
+                return mask_width(self.action_space) > 0
+            except VecEnvTypeError:
+                return False
+        if attr_name == "render_mode":
+            return True
+        has_it = partial(queries.has_attribute, attr_name)
+        return all(self._base._apply(f"look for {attr_name}", has_it))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """The attribute of each row's copy, found through its wrappers. It is never called."""
+        if attr_name == "render_mode":  # every VecEnvWrapper asks, and an env need not have one
+            return [self.vector_env.render_mode for _ in self._rows(indices)]
+        return self._ask_copies(partial(self._base.get_attr, attr_name), indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Set the attribute on the rows' copies, which other rows may share. It must exist."""
+        self._ask_copies(partial(self._base.set_attr, attr_name, value), indices)
+
+    def env_method(
+        self,
+        method_name: str,
+        *method_args: Any,
+        indices: VecEnvIndices = None,
+        **method_kwargs: Any,
+    ) -> list[Any]:
+        """Call a method once on each of the rows' copies, and give each row its copy's result.
+
+        `"action_masks"` is the exception: each row gets its own agent's mask, for MaskablePPO.
+        """
+        if method_name == "action_masks" and not (method_args or method_kwargs):
+            return list(self._base.action_masks()[self._rows(indices)])
+        call = partial(self._base.call, method_name, *method_args, **method_kwargs)
+        return self._ask_copies(call, indices)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        """Whether each row's copy is in such a wrapper.
+
+        `Monitor` counts as present where there are `"episode"` infos, which is what SB3 means by
+        asking. So `evaluate_policy` reports those, and not padding or normalised rewards.
+        """
+        rows = self._rows(indices)
+        if wrapper_class is Monitor and self._records_episodes:
+            return [True] * len(rows)
+        wrapped = rows_wrapped(self._base, wrapper_class)
+        return [wrapped[row] for row in rows]
+
+    def get_images(self) -> Sequence[NDArray[Any] | None]:
+        """A frame per row. Each copy is rendered once, and its rows share that frame."""
+        if self.render_mode != "rgb_array":
+            warnings.warn(
+                f"There are no images, because the render mode is {self.render_mode!r}. Make the "
+                'env with render_mode="rgb_array".',
+                stacklevel=2,
+            )
+            return [None] * self.num_envs
+        frames: Any = self.vector_env.render()
+        return list(frames)
+
+    def render(self, mode: str | None = None) -> NDArray[Any] | None:
+        """Render as SB3 does. An `"rgb_array"` image has one tile per copy, not per row."""
+        if self.render_mode == "rgb_array" and mode in (None, "rgb_array"):
+            frames: Any = self.get_images()
+            return tile_images(frames[:: self._width])
+        return super().render(mode)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.vector_env!r})"
+
+    def _plan_seed(self, seed: int) -> int | list[int]:
+        """The `seed` argument of the vector env's `reset`."""
+        return seed
+
+    def _own(self, observations: VecEnvObs) -> VecEnvObs:
+        """SB3 keeps observations by reference until after the next step."""
+        return copying.deepcopy(observations) if self._must_copy else observations
+
+    def _move_reset_infos(self, copy: int, infos: list[dict[str, Any]]) -> None:
+        """The copy has begun a game, so what its rows' infos hold is from that reset."""
+        for row in range(copy * self._width, (copy + 1) * self._width):
+            info = self.reset_infos[row] = infos[row]
+            reports = {key: info.pop(key) for key in self._report_keys if key in info}
+            kept = info if self._foreign else ("agent_mask", "restarted")
+            infos[row] = {key: info[key] for key in kept if key in info} | reports
+
+    def _rows(self, indices: VecEnvIndices) -> list[int]:
+        rows = range(self.num_envs)
+        if indices is None:
+            return list(rows)
+        try:
+            return [
+                rows[i] for i in ([indices] if isinstance(indices, int | np.integer) else indices)
+            ]
+        except (IndexError, TypeError):
+            raise VecEnvValueError(
+                f"Expected indices to be rows, from 0 to {self.num_envs - 1}, got {brief(indices)}."
+            ) from None
+
+    def _ask_copies(self, ask: Callable[..., tuple[Any, ...]], indices: VecEnvIndices) -> list[Any]:
+        """Ask each of the rows' copies once, and give each row its copy's answer."""
+        row_copies = [self._row_copies[row] for row in self._rows(indices)]
+        copies = list(dict.fromkeys(row_copies))
+        answers = dict(zip(copies, ask(copies=copies), strict=True))
+        return [answers[copy] for copy in row_copies]
