@@ -96,8 +96,8 @@ class SB3VecEnv(VecEnv):
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
-        if not isinstance(getattr(envs, "unwrapped", None), MultiAgentVecEnv):
-            envs = getattr(envs, "vector_env", envs)  # as SuperSuit's names hold theirs
+        if hasattr(type(envs), "_without_shell"):  # one of SuperSuit's names made it
+            envs = envs._without_shell()  # type: ignore[attr-defined]
         base = getattr(envs, "unwrapped", None)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(

@@ -3,15 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NoReturn
 
 from supersuit_next._errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
 
-_VECTOR_NAMES = ("concat_vec_envs_v1", "pettingzoo_env_to_vec_env_v1")
-_MODULES = ("generic_wrappers", "lambda_wrappers", "multiagent_wrappers")
+_MODULES = ("generic_wrappers", "lambda_wrappers", "multiagent_wrappers", "vector")
+_INTERNALS = {  # of supersuit.vector, with what to use instead
+    "SBVecEnvWrapper": "SB3VecEnvWrapper, with Stable-Baselines3",
+    "SharedArray": "multiprocessing.shared_memory",
+    "SpaceWrapper": "the space's own shape and dtype",
+    "call_wrap": "functools.partial",
+}
 
 
 class DeprecatedWrapper(VecEnvImportError):
-    """An old version of a wrapper was asked for. The message names the current one."""
+    """A name, or a version of one, is no longer offered. The message says what to use."""
+
+
+def vectorize_aec_env_v0(aec_env: object, num_envs: int, num_cpus: int = 0) -> NoReturn:
+    """Raise `DeprecatedWrapper`: turn-based envs cannot be vectorized."""
+    raise DeprecatedWrapper(
+        "vectorize_aec_env_v0 is not offered, because only parallel envs are vectorized. Use "
+        "make_vec with the env's parallel_env, or with pettingzoo.utils.aec_to_parallel(env) if "
+        "all agents move once per cycle."
+    )
+
+
+def stable_baselines_vec_env_v0(
+    env: object, num_envs: int, multiprocessing: bool = False
+) -> NoReturn:
+    """Raise `DeprecatedWrapper`: use `stable_baselines3_vec_env_v0`."""
+    raise no_tensorflow("stable_baselines_vec_env_v0", "stable_baselines3_vec_env_v0")
+
+
+def no_tensorflow(old: str, new: str) -> DeprecatedWrapper:
+    """What to raise when the first Stable Baselines is asked for."""
+    return DeprecatedWrapper(
+        f"{old} is not offered, because it is for the TensorFlow 1 Stable Baselines. Use {new}."
+    )
 
 
 def missing_name(name: str, offered: Iterable[str]) -> VecEnvError:
@@ -22,14 +51,16 @@ def missing_name(name: str, offered: Iterable[str]) -> VecEnvError:
     `hasattr` and tools that probe modules work.
     """
     stem, _, version = name.rpartition("_v")
-    current = sorted({each for each in (*offered, *_VECTOR_NAMES) if each[:-1] == f"{stem}_v"})
+    current = sorted({each for each in offered if each[:-1] == f"{stem}_v"})
     if current and version.isdecimal() and int(version) < int(current[0][-1]):
         return DeprecatedWrapper(
             f"{name} is an old version that is no longer offered. Use {' or '.join(current)}."
         )
+    if name in _INTERNALS:
+        return DeprecatedWrapper(f"{name} is not offered. Use {_INTERNALS[name]}.")
     if name in _MODULES:
         return VecEnvAttributeError(
-            f"There is no module {name!r}. Import its wrappers from supersuit_next.compat."
+            f"There is no module {name!r}. Import its names from supersuit_next.compat."
         )
     hint = f" Did you mean {' or '.join(current)}?" if current and name not in current else ""
     return VecEnvAttributeError(f"supersuit_next has no attribute {name!r}.{hint}")

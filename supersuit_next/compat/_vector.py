@@ -1,0 +1,115 @@
+"""SuperSuit's functions that make vector envs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from supersuit_next._core.arrays import brief
+from supersuit_next._errors import VecEnvTypeError, import_extra
+from supersuit_next._make.sources import factories
+from supersuit_next._options import choose, count
+from supersuit_next.compat._old_names import no_tensorflow
+from supersuit_next.compat._vector_classes import (
+    ConcatVecEnv,
+    MarkovVectorEnv,
+    ProcConcatVec,
+    copies_in,
+)
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+
+    from supersuit_next.compat._sb3 import SB3VecEnvWrapper
+
+
+def pettingzoo_env_to_vec_env_v1(parallel_env: Any) -> MarkovVectorEnv:
+    """That very env as a vector env with a row per agent, and SuperSuit's contract.
+
+    The spaces are one row's, a finished game is reset in the same step, and the infos are a list
+    in which a finished agent has `"terminal_observation"`.
+    """
+    return MarkovVectorEnv(parallel_env)
+
+
+@overload
+def concat_vec_envs_v1(
+    vec_env: Any,
+    num_vec_envs: int,
+    num_cpus: int = 0,
+    base_class: Literal["gymnasium"] = "gymnasium",
+) -> ConcatVecEnv | ProcConcatVec: ...
+@overload
+def concat_vec_envs_v1(
+    vec_env: Any, num_vec_envs: int, num_cpus: int = 0, *, base_class: Literal["stable_baselines3"]
+) -> SB3VecEnvWrapper: ...
+@overload
+def concat_vec_envs_v1(
+    vec_env: Any, num_vec_envs: int, num_cpus: int, base_class: Literal["stable_baselines3"]
+) -> SB3VecEnvWrapper: ...
+def concat_vec_envs_v1(
+    vec_env: Any, num_vec_envs: int, num_cpus: int = 0, base_class: str = "gymnasium"
+) -> ConcatVecEnv | ProcConcatVec | SB3VecEnvWrapper:
+    """Run clones of an env, with SuperSuit's contract. `reset(seed=s)` gives copy `i` `s + i`.
+
+    Args:
+        vec_env: What `pettingzoo_env_to_vec_env_v1` or this function gave, a one-copy vector env
+            of this library, whose options are kept, a parallel env or a Gymnasium env.
+        num_vec_envs: How many clones to run.
+        num_cpus: How many workers to use. 0 and 1 mean this process.
+        base_class: `"stable_baselines3"` gives an SB3 `VecEnv`.
+    """
+    if isinstance(base_class, str) and base_class == "stable_baselines":
+        raise no_tensorflow('base_class="stable_baselines"', 'base_class="stable_baselines3"')
+    if choose("base_class", base_class, ("gymnasium", "stable_baselines3")) != "gymnasium":
+        from supersuit_next.compat._sb3 import SB3VecEnvWrapper  # before anything is started
+
+        return SB3VecEnvWrapper(concat_vec_envs_v1(vec_env, num_vec_envs, num_cpus))
+    sources = copies_in(vec_env) * count("num_vec_envs", num_vec_envs, least=1)
+    workers = min(count("num_cpus", num_cpus, least=0), num_vec_envs)
+    return ProcConcatVec._of(sources, workers) if workers > 1 else ConcatVecEnv._of(sources, 0)
+
+
+def gym_vec_env_v0(
+    env: gymnasium.Env[Any, Any], num_envs: int, multiprocessing: bool = False
+) -> SyncVectorEnv | AsyncVectorEnv:
+    """Clones of a Gymnasium env in Gymnasium's own `SyncVectorEnv` or `AsyncVectorEnv`."""
+    clones = _gymnasium_clones(env, num_envs)
+    return AsyncVectorEnv(clones) if multiprocessing else SyncVectorEnv(clones)
+
+
+def stable_baselines3_vec_env_v0(
+    env: gymnasium.Env[Any, Any], num_envs: int, multiprocessing: bool = False
+) -> VecEnv:
+    """Clones of a Gymnasium env in SB3's own `DummyVecEnv` or `SubprocVecEnv`."""
+    sb3 = import_extra("stable_baselines3.common.vec_env", "sb3")
+    kind: Callable[..., VecEnv] = sb3.SubprocVecEnv if multiprocessing else sb3.DummyVecEnv
+    return kind(_gymnasium_clones(env, num_envs))
+
+
+def vec_env_args(env: Any, num_envs: int) -> tuple[list[Callable[[], Any]], Space[Any], Space[Any]]:
+    """The arguments of `ConcatVecEnv` for so many clones of `env`: factories, and its spaces."""
+    clones: list[Callable[[], Any]] = [partial(_clone, env)] * count("num_envs", num_envs, least=1)
+    return clones, env.observation_space, env.action_space
+
+
+def _gymnasium_clones(env: Any, num_envs: int) -> list[Callable[[], Any]]:
+    if not isinstance(env, gymnasium.Env):
+        raise VecEnvTypeError(
+            f"Expected a gymnasium.Env, got {brief(env)}. For a PettingZoo env, use "
+            "pettingzoo_env_to_vec_env_v1 and concat_vec_envs_v1."
+        )
+    return vec_env_args(env, num_envs)[0]
+
+
+def _clone(env: Any) -> Any:
+    clone = factories(env, 1, None, local=True)[0]()
+    if isinstance(clone, gymnasium.Env):  # or clones of a used env would all play the same games
+        clone.np_random = np.random.default_rng()
+    return clone
