@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arrays import as_numbers, brief
 from supersuit_next._core.layers import find_attribute, layers
-from supersuit_next._core.layout import Agent
+from supersuit_next._core.layout import Agent, Team
 from supersuit_next._core.single_agent import SingleAgentEnv
 from supersuit_next._core.stepper import Stepper
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError, env_error
@@ -34,48 +34,69 @@ def mask_width(space: Space[Any]) -> int:
 
 def action_masks(team: int, stepper: Stepper) -> NDArray[np.bool_]:
     """The masks of one team in one copy. Without one from the env, every action is legal."""
-    rows = stepper.teams[team]
-    space = rows.team.action.space
-    masks = np.ones((len(rows.agents), mask_width(space)), np.bool_)
-    widen = stepper.padder.legal_actions if stepper.padder else None
+    rows, padder = stepper.teams[team], stepper.padder
+    masks = np.ones((len(rows.agents), mask_width(rows.team.action.space)), np.bool_)
     for place, agent in enumerate(rows.agents):
-        found = _find(stepper, agent) if rows.mask[place] else None
-        mask = None if found is None else _flatten(found, space)
-        if widen is not None and (found is None or mask is not None):
-            mask = widen(agent, mask)
-        if mask is not None and mask.shape == masks.shape[1:]:
-            masks[place] = mask
-        elif found is not None:
+        found, space = _find(stepper, agent, rows.team) if rows.mask[place] else (None, None)
+        try:
+            mask = None if space is None else _flatten(found, space)
+            if padder is not None:
+                mask = padder.legal_actions(agent, mask)
+            if mask is not None:
+                masks[place] = mask.reshape(masks.shape[1:])
+        except ValueError:
             raise VecEnvValueError(
-                f"Copy {stepper.copy}, agent {agent!r}: expected an action mask with "
-                f"{masks.shape[1]} entries for {space}, got {brief(found)}."
-            )
+                f"Copy {stepper.copy}, agent {agent!r}: expected an action mask for {space}, with "
+                f"a 0 or 1 for each choice or as the space's sample() takes it, got {brief(found)}."
+            ) from None
     return masks
 
 
-def _find(stepper: Stepper, agent: Agent) -> Any:
-    for source in (stepper.observations.get(agent), stepper.infos.get(agent)):
-        if isinstance(source, Mapping) and source.get(_KEY) is not None:
-            return source[_KEY]
-    # A Gymnasium env may have the method that MaskablePPO looks for.
-    if stepper.begun and any(isinstance(layer, SingleAgentEnv) for layer in layers(stepper.env)):
-        method = find_attribute(stepper.env, "action_masks", None)
-        try:
-            return None if method is None else method()
-        except Exception as error:
-            raise env_error(stepper.copy, "action_masks()", error) from error
-    return None
+def _find(stepper: Stepper, agent: Agent, team: Team) -> tuple[Any, Space[Any] | None]:
+    """The env's mask and the action space that it is laid out for, or two Nones."""
+    found = _entry(stepper.observations.get(agent))
+    if found is not None:
+        return found, team.action.space
+    found = _entry(stepper.infos.get(agent))
+    if found is None and len(team.agents) == 1:
+        found = _ask_gymnasium_env(stepper)
+    if found is None:
+        return None, None
+    # `pad=True` widens observations, but leaves infos as they are.
+    return found, stepper.padder.env.action_space(agent) if stepper.padder else team.action.space
 
 
-def _flatten(mask: Any, space: Space[Any]) -> NDArray[np.bool_] | None:
+def _entry(source: Any) -> Any:
+    return source.get(_KEY) if isinstance(source, Mapping) else None
+
+
+def _ask_gymnasium_env(stepper: Stepper) -> Any:
+    """A Gymnasium env may have the method that MaskablePPO looks for."""
+    if not (stepper.begun and any(isinstance(x, SingleAgentEnv) for x in layers(stepper.env))):
+        return None
+    method = find_attribute(stepper.env, "action_masks", None)
+    try:
+        return None if method is None else method()
+    except Exception as error:
+        raise env_error(stepper.copy, "action_masks()", error) from error
+
+
+def _flatten(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
     """A flat mask from a flat one, or from one in the form that `space.sample` takes."""
     array = as_numbers(mask)
     if array is None:  # MultiDiscrete's has an array per dimension, of any lengths
         if not isinstance(mask, tuple | list):
-            return None
-        parts = [part for each in mask if (part := _flatten(each, space)) is not None]
-        return np.concatenate(parts) if len(parts) == len(mask) else None
+            raise ValueError("not numbers")
+        return np.concatenate([_flatten(each, space) for each in mask])
     if isinstance(space, spaces.MultiBinary) and array.shape == space.shape:
         # Each entry is 0 or 1 to force that value, or 2 to leave the choice free.
-        return np.stack([array != 1, array != 0], axis=-1).reshape(-1)
-    return array.astype(np.bool_).reshape(-1)
+        free = array == 2
+        legal = np.stack([free | (array == 0), free | (array == 1)], axis=-1)
+        if not legal.any(axis=-1).all():
+            raise ValueError("not 0, 1 or 2")
+        return legal.reshape(-1)
+    flags = array.astype(np.bool_)
+    # A mask of logits, 0 where legal and -inf where not, would come out the wrong way round.
+    if (flags != array).any():
+        raise ValueError("not 0 or 1")
+    return flags.reshape(-1)

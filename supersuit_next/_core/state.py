@@ -21,18 +21,18 @@ class StateRow:
         self._buffers = buffers
         self._writers = leaf_writers(tree.leaves, buffers.state, slice(copy, copy + 1))
 
-    def write(self, reply: Reply, *, game_over: bool) -> None:
-        """Ask the env for its state, and store it."""
+    def write(self, reply: Reply, *, game_over: bool, truncated: bool = False) -> None:
+        """Ask the env for its state, and store it. `truncated` means that none terminated."""
         try:
             state = self._env.state()
         except Exception as error:
-            if not game_over:
-                raise env_error(self._copy, "state()", error) from error
+            if truncated or not game_over:  # a critic needs this state, and zeros would mislead it
+                doing = "state(), which with_state=True needs until the game has terminated"
+                raise env_error(self._copy, doing, error) from error
             # MAgent2 has no state once a team is extinct, and no critic bootstraps from there.
             state = self._tree.padding()
             reply.warnings.append(
-                f"state() raised {type(error).__name__} on a finished game, so the final state of "
-                "such games is zeros."
+                "state() raised on a terminated game, so the final state of such games is zeros."
             )
         try:
             for writer in self._writers:
