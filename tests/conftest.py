@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.local_ray import local_ray
+
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 settings.register_profile(
@@ -15,17 +17,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["in_process", "processes"])
+RAY_CPUS = 8  # as Ray counts them, whatever the machine has
+_RAY = ["ray"] if os.environ.get("WITH_RAY") else []
+
+
+@pytest.fixture(params=["in_process", "processes", *_RAY])
 def backend(request):
     """The arguments of `make_vec` that choose each backend in turn."""
     return _arguments(request)
 
 
-@pytest.fixture(params=["processes"])
+@pytest.fixture(params=["processes", *_RAY])
 def workers(request):
     """Likewise, for the backends whose copies are in other processes."""
     return _arguments(request)
 
 
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """A Ray for the rest of the run, which this process has joined and its children can."""
+    with local_ray(RAY_CPUS):
+        yield
+
+
 def _arguments(request):
+    if request.param == "ray":
+        request.getfixturevalue("ray_cluster")
+        return {"num_workers": 2, "backend": "ray"}
     return {"num_workers": 0 if request.param == "in_process" else 2}

@@ -1,7 +1,7 @@
 """Commands and answers as bytes, for the backends whose shards are in other processes.
 
 The usual step, and a reply with nothing to tell, are zero bytes. Rows that are not in shared
-memory travel beside them in parcels.
+memory travel beside them in parcels, and the largest can be kept out of the bytes.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from supersuit_next import _pickling
@@ -22,6 +22,7 @@ from supersuit_next._errors import VecEnvError, VecEnvTypeError
 from supersuit_next._seeding import seed_globals
 
 _NOTHING_TO_TELL = Reply()
+_BULKY = 1 << 16  # bytes
 
 
 def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
@@ -55,7 +56,7 @@ class CallerEnd:
                 return b""
         return dump_for_worker((command, parcel), factory=isinstance(command, Build))
 
-    def decode(self, data: bytes | bytearray) -> Answer:
+    def decode(self, data: bytes | bytearray, bulk: Sequence[Parcel] = ()) -> Answer:
         """Read what `ShardEnd.serve` returned, and put the rows that came with it in place."""
         if not data:
             return Reply()
@@ -68,7 +69,7 @@ class CallerEnd:
             )
         answer, parcels = message
         if self.buffers is not None:
-            for parcel in parcels:
+            for parcel in (*parcels, *bulk):
                 self.buffers.unpack(parcel)
         return answer
 
@@ -87,14 +88,20 @@ class ShardEnd:
         self.buffers: Buffers | None = None
         self.shard = Shard(self._make_buffers_once, on_copy)
 
-    def serve(self, data: bytes | bytearray) -> bytes:
-        """Run the command in `data`, and return the bytes for `CallerEnd.decode`."""
+    def serve(self, data: bytes | bytearray, bulk: list[Parcel] | None = None) -> bytes:
+        """Run the command in `data`, and return the bytes for `CallerEnd.decode`.
+
+        Given a `bulk` list, it puts large arrays of rows there instead of into the bytes, for a
+        transport that moves arrays without copying. They last until the next command.
+        """
         try:
             command = self._read(data) if data else self._step_all
             reply = self.shard.run(command)
             parcels = self._pack(command, reply)
             if not parcels and reply == _NOTHING_TO_TELL:
                 return b""
+            if bulk is not None:
+                bulk += filter(None, map(_take_bulk, parcels))
             return self._write(reply, parcels)
         except VecEnvError as error:
             failure = error
@@ -146,8 +153,6 @@ class ShardEnd:
         return [parcel for parcel in parcels if parcel is not None]
 
     def _write(self, reply: Reply, parcels: list[Parcel]) -> bytes:
-        for table in (*reply.infos.values(), *reply.final_infos.values()):
-            table.compact()
         # Plain pickle is quicker, and fails on just the things that need cloudpickle.
         with contextlib.suppress(Exception):
             return pickle.dumps((reply, parcels), pickle.HIGHEST_PROTOCOL)
@@ -162,13 +167,20 @@ class ShardEnd:
     def _culprit(self, reply: Reply) -> str:
         for team, table in (*reply.infos.items(), *reply.final_infos.items()):
             for key, column in table.items():
-                for row, value in zip(column.rows, column.values(), strict=True):
+                for row, value in zip(column.rows, column.unpack(), strict=True):
                     if not _can_pickle((key, value)):
                         return f"The info key {key!r} of {self._layout.teams[team].who(row)}"
         for copy, value in reply.values.items():
             if not _can_pickle(value):
                 return f"What copy {copy} returned"
         return f"An observation of {name_copies(self._step_all.copies)}"
+
+
+def _take_bulk(parcel: Parcel) -> Parcel | None:
+    """Move a parcel's large arrays of numbers into a new one."""
+    arrays = parcel.arrays
+    large = [k for k, rows in arrays.items() if rows.nbytes >= _BULKY and not rows.dtype.hasobject]
+    return Parcel(parcel.copies, {place: arrays.pop(place) for place in large}) if large else None
 
 
 def _can_pickle(value: Any) -> bool:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from supersuit_next._backends.actors import Actors
 from supersuit_next._backends.in_process import InProcess
 from supersuit_next._backends.processes import Processes
 from supersuit_next._backends.protocol import Backend
@@ -36,7 +37,13 @@ def start_engine(
             f"Bind it in each: lambda {name}={name}: ..., or functools.partial(make, {name}).",
             stacklevel=_CALLER,
         )
-    if isinstance(num_workers, str) and num_workers == "auto" and settings.backend != "ray":
+    auto = isinstance(num_workers, str) and num_workers == "auto"
+    if settings.backend == "ray" and (auto or not count("num_workers", num_workers, least=0)):
+        raise VecEnvValueError(
+            f'backend="ray" needs the number of actors, got num_workers={num_workers!r}. Pass 1 or '
+            f"more (num_workers={num_copies} gives each copy its own), or drop the backend."
+        )
+    if auto:
         num_workers = choose_workers(
             lambda: factories(env, num_copies, env_kwargs, local=False)[0],
             num_copies,
@@ -70,5 +77,5 @@ def _count_copies(env: Any, num_copies: Any) -> int:
 
 def _backend(settings: Settings, num_copies: int, num_workers: int) -> Backend:
     if settings.backend == "ray":
-        raise NotImplementedError
+        return Actors(num_copies, num_workers, settings.ray_options, settings.step_timeout)
     return Processes(num_copies, num_workers) if num_workers else InProcess(num_copies)
