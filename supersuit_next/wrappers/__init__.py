@@ -1,9 +1,17 @@
 """Vector wrappers that know about padding, births, deaths and the ends of games."""
 
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
+from supersuit_next.wrappers._frame_stack import FrameStackObservation
+from supersuit_next.wrappers._normalize_observation import NormalizeObservation
+from supersuit_next.wrappers._normalize_reward import NormalizeReward
 from supersuit_next.wrappers._statistics import RecordEpisodeStatistics
+from supersuit_next.wrappers._video import RecordVideo
 
 __all__ = [
+    "FrameStackObservation",
     "MultiAgentVecWrapper",
+    "NormalizeObservation",
+    "NormalizeReward",
     "RecordEpisodeStatistics",
+    "RecordVideo",
 ]

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._core.arrays import brief
@@ -64,7 +66,7 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         self._base = base
         self._width = len(base.possible_agents)
         self._live = np.zeros(base.num_envs, np.bool_)
-        self._was_reset = False
+        self._following = False  # it has seen a reset, and has handled every result since
 
     def __enter__(self) -> Self:
         return self
@@ -83,9 +85,30 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         )
 
     @property
-    def unwrapped(self) -> MultiAgentVecEnv:
+    def unwrapped(self) -> MultiAgentVecEnv:  # type: ignore[override]
         """The vector env under all the wrappers."""
         return self._base
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        """The space of a batch of observations."""
+        # Made on demand, as the env's is: a batched Box takes four times the memory of a batch.
+        if self._observation_space is None and self._single_observation_space is not None:
+            self._observation_space = batch_space(self._single_observation_space, self.num_envs)
+        return super().observation_space
+
+    @observation_space.setter
+    def observation_space(self, space: Space[Any]) -> None:
+        self._observation_space = space
+
+    def _refuse_freezing(self, value: bool) -> None:
+        raise VecEnvAttributeError(
+            f"{type(self).__name__} has no running mean, so this would freeze nothing. Set "
+            "update_running_mean on each normalising wrapper itself."
+        )
+
+    if not TYPE_CHECKING:
+        update_running_mean = property(fset=_refuse_freezing)
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
         """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
@@ -98,9 +121,11 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         live = infos["agent_mask"].copy()
         started = live & (self._by_row(self._base.game_began) | ~self._live)
         nobody = np.zeros_like(live)
-        self._live, self._was_reset = live.copy(), True
+        self._live, self._following = live.copy(), False
         change = Change(_ALL, _ALL, nobody, nobody, started, live)
-        return self._after_reset(observations, infos, change), infos
+        observations = self._after_reset(observations, infos, change)
+        self._following = True
+        return observations, infos
 
     def step(self, actions: Any) -> StepResult:
         """Step every copy, as `MultiAgentVecEnv.step` does."""
@@ -139,10 +164,12 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
     def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         acted, live = self._live[rows].copy(), infos["agent_mask"]
-        self._live[rows] = live
+        self._live[rows], self._following = live, False
         finished = (terminated | truncated) & acted
         change = Change(rows, copies, acted, finished, live > (acted ^ finished), live)
-        return self._after_step((observations, rewards, terminated, truncated, infos), change)
+        wrapped = self._after_step((observations, rewards, terminated, truncated, infos), change)
+        self._following = True
+        return wrapped
 
     def _by_row(self, by_copy: Flags) -> Flags:
         return by_copy.repeat(self._width)
@@ -154,11 +181,17 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         began = self._by_row(self._base.game_began[change.copies])
         return change.acted | (change.started & ~began)
 
+    def _observed(self, change: Change) -> Flags:
+        """The rows that hold an agent's observation after a step, and not padding."""
+        if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
+            return change.live
+        return change.live | change.finished
+
     def _require_reset(self) -> None:
-        if not self._was_reset:
+        if not self._following:
             raise VecEnvStateError(
-                f"Cannot step, because {type(self).__name__} has not seen the games begin. Call "
-                "reset() on the outermost wrapper."
+                f"Cannot step, because {type(self).__name__} has not seen the games begin, or "
+                "failed in an earlier call. Call reset() on the outermost wrapper."
             )
 
     def _inner(self, name: str) -> Any:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.layout import Agent, TeamRule, group_agents, name_prefix
-from supersuit_next._errors import VecEnvValueError
+from supersuit_next._core.arrays import brief
+from supersuit_next._core.layout import TeamRule, group_agents, name_prefix
+from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._infos import InfoBatch
 from supersuit_next._options import count
-from supersuit_next._vector_env import StepResult
+from supersuit_next._teams.view import TeamView
+from supersuit_next._vector_env import MultiAgentVecEnv, StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
 
 
@@ -34,7 +36,8 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         buffer_length: How many of the latest episodes, and games, the queues keep.
         stats_key: The info key for episodes.
         game_key: The info key for games, or None to keep them out of the infos.
-        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`.
+        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, and a
+            view's agents are in its team.
 
     Attributes:
         episode_count: How many agent episodes have finished.
@@ -64,7 +67,7 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         if stats_key == game_key:
             raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
         self._stats_key, self._game_key = stats_key, game_key
-        self._teams = team_columns(self._base.possible_agents, teams)
+        self._teams = team_columns(self._base, teams)
         rows, copies = self.num_envs, self._base.num_copies
 
         self.episode_count = 0
@@ -144,10 +147,14 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         self._game_start_times[began] = time.perf_counter()
 
 
-def team_columns(agents: Sequence[Agent], rule: TeamRule | None) -> dict[str, list[int]]:
-    """For each team, the places of its agents in `agents`."""
-    places = {agent: place for place, agent in enumerate(agents)}
-    teams = group_agents(agents, name_prefix if rule is None else rule)
+def team_columns(envs: MultiAgentVecEnv, rule: TeamRule | None) -> dict[str, list[int]]:
+    """For each team, the places of its agents in `possible_agents`."""
+    places = {agent: place for place, agent in enumerate(envs.possible_agents)}
+    if rule is None:
+        rule = dict.fromkeys(places, envs.team) if isinstance(envs, TeamView) else name_prefix
+    elif not (isinstance(rule, Mapping) or callable(rule)):
+        raise VecEnvTypeError(f"Expected teams to be a mapping or a function, got {brief(rule)}.")
+    teams = group_agents(envs.possible_agents, rule)
     return {team: [places[agent] for agent in members] for team, members in teams.items()}
 
 

@@ -1,0 +1,130 @@
+"""The loop of an evaluation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from supersuit_next._core.arrays import brief
+from supersuit_next._core.layout import TeamRule
+from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._evaluate.referee import Referee
+from supersuit_next._evaluate.results import Evaluation
+from supersuit_next._evaluate.stack import Stack
+from supersuit_next._options import choose, count
+from supersuit_next._policy import Actor, Policy
+from supersuit_next._seeding import per_copy
+from supersuit_next._vector_env import Seed
+from supersuit_next.wrappers._arguments import number
+from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._statistics import team_columns
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+
+_BAR_WIDTH = 30
+
+
+def evaluate(
+    envs: AnyVectorEnv | VecEnv,
+    policy: Policy,
+    episodes: int = 10,
+    *,
+    seed: Seed = None,
+    options: Mapping[str, Any] | None = None,
+    deterministic: bool = True,
+    teams: TeamRule | None = None,
+    confidence: float = 0.95,
+    progress: bool = False,
+) -> Evaluation:
+    """Play a number of whole games, and return each agent's return in each.
+
+    Each copy gets its share of the games in advance, so short games are not favoured. A game costs
+    exactly one `reset` of its copy, and none follows a copy's last. Games under way are dropped,
+    and `envs` must be reset before it is stepped again, so evaluate on envs kept for the purpose.
+
+    The policy sees observations through the wrappers, but returns are the env's own. Running means
+    stand still, and `RecordEpisodeStatistics` does not record these games.
+
+    Args:
+        envs: A vector env in any autoreset mode, a view of one team, or an SB3 adapter, bare or
+            wrapped.
+        policy: A function from a batch of observations to a batch of actions, or an SB3 model. It
+            gets every row at each step, padding included.
+        episodes: How many games to play, however many agents each has.
+        seed: As for `reset`, for each copy's first game. Later games continue its stream.
+        options: The `options` of every game's reset. `autoreset_options` play no part.
+        deterministic: Whether a model takes its likeliest action, rather than sampling one.
+        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, and a
+            view's agents are in its team.
+        confidence: The level of the intervals.
+        progress: Whether to draw a progress bar on standard error.
+    """
+    stack = Stack(envs)
+    base, games = stack.base, count("episodes", episodes, least=1)
+    actor = Actor(policy, base.num_envs, deterministic=deterministic)
+    columns = team_columns(base, teams)
+    level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
+    shown = choose("progress", progress, (True, False))
+    _check_reset_arguments(seed, options, base.num_copies)
+
+    referee = Referee(base, games)
+    with (
+        base._autoreset_suspended(),
+        stack.rebuilt_on(referee) as top,
+        _progress_bar(games, shown) as advance,
+    ):
+        masks = getattr(top, "action_masks", base.action_masks)
+        first: Any = seed
+        while referee.played < games:
+            if referee.due.any() and not (stack.in_rounds and referee.playing.any()):
+                observations, _ = top.reset(seed=first, options=dict(options) if options else None)
+                first = None
+            actions = actor(stack.for_policy(observations), referee.starts, masks)
+            observations, *_ = top.step(actions)
+            advance(referee.played)
+
+    return Evaluation(
+        agents=list(base.possible_agents),
+        returns=referee.returns,
+        team_returns={team: referee.returns[:, each].sum(axis=1) for team, each in columns.items()},
+        lengths=referee.lengths,
+        copies=np.arange(games) % base.num_copies,
+        seeds=referee.game_seeds if referee.reseeded else None,
+        restarted=referee.restarted,
+        confidence=level,
+    )
+
+
+def _check_reset_arguments(seed: Seed, options: Any, num_copies: int) -> None:
+    """Refuse now what the first reset would, when the running games had already been dropped."""
+    if seed is not None:
+        per_copy(seed, num_copies)
+    if not isinstance(options, Mapping | None):
+        raise VecEnvTypeError(f"Expected options to be one dict or None, got {brief(options)}.")
+    if options and "reset_mask" in options:
+        raise VecEnvValueError("evaluate chooses which copies to reset. Leave out reset_mask.")
+
+
+@contextmanager
+def _progress_bar(games: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Give a function to call with the number of games that have ended."""
+    drawn = None
+
+    def advance(played: int) -> None:
+        nonlocal drawn
+        if shown and played != drawn:
+            bar, drawn = "#" * (_BAR_WIDTH * played // games), played
+            line = f"\r[{bar:.<{_BAR_WIDTH}}] {played}/{games} games"
+            print(line, end="", file=sys.stderr, flush=True)
+
+    advance(0)
+    try:
+        yield advance
+    finally:
+        if shown:
+            print(file=sys.stderr)

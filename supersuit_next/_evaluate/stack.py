@@ -1,0 +1,91 @@
+"""What lies on top of the vector env: stepping through it, and sparing its training statistics."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers import vector as stock
+
+from supersuit_next._core.arrays import brief
+from supersuit_next._errors import VecEnvTypeError
+from supersuit_next._vector_env import MultiAgentVecEnv
+from supersuit_next.wrappers import MultiAgentVecWrapper, RecordEpisodeStatistics, RecordVideo
+from supersuit_next.wrappers._base import AnyVectorEnv, layers
+
+# They change nothing that a policy sees, so an evaluation can go around them.
+_RECORDERS = (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
+
+
+class Stack:
+    """The env that `evaluate` was given, taken apart.
+
+    Attributes:
+        base: The vector env at the bottom.
+        in_rounds: Whether all copies must begin their games together. Other people's wrappers may
+            refuse or mishandle a partial reset, so they are shown only whole ones.
+    """
+
+    def __init__(self, envs: Any) -> None:
+        envs, self._sb3_transforms = _without_sb3(envs)
+        if not isinstance(getattr(envs, "unwrapped", None), MultiAgentVecEnv):
+            envs = getattr(envs, "vector_env", envs)  # SB3's adapter, or a versioned name's env
+        base = envs.unwrapped if isinstance(envs, VectorEnv) else None
+        if not isinstance(base, MultiAgentVecEnv):
+            raise VecEnvTypeError(
+                f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
+                "one with make_vec. For an env of teams, pass teams.view(team, opponents=...)."
+            )
+        self.base = base
+        self._wrappers = [
+            layer
+            for layer in layers(envs)
+            if isinstance(layer, VectorWrapper) and type(layer) not in _RECORDERS
+        ]
+        self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
+
+    @contextmanager
+    def rebuilt_on(self, bottom: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
+        """Put the wrappers, frozen, on `bottom` for a while, and give the outermost."""
+        with ExitStack() as undo:
+            top = bottom
+            for wrapper in reversed(self._wrappers):
+                undo.callback(setattr, wrapper, "env", wrapper.env)
+                wrapper.env, top = top, wrapper
+                if getattr(wrapper, "update_running_mean", False):
+                    undo.callback(setattr, wrapper, "update_running_mean", True)
+                    wrapper.update_running_mean = False  # type: ignore[attr-defined]
+                if isinstance(wrapper, RecordVideo):
+                    wrapper.flush()  # so that each video's tiles are games of this evaluation
+                    undo.callback(wrapper.flush)
+            yield top
+
+    def for_policy(self, observations: Any) -> Any:
+        """The observations as SB3's wrappers, if there are any, would pass them on."""
+        for transform in reversed(self._sb3_transforms):
+            observations = transform(observations)
+        return observations
+
+
+def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
+    """What is under any SB3 wrappers, and what those do to observations, outermost first."""
+    sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
+    transforms = []
+    while sb3 is not None and isinstance(envs, sb3.VecEnvWrapper):
+        kind = type(envs)
+        if kind is sb3.VecNormalize:
+            transforms.append(envs.normalize_obs)
+        elif kind is sb3.VecTransposeImage:
+            transforms.append(envs.transpose_observations)
+        elif kind not in (sb3.VecMonitor, sb3.VecCheckNan):
+            raise VecEnvTypeError(
+                f"Cannot evaluate through {kind.__name__}, which relies on autoreset. Of SB3's "
+                "wrappers only VecNormalize, VecTransposeImage, VecMonitor and VecCheckNan can be "
+                "on top. Put one from sn.wrappers under the adapter in its place, or use SB3's "
+                "evaluate_policy, which counts rows."
+            )
+        envs = envs.venv
+    return envs, transforms

@@ -1,0 +1,104 @@
+"""Frame stacking that follows each agent's own life."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers.utils import create_zero_array
+from numpy.typing import NDArray
+
+from supersuit_next._core.arrays import brief
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._infos import InfoBatch
+from supersuit_next._options import count
+from supersuit_next._vector_env import StepResult
+from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index, MultiAgentVecWrapper
+
+
+class FrameStackObservation(MultiAgentVecWrapper):
+    """Gives each row its agent's latest observations, oldest first, along a new first axis.
+
+    A row equals Gymnasium's single-env wrapper of this name around that one agent. Its stack starts
+    anew at a reset and at a birth, `infos["final_obs"]` is stacked too, and a padding row is
+    padding in every frame. Each part of a Dict or Tuple is stacked. Each must have a fixed size.
+
+    Args:
+        env: The vector env.
+        stack_size: How many observations a stack holds.
+        padding_type: What stands for the time before an agent's first observation: `"reset"` for
+            that observation, `"zero"`, or an observation of your own.
+    """
+
+    def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
+        super().__init__(env)
+        self.stack_size = count("stack_size", stack_size, least=1)
+        self._tree = tree = SpaceTree(env.single_observation_space)
+        for leaf in tree.leaves:
+            if not leaf.fixed:
+                raise VecEnvTypeError(
+                    f"Only observations of a fixed size can be stacked, but "
+                    f"observation{leaf.label} is in {leaf.space}. Convert or drop it in the env."
+                )
+        before = self._read_padding(padding_type)
+        self._before = [None if before is None else leaf.pick(before) for leaf in tree.leaves]
+        self.single_observation_space = batch_space(tree.space, self.stack_size)
+        self._stacks = [
+            np.full((self.num_envs, self.stack_size, *leaf.shape), leaf.padding, leaf.dtype)
+            for leaf in tree.leaves
+        ]
+
+    def _read_padding(self, padding_type: Any) -> Any:
+        space = self._tree.space
+        if isinstance(padding_type, str):
+            if padding_type in ("reset", "zero"):
+                return create_zero_array(space) if padding_type == "zero" else None
+        elif padding_type in space:
+            return copy.deepcopy(padding_type)
+        raise VecEnvValueError(
+            f'Expected padding_type to be "reset", "zero" or an observation in {space}, got '
+            f"{brief(padding_type)}."
+        )
+
+    def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        # The other copies repeat their last observations, which their stacks already hold.
+        kept = ~self._by_row(self._base.game_began) | change.live
+        stacks = [stack.copy() for stack in self._stacks]
+        return self._restart(stacks, observations, change.rows, change.started, ~kept)
+
+    def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        observations, rewards, terminated, truncated, infos = result
+        stacks = [
+            np.concatenate((stack[change.rows, 1:], leaf.pick(observations)[:, None]), axis=1)
+            for leaf, stack in zip(self._tree.leaves, self._stacks, strict=True)
+        ]
+        if self._base.autoreset_mode is AutoresetMode.SAME_STEP and "final_obs" in infos:
+            finals = infos["final_obs"] = infos["final_obs"].copy()
+            for place in np.flatnonzero(infos["_final_obs"]):
+                finals[place] = self._tree.nest(
+                    np.concatenate((stack[place, :-1], [leaf.pick(finals[place])]))
+                    for leaf, stack in zip(self._tree.leaves, stacks, strict=True)
+                )
+        empty = ~self._observed(change)
+        stacked = self._restart(stacks, observations, change.rows, change.started, empty)
+        return stacked, rewards, terminated, truncated, infos
+
+    def _restart(
+        self, stacks: list[NDArray[Any]], observations: Any, rows: Index, new: Flags, empty: Flags
+    ) -> Any:
+        """Restart the `new` rows of `stacks`, pad the `empty`, and keep a copy of the outcome."""
+        any_new, any_empty = np.count_nonzero(new), np.count_nonzero(empty)
+        parts = zip(self._tree.leaves, stacks, self._before, self._stacks, strict=True)
+        for leaf, stack, before, kept in parts:
+            if any_new:
+                stack[new] = leaf.pick(observations)[new][:, None]
+                if before is not None:
+                    stack[new, :-1] = before
+            if any_empty:
+                stack[empty] = leaf.padding
+            kept[rows] = stack
+        return self._tree.nest(stacks)

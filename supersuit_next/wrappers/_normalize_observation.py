@@ -1,0 +1,105 @@
+"""Observation normalisation that ignores padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from supersuit_next._core.spaces import Leaf, SpaceTree
+from supersuit_next._errors import VecEnvTypeError
+from supersuit_next._infos import InfoBatch
+from supersuit_next._vector_env import StepResult
+from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
+from supersuit_next.wrappers._running import Normalizer, new_statistics
+
+
+class NormalizeObservation(Normalizer):
+    """Shifts and scales observations to a running mean of 0 and variance of 1, as float32.
+
+    All rows share the statistics. Each real observation counts once, an agent's last included, and
+    padding never does: it comes out as zeros. `infos["final_obs"]` is normalised too.
+
+    In a Dict or Tuple, every Box has statistics of its own. Other parts pass through, as does
+    whatever is under the key `"action_mask"`.
+
+    Args:
+        env: The vector env.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        clip: If given, results are kept between `-clip` and `clip`.
+
+    Attributes:
+        update_running_mean: Set it to False to freeze the statistics.
+        obs_rms: Gymnasium's `RunningMeanStd`, with `mean`, `var` and `count`. For a Dict or Tuple
+            they are nested as an observation is, with None for the parts that pass through.
+    """
+
+    def __init__(
+        self, env: AnyVectorEnv, epsilon: float = 1e-8, *, clip: float | None = None
+    ) -> None:
+        super().__init__(env, epsilon, clip)
+        self._tree = tree = SpaceTree(env.single_observation_space)
+        self._boxes = [
+            leaf
+            for leaf in tree.leaves
+            if isinstance(leaf.space, spaces.Box) and "action_mask" not in leaf.path
+        ]
+        if not self._boxes:
+            raise VecEnvTypeError(
+                f"Only a Box can be normalised, but the observation space is {tree.space}. Flatten "
+                "it in the env first, or leave this wrapper out."
+            )
+        self.obs_rms: Any = tree.nest(
+            new_statistics(leaf.shape) if leaf in self._boxes else None for leaf in tree.leaves
+        )
+        self.single_observation_space = self._normal_space(tree.space, ())
+        self._shown = np.zeros(self.num_envs, np.bool_)  # the rows that are not padding
+
+    def _normal_space(self, space: Space[Any], path: tuple[Any, ...]) -> Space[Any]:
+        if isinstance(space, spaces.Dict):  # given as pairs, so that the keys keep their order
+            return spaces.Dict([(k, self._normal_space(s, (*path, k))) for k, s in space.items()])
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple(self._normal_space(s, (*path, i)) for i, s in enumerate(space))
+        if all(leaf.path != path for leaf in self._boxes):
+            return space
+        bound = self.clip or np.inf
+        return spaces.Box(-bound, bound, space.shape, np.float32)
+
+    def _statistics(self) -> dict[str, RunningMeanStd]:
+        return {f"observation{leaf.label}": leaf.pick(self.obs_rms) for leaf in self._boxes}
+
+    def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        # The other copies repeat their last observations, which have been counted.
+        self._shown = change.live | (self._shown & ~self._by_row(self._base.game_began))
+        return self._normalize_batch(observations, change.started, self._shown)
+
+    def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        observations, rewards, terminated, truncated, infos = result
+        if "final_obs" in infos:
+            finals = infos["final_obs"] = infos["final_obs"].copy()
+            places = np.flatnonzero(infos["_final_obs"])
+            for leaf in self._boxes:
+                self._learn(leaf.pick(self.obs_rms), np.array([*map(leaf.pick, finals[places])]))
+            for place in places:
+                finals[place] = self._normalize(finals[place])
+        self._shown[change.rows] = shown = self._observed(change)
+        observations = self._normalize_batch(observations, shown, shown)
+        return observations, rewards, terminated, truncated, infos
+
+    def _normalize_batch(self, observations: Any, new: Flags, shown: Flags) -> Any:
+        for leaf in self._boxes if self.update_running_mean else ():
+            self._learn(leaf.pick(self.obs_rms), leaf.pick(observations)[new])
+        normal = self._normalize(observations)
+        for leaf in self._boxes:
+            leaf.pick(normal)[~shown] = 0
+        return normal
+
+    def _normalize(self, observations: Any) -> Any:
+        """One observation or a batch, by the statistics as they stand."""
+        return self._tree.nest(self._part(leaf, observations) for leaf in self._tree.leaves)
+
+    def _part(self, leaf: Leaf, observations: Any) -> Any:
+        rms, values = leaf.pick(self.obs_rms), leaf.pick(observations)
+        return values if rms is None else self._scale(rms, values - rms.mean)

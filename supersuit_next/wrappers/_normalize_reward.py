@@ -1,0 +1,60 @@
+"""Reward normalisation that ignores padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from supersuit_next._infos import InfoBatch
+from supersuit_next._vector_env import StepResult
+from supersuit_next.wrappers._arguments import number
+from supersuit_next.wrappers._base import AnyVectorEnv, Change
+from supersuit_next.wrappers._running import Normalizer, new_statistics
+
+
+class NormalizeReward(Normalizer):
+    """Divides rewards by the running standard deviation of agents' discounted returns.
+
+    All rows share the statistics, and only steps on which an agent acted count. A row's discounted
+    return starts from 0 with each episode of its agent, however the last one ended.
+
+    Args:
+        env: The vector env.
+        gamma: The discount.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        clip: If given, results are kept between `-clip` and `clip`.
+
+    Attributes:
+        update_running_mean: Set it to False to freeze the statistics.
+        return_rms: Gymnasium's `RunningMeanStd`, with `mean`, `var` and `count`.
+        accumulated_reward: Each row's discounted return.
+    """
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        *,
+        clip: float | None = None,
+    ) -> None:
+        super().__init__(env, epsilon, clip)
+        self.gamma = number("gamma", gamma, "from 0 to 1", lambda value: 0 <= value <= 1)
+        self.return_rms = new_statistics(())
+        self.accumulated_reward = np.zeros(self.num_envs)
+
+    def _statistics(self) -> dict[str, RunningMeanStd]:
+        return {"return": self.return_rms}
+
+    def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        self.accumulated_reward[change.started | ~change.live] = 0
+        return observations
+
+    def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        observations, rewards, terminated, truncated, infos = result
+        returns = self.accumulated_reward[change.rows] * self.gamma + rewards
+        self._learn(self.return_rms, returns[change.acted])
+        self.accumulated_reward[change.rows] = np.where(change.acted ^ change.finished, returns, 0)
+        return observations, self._scale(self.return_rms, rewards), terminated, truncated, infos
