@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import struct
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import brief, form_of
+from supersuit_next._core.arrays import brief
 from supersuit_next._core.info_table import NUMPY_NUMBERS, BadInfo, Column, InfoTable
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 
 _NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}
+# `struct` turns a list of these into bytes three times as quickly as `np.array` does.
+_PACKABLE: dict[type | None, tuple[str, np.dtype[Any]]] = {
+    float: ("d", np.dtype(float)),
+    int: ("n", np.dtype(int)),
+    bool: ("?", np.dtype(bool)),
+}
 _PYTHON_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))
 
 _BoolKey = Literal[
@@ -108,7 +116,8 @@ def batch_table(table: InfoTable, n: int) -> InfoBatch:
     batch = InfoBatch()
     everyone = list(range(n)) if table else []
     for key, column in table.items():
-        if key in batch or f"_{key}" in batch:
+        mask_key = f"_{key}"
+        if key in batch or mask_key in batch:
             raise VecEnvValueError(
                 f"The info key {key!r} collides with another key or its mask: a batch keeps the "
                 "mask of 'x' under '_x'. Rename one of them."
@@ -122,7 +131,7 @@ def batch_table(table: InfoTable, n: int) -> InfoBatch:
             mask[column.rows] = True
             if isinstance(values, np.ndarray):
                 values = _spread(values, column.rows, n)
-        batch[key], batch[f"_{key}"] = values, mask
+        batch[key], batch[mask_key] = values, mask
     return batch
 
 
@@ -131,7 +140,12 @@ def _batch_column(column: Column, n: int) -> NDArray[Any] | InfoBatch:
     stacked = column.stacked()
     if stacked is not None:
         return stacked
-    values = column.values()
+    values = column.values
+    if column.kind in _PACKABLE:
+        with contextlib.suppress(struct.error):  # an int may be too large
+            code, dtype = _PACKABLE[column.kind]
+            packed = struct.pack(f"{len(values)}{code}", *values)
+            return np.ndarray(len(values), dtype, bytearray(packed))
     kinds = set(map(type, values))
     if all(issubclass(kind, dict) for kind in kinds) and _can_nest(values):
         nested = InfoTable()
@@ -151,7 +165,7 @@ def _exact_numbers(values: list[Any], kinds: set[type]) -> NDArray[Any] | None:
     if kinds <= _NUMBERS:
         dtypes: set[np.dtype[Any]] = set(map(np.dtype, kinds))
     elif kinds == {np.ndarray}:
-        forms = set(map(form_of, values))
+        forms = {(value.shape, value.dtype) for value in values}
         dtypes = {dtype for _, dtype in forms}
         if len({shape for shape, _ in forms}) > 1 or any(d.kind not in "biufc" for d in dtypes):
             return None

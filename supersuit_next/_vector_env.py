@@ -21,6 +21,7 @@ from supersuit_next._engine.selection import copies_of_rows, read_mask
 from supersuit_next._errors import VecEnvTypeError
 from supersuit_next._infos import InfoBatch
 from supersuit_next._options import ResetOptions, count
+from supersuit_next._pytree import register_infos_with_torch
 
 Seed: TypeAlias = int | np.integer[Any] | Sequence[int | None] | NDArray[np.integer[Any]] | None
 StepResult: TypeAlias = tuple[
@@ -88,6 +89,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
             options: A dict, or one per copy, for this reset only. A dict's `"reset_mask"`, a bool
                 per row, limits the reset to the copies whose live rows are all selected.
         """
+        register_infos_with_torch()
         mask = None
         if isinstance(options, Mapping) and "reset_mask" in options:
             mask = read_mask(options["reset_mask"], self.num_envs)

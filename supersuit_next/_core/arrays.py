@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Form = tuple[tuple[int, ...], np.dtype[Any]]  # a shape and a dtype
-form_of = attrgetter("shape", "dtype")
 
-
-def join_exact(values: Sequence[Any], form: Form) -> bytes | None:
+def join_exact(values: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes | None:
     """The bytes of `values`, if all are contiguous arrays of exactly that form, else None.
 
     For small arrays this is several times quicker than `np.stack`, and it never broadcasts.
     """
     try:
-        if list(map(form_of, values)).count(form) == len(values):
-            return b"".join(values)
+        for value in values:
+            if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+                return None
+        return b"".join(values)
     except (AttributeError, TypeError, ValueError, BufferError):
-        pass
-    return None
+        return None
 
 
 def as_numbers(value: Any) -> NDArray[Any] | None:

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import form_of, join_exact
+from supersuit_next._core.arrays import join_exact
 
 MAX_DEPTH = 32
 
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
 _IMMUTABLE = NUMPY_NUMBERS | {bool, int, float, complex, str, bytes, type(None)}
-_ARRAYS = frozenset({np.ndarray})
-_DICTS = frozenset({dict})
+_ARRAY = np.ndarray
 
 
 class BadInfo(Exception):
@@ -29,73 +26,154 @@ class BadInfo(Exception):
         self.row = row
 
 
-@dataclass(slots=True)
 class Column:
-    """The values of one key. Joined end to end, `parts` has one value for each of `rows`.
+    """Snapshots of one key's values, one for each of `rows`.
 
-    A part is a list of values, or an array whose items are the values. Which it is never changes
-    the batch, so it does not matter how the rows were split among workers.
+    While all are numeric arrays of one shape and dtype, they are kept as bytes in `packed`, and
+    otherwise in `values`. Which it is never changes the batch.
+
+    Attributes:
+        kind: The type of every value, if they share one that is immutable.
     """
 
-    rows: list[int] = field(default_factory=list)
-    parts: list[list[Any] | NDArray[Any]] = field(default_factory=list)
+    __slots__ = ("dtype", "kind", "packed", "rows", "shape", "values")
+
+    def __init__(self, example: Any) -> None:
+        self.rows: list[int] = []
+        self.values: list[Any] = []
+        self.packed: bytearray | None = None
+        self.kind: type | None = type(example) if type(example) in _IMMUTABLE else None
+        if (
+            type(example) is np.ndarray
+            and example.ndim
+            and example.size
+            and example.dtype.kind in "biufc"
+        ):
+            self.packed, self.shape, self.dtype = bytearray(), example.shape, example.dtype
+
+    def add(self, key: Any, rows: Sequence[int], infos: Sequence[Mapping[Any, Any]]) -> bool:
+        """Add each info's value. If one has no such key, add none and return False."""
+        # Plain loops beat `map` and `itemgetter` here, since each value needs a look anyway.
+        try:
+            if self.packed is not None and self._pack(self.packed, key, infos):
+                self.rows += rows
+                return True
+            kind, values = self.kind, self.values
+            for info in infos:
+                value = info[key]
+                if type(value) is not kind:
+                    self.kind = None
+                    value = _keep(rows[len(values) - len(self.rows)], key, value)
+                values.append(value)
+        except KeyError:
+            del self.values[len(self.rows) :]
+            return False
+        self.rows += rows
+        return True
+
+    def extend(self, other: Column) -> None:
+        """Add the values of another column."""
+        if (
+            self.packed is not None
+            and other.packed is not None
+            and (self.shape, self.dtype) == (other.shape, other.dtype)
+        ):
+            self.packed += other.packed
+        else:
+            self.unpack().extend(other.unpack())
+            self.kind = self.kind if self.kind is other.kind else None
+        self.rows += other.rows
 
     def stacked(self) -> NDArray[Any] | None:
-        """All the values as one new array, if the parts are arrays of one kind."""
-        arrays = [part for part in self.parts if isinstance(part, np.ndarray)]
-        if len(arrays) == len(self.parts) and len({(a.shape[1:], a.dtype) for a in arrays}) == 1:
-            return np.concatenate(arrays)
-        return None
+        """The packed values as one array, if they are packed."""
+        if self.packed is None:
+            return None
+        return np.ndarray((len(self.rows), *self.shape), self.dtype, self.packed)
 
-    def values(self) -> list[Any]:
-        """All the values, in the order of `rows`."""
-        return list(chain.from_iterable(self.parts))
+    def unpack(self) -> list[Any]:
+        """Keep the values as a list from now on, and return it."""
+        stacked = self.stacked()
+        if stacked is not None:
+            self.values, self.packed = list(stacked), None
+        return self.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle few and simple objects, because this is much of a step on a worker."""
+        if self.packed is not None:
+            return _from_packed, (self.rows, self.packed, self.shape, self.dtype.str)
+        values = np.array(self.values) if self.kind in NUMPY_NUMBERS else self.values
+        return _from_values, (self.rows, values, self.kind is not None)
+
+    def _pack(self, packed: bytearray, key: Any, infos: Sequence[Mapping[Any, Any]]) -> bool:
+        arrays = []
+        for info in infos:
+            value = info[key]
+            if type(value) is not _ARRAY:
+                break
+            arrays.append(value)
+        else:
+            joined = join_exact(arrays, self.shape, self.dtype)
+            if joined is not None:
+                packed += joined
+                return True
+        self.unpack()
+        return False
+
+
+def _from_packed(rows: list[int], packed: bytearray, shape: tuple[int, ...], dtype: str) -> Column:
+    column = Column(...)
+    column.rows, column.packed, column.shape, column.dtype = rows, packed, shape, np.dtype(dtype)
+    return column
+
+
+def _from_values(rows: list[int], values: Sequence[Any], alike: bool) -> Column:
+    column = Column(values[0] if alike else ...)
+    column.rows, column.values = rows, list(values)
+    return column
 
 
 class InfoTable(dict[Any, Column]):
     """A column for each key, holding snapshots: nothing that an env does later changes them."""
 
+    __slots__ = ()
+
     def add(self, rows: Sequence[int], infos: Sequence[Mapping[Any, Any]]) -> None:
         """Take a snapshot of one info for each of `rows`."""
-        keys = list(infos[0])
-        # The fast path: plain dicts with the same keys in the same order move as whole columns.
-        if _DICTS.issuperset(map(type, infos)) and [*chain(*infos)] == keys * len(infos):
-            values: list[Any] = [*chain(*map(dict.values, infos))]  # type: ignore[arg-type]
-            for place, key in enumerate(keys):
-                self._append(key, rows, values[place :: len(keys)])
-            return
-        for row, info in zip(rows, infos, strict=True):
-            for key, value in info.items():
-                self._append(key, (row,), [value])
+        if not self.add_alike(rows, infos):
+            self._add_by_row(rows, infos, ())
 
-    def compact(self) -> None:
-        """Join each column's parts where that makes it quicker to pickle."""
-        for column in self.values():
-            stacked = column.stacked()
-            if stacked is None:
-                values = column.values()
-                kinds = set(map(type, values))
-                alike = len(kinds) == 1 and kinds <= NUMPY_NUMBERS
-                column.parts = [np.array(values) if alike else values]
-            else:
-                column.parts = [stacked]
+    def add_alike(self, rows: Sequence[int], infos: Sequence[Any]) -> bool:
+        """The fast path of `add`: a key at a time. False, with nothing added, if it cannot be."""
+        first = infos[0]
+        width = len(first) if type(first) is dict else -1
+        for info in infos:
+            if type(info) is not dict or len(info) != width:
+                return False
+        done = []
+        for key in first:
+            column = self.get(key) or self.setdefault(key, Column(first[key]))
+            if column.add(key, rows, infos):
+                done.append(key)
+        if len(done) < width:
+            self._add_by_row(rows, infos, done)
+        return True
 
     def renumber(self, new_rows: Mapping[int, int]) -> None:
         """Move each value to another row, for a batch that holds only some copies."""
         for column in self.values():
             column.rows = [new_rows[row] for row in column.rows]
 
-    def _append(self, key: Any, rows: Sequence[int], values: list[Any]) -> None:
-        part: list[Any] | NDArray[Any] | None = values
-        if not _IMMUTABLE.issuperset(map(type, values)):
-            part = _stack(values)
-        if part is None:
-            part = [_keep(row, key, value) for row, value in zip(rows, values, strict=True)]
-        column = self.get(key)
-        if column is None:
-            column = self[key] = Column()
-        column.rows += rows
-        column.parts.append(part)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InfoTable, (dict(self),)
+
+    def _add_by_row(
+        self, rows: Sequence[int], infos: Sequence[Mapping[Any, Any]], done: Sequence[Any]
+    ) -> None:
+        for row, info in zip(rows, infos, strict=True):
+            for key in info:
+                if key not in done:
+                    column = self.get(key) or self.setdefault(key, Column(info[key]))
+                    column.add(key, (row,), (info,))
 
 
 def merge(tables: Iterable[InfoTable]) -> InfoTable:
@@ -105,20 +183,8 @@ def merge(tables: Iterable[InfoTable]) -> InfoTable:
         for key, column in table.items():
             target = merged.setdefault(key, column)
             if target is not column:
-                target.rows += column.rows
-                target.parts += column.parts
+                target.extend(column)
     return merged
-
-
-def _stack(values: list[Any]) -> NDArray[Any] | None:
-    """A copy of like numeric arrays as one array, else None."""
-    first = values[0]
-    if not _ARRAYS.issuperset(map(type, values)) or not first.ndim:
-        return None
-    joined = join_exact(values, form_of(first)) if first.dtype.kind in "biufc" else None
-    if joined is None:
-        return None
-    return np.ndarray((len(values), *first.shape), first.dtype, bytearray(joined))
 
 
 def _keep(row: int, key: Any, value: Any) -> Any:

@@ -26,11 +26,6 @@ def has_attribute(name: str, stepper: Stepper) -> bool:
     return found is not MISSING
 
 
-def is_wrapped(wrapper_class: type, stepper: Stepper) -> bool:
-    """Whether any layer is an instance of the class."""
-    return any(isinstance(layer, wrapper_class) for layer in layers(stepper.env))
-
-
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], stepper: Stepper) -> Any:
     """The method's result or, as in Gymnasium, the attribute itself if it is no method."""
     found = _find(name, stepper)

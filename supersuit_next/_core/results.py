@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 from supersuit_next._core.arrays import brief
 from supersuit_next._core.layout import Agent
-from supersuit_next._core.rows import Roster
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 
 RESET_FIELDS = ("observations", "infos")
 STEP_FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
-_DICTS = frozenset({dict})
 
 
 class Turnover(NamedTuple):
@@ -79,21 +77,12 @@ def turnover(
 
 
 def agent_infos(
-    copy: int, known: frozenset[Agent], roster: Roster, infos: Mapping[Any, Any]
+    copy: int, known: frozenset[Agent], agents: Sequence[Agent], infos: Mapping[Any, Any]
 ) -> Sequence[Mapping[Any, Any]]:
-    """An info for each agent of the roster: its own, with the entries that are no agent's."""
-    # The fast path: a dict for each of them, and no other entry.
-    if len(infos) == len(roster.agents) and type(infos) is dict:
-        try:
-            column = roster.pick(infos)
-        except KeyError:
-            pass
-        else:
-            if _DICTS.issuperset(map(type, column)):
-                return column
+    """An info for each of `agents`: its own, with the entries that are no agent's."""
     common = {} if known.issuperset(infos) else {k: v for k, v in infos.items() if k not in known}
     result: list[Mapping[Any, Any]] = []
-    for agent in roster.agents:
+    for agent in agents:
         own = infos.get(agent)
         if own is None:
             own = {}

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from supersuit_next._core.action_reader import ActionReader
 from supersuit_next._core.arrays import as_numbers, brief, cast
 from supersuit_next._core.buffers import TeamBuffers
 from supersuit_next._core.info_table import BadInfo, InfoTable
 from supersuit_next._core.layout import Agent, Team
+from supersuit_next._core.results import agent_infos
 from supersuit_next._core.writers import Misfit, leaf_writers
 from supersuit_next._errors import VecEnvValueError
 
 
-class Roster(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Roster:
     """Some of a team's agents, with all that is needed to move their values as one column."""
 
     agents: Sequence[Agent]
@@ -31,8 +34,11 @@ class Roster(NamedTuple):
 class TeamRows:
     """Moves values between an env's dicts and one team's rows of one copy."""
 
-    def __init__(self, copy: int, index: int, team: Team, buffers: TeamBuffers) -> None:
+    def __init__(
+        self, copy: int, index: int, team: Team, buffers: TeamBuffers, known: frozenset[Agent]
+    ) -> None:
         self._copy = copy
+        self._known = known  # the agents of all teams
         self._index = index
         self.team = team
         self.agents = team.agents
@@ -41,14 +47,13 @@ class TeamRows:
         leaves = team.observation.leaves
         self._observations = leaf_writers(leaves, buffers.observations, span)
         self._final_observations = leaf_writers(leaves, buffers.final_observations, span)
-        self._actions = [array[span] for array in buffers.actions]
+        self.actions = ActionReader(team, [array[span] for array in buffers.actions])
         self._rewards = buffers.rewards[span]
-        self._reward_bytes = self._rewards.data
-        self._pack_rewards = struct.Struct(f"={len(self.agents)}f").pack_into
+        self._reward_bytes = self._rewards.data.cast("B")
+        self._pack_rewards = struct.Struct(f"={len(self.agents)}f").pack
         self.mask = buffers.mask[span]
         self._everyone = self._make_roster(list(range(len(self.agents))), [])
         self.live = self.roster(())  # the agents whose next action will be used
-        self.read_actions = self._action_reader()
 
     def roster(self, members: Collection[Agent]) -> Roster:
         """The roster of those of this team's agents that are in `members`."""
@@ -64,6 +69,21 @@ class TeamRows:
         self.mask.fill(not self.live.absent)
         if self.live.absent and self.live.places:
             self.mask[self.live.places] = True
+
+    def write_live(self, observations: Mapping[Agent, Any], rewards: Mapping[Agent, Any]) -> None:
+        """Write the live agents' observations and rewards."""
+        live = self.live
+        if not live.absent:
+            try:  # The fast path. If anything is amiss, the plain one says what.
+                self._reward_bytes[:] = self._pack_rewards(*live.pick(rewards))
+                values = live.pick(observations)
+                for writer in self._observations:
+                    writer.write(values, live.places, ())
+                return
+            except (KeyError, OverflowError, TypeError, struct.error, Misfit):
+                pass
+        self.write_observations(live, observations)
+        self.write_rewards(live, rewards)
 
     def write_observations(
         self, roster: Roster, observations: Mapping[Agent, Any], final: bool = False
@@ -95,11 +115,10 @@ class TeamRows:
     def write_rewards(self, roster: Roster, rewards: Mapping[Agent, Any]) -> None:
         """Write the roster's rewards into rows that are zero. A missing reward is 0."""
         try:
-            if not roster.absent:
-                self._pack_rewards(self._reward_bytes, 0, *roster.pick(rewards))
-            elif roster.places:
-                packed = struct.pack(f"={len(roster.places)}f", *roster.pick(rewards))
-                self._rewards[roster.places] = np.frombuffer(packed, np.float32)
+            packed = struct.pack(f"={len(roster.places)}f", *roster.pick(rewards))
+            self._rewards[roster.places if roster.absent else ...] = np.frombuffer(
+                packed, np.float32
+            )
         except (KeyError, OverflowError, TypeError, struct.error):
             for agent, place in zip(roster.agents, roster.places, strict=True):
                 self._rewards[place] = self._reward(agent, rewards.get(agent, 0))
@@ -124,14 +143,25 @@ class TeamRows:
         self._buffers.gone[self._span] = False
 
     def write_infos(
-        self, roster: Roster, infos: Sequence[Any], tables: dict[int, InfoTable]
+        self, roster: Roster, infos: Mapping[Any, Any], tables: dict[int, InfoTable]
     ) -> None:
-        """Add one info for each of the roster's agents to this team's table."""
+        """Add the infos of the roster's agents to this team's table."""
+        if not roster.agents:
+            return
         table = tables.get(self._index)
         if table is None:
             table = tables[self._index] = InfoTable()
         try:
-            table.add(roster.rows, infos)
+            try:  # The fast path: an info for each of them, and no other entry.
+                if (
+                    len(infos) == len(roster.agents)
+                    and type(infos) is dict
+                    and table.add_alike(roster.rows, roster.pick(infos))
+                ):
+                    return
+            except KeyError:
+                pass
+            table.add(roster.rows, agent_infos(self._copy, self._known, roster.agents, infos))
         except BadInfo as bad:
             agent = self.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
@@ -139,18 +169,8 @@ class TeamRows:
     def _make_roster(self, places: list[int], absent: list[int]) -> Roster:
         agents = [self.agents[place] for place in places]
         rows = [self._span.start + place for place in places]
-        if len(agents) > 1:
-            return Roster(agents, itemgetter(*agents), places, absent, rows)
-        return Roster(agents, lambda values: [values[a] for a in agents], places, absent, rows)
-
-    def _action_reader(self) -> Callable[[], Iterable[Any]]:
-        """A function that gives every agent's action, none of them a view of the buffers."""
-        tree, arrays = self.team.action, self._actions
-        if isinstance(tree.space, spaces.Discrete):
-            return lambda: arrays[0].flat
-        if not tree.nested and tree.leaves[0].shape:
-            return arrays[0].copy
-        return lambda: [tree.row(arrays, place) for place in range(len(self.agents))]
+        pick = itemgetter(*agents) if len(agents) > 1 else lambda d: [d[agent] for agent in agents]
+        return Roster(agents, pick, places, absent, rows)
 
     def _reward(self, agent: Agent, value: Any) -> Any:
         array = as_numbers(value)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.building import Built, build, unwrap
@@ -53,6 +54,7 @@ class Shard:
         self.built: dict[int, Built] = {}
         self._copy_by_env_id: dict[int, int] = {}
         self._steppers: dict[int, Stepper] = {}
+        self._outcomes: dict[range, list[NDArray[Any]]] = {}  # the rows that each `Step` clears
 
     def run(self, command: Command) -> Reply:
         """Carry out one command."""
@@ -91,10 +93,15 @@ class Shard:
         return reply
 
     def _step(self, copies: range, reply: Reply) -> None:
-        for team, buffers in zip(self._layout.teams, self._buffers.teams, strict=True):
-            rows = team.rows(copies)
-            buffers.rewards[rows] = 0
-            buffers.terminated[rows] = buffers.truncated[rows] = buffers.finished[rows] = False
+        outcomes = self._outcomes.get(copies)
+        if outcomes is None:
+            outcomes = self._outcomes[copies] = [
+                array[team.rows(copies)]
+                for team, own in zip(self._layout.teams, self._buffers.teams, strict=True)
+                for array in (own.rewards, own.terminated, own.truncated, own.finished)
+            ]
+        for array in outcomes:
+            array.fill(0)
         mode, sticky, _ = self._rules
         same_step = mode is AutoresetMode.SAME_STEP
         for copy in self._each(copies):

@@ -24,11 +24,7 @@ class Leaf:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # `object` if its values vary in size
     padding: Any
-
-    @property
-    def fixed(self) -> bool:
-        """Whether every value has the same size, so that it can live in shared memory."""
-        return not self.dtype.hasobject
+    fixed: bool  # every value has the same size, so that it can live in shared memory
 
     @property
     def nbytes(self) -> int:
@@ -105,9 +101,9 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[Leaf]:
         for index, child in enumerate(space.spaces):
             yield from _leaves(child, (*path, index))
     elif isinstance(space, _FIXED_SIZE):
-        yield Leaf(path, space, space.shape or (), np.dtype(space.dtype), _padding(space))
+        yield Leaf(path, space, space.shape or (), np.dtype(space.dtype), _padding(space), True)
     else:
-        yield Leaf(path, space, (), np.dtype(object), _padding(space))
+        yield Leaf(path, space, (), np.dtype(object), _padding(space), False)
 
 
 def _nest(space: Space[Any], parts: Iterator[Any]) -> Any:

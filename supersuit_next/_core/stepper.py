@@ -8,18 +8,16 @@ from typing import Any
 
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.building import Built
-from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.layout import Agent, Layout
 from supersuit_next._core.messages import Order, Reply
 from supersuit_next._core.results import (
     RESET_FIELDS,
     STEP_FIELDS,
-    agent_infos,
     check_known,
     check_result,
     turnover,
 )
-from supersuit_next._core.rows import Roster, TeamRows
+from supersuit_next._core.rows import TeamRows
 from supersuit_next._core.state import StateRow
 from supersuit_next._errors import VecEnvValueError, env_error
 
@@ -43,11 +41,12 @@ class Stepper:
         self._driver = built.driver
         self._known = frozenset(layout.agents)
         self.teams = [
-            TeamRows(copy, index, team, buffers.teams[index])
+            TeamRows(copy, index, team, buffers.teams[index], self._known)
             for index, team in enumerate(layout.teams)
         ]
         self._state = StateRow(copy, self.env, layout.state, buffers) if layout.state else None
-        self._row_order = [agent for team in layout.teams for agent in team.agents]
+        self._no_actions: dict[Agent, Any] = {}  # has the keys, in the order of `env.agents`
+        self._no_infos: dict[Agent, dict[Any, Any]] = {}  # an empty one for each live agent
         self.over = True
         self.begun = False
         self.observations: Mapping[Agent, Any] = {}
@@ -56,7 +55,6 @@ class Stepper:
         self._live: Collection[Agent] = ()  # whose next action will be used
         self._listed: list[Agent] = []  # env.agents, which some envs leave finished agents in
         self._steady: list[Agent] | None = None  # `_listed`, if it is just the live agents
-        self._takes_all_rows = False
         self._spare_seed: int | None = None  # set while standing in for a lost copy
         self._spare_is_reset = False
 
@@ -81,22 +79,20 @@ class Stepper:
         self._show(self._live)
         for rows in self.teams:
             rows.forget_the_gone()
-            self._write_infos(rows, rows.live, reply.infos)
+            rows.write_infos(rows.live, self.infos, reply.infos)
 
     def step(self, reply: Reply, same_step: bool) -> None:
         """Play one step of the running game, into rows whose rewards and flags are zero."""
         if self._spare_seed is not None:
             self._cut_short(reply, same_step)
             return
-        actions: dict[Agent, Any] = {}
+        actions = self._no_actions.copy()
         for rows in self.teams:
-            actions.update(zip(rows.agents, rows.read_actions()))  # noqa: B905 (a hot path)
-        if not self._takes_all_rows:
-            actions = self._listed_actions(actions)
+            rows.actions.read(actions)
         try:
             # The list is empty only if a `call` has ended the game since the last step.
             result = self._driver.step(actions) if actions else ({}, {}, {}, {}, {})
-            listed = list(self._driver.agents)
+            listed = [*self._driver.agents]
         except Exception as error:
             raise env_error(self.copy, "step()", error) from error
 
@@ -110,6 +106,7 @@ class Stepper:
                 and not any(terminations.values())
                 and not any(truncations.values())
             )
+            has_infos = infos != self._no_infos
         except (AttributeError, TypeError, ValueError):
             steady = False
         if not steady:
@@ -119,10 +116,9 @@ class Stepper:
             self._state.write(reply, game_over=False)
         self.observations, self.infos, self._shown = observations, infos, self._live
         for rows in self.teams:
-            live = rows.live
-            rows.write_observations(live, observations)
-            rows.write_rewards(live, rewards)
-            self._write_infos(rows, live, reply.infos)
+            rows.write_live(observations, rewards)
+            if has_infos:
+                rows.write_infos(rows.live, infos, reply.infos)
 
     def rest(self) -> None:
         """Fill the rows with padding, and drop the game if one is running."""
@@ -169,7 +165,8 @@ class Stepper:
                 f"truncations, got {result[2]} and {result[3]}."
             ) from error
         if self._state and self._spare_seed is None:
-            self._state.write(reply, game_over=not live)
+            truncated = not any(ended for ended, _ in finished.values())
+            self._state.write(reply, game_over=not live, truncated=truncated)
         observations, rewards, _, _, self.infos = result
         # An agent may vanish without a last observation, unless a learner would bootstrap from it.
         vanished = {a for a, (ended, _) in finished.items() if ended and a not in observations}
@@ -180,12 +177,12 @@ class Stepper:
         for rows in self.teams:
             present, done = rows.roster(live | finished.keys()), rows.roster(finished)
             rows.write_rewards(present, rewards)
-            self._write_infos(rows, rows.live if same_step else present, reply.infos)
+            rows.write_infos(rows.live if same_step else present, self.infos, reply.infos)
             if done.agents:
                 rows.write_flags(done, finished)
                 if same_step:
                     rows.write_observations(rows.roster(observed), observations, final=True)
-                    self._write_infos(rows, done, reply.final_infos)
+                    rows.write_infos(done, self.infos, reply.final_infos)
         if not live:
             reply.ended.append(self.copy)
 
@@ -212,25 +209,14 @@ class Stepper:
     def _set_agents(self, listed: list[Agent], live: Collection[Agent]) -> None:
         self._listed, self._live, self.over = listed, live, not live
         self._steady = listed if set(listed) == live else None
-        self._takes_all_rows = self._steady == self._row_order
+        self._no_infos = {agent: {} for agent in live}
+        self._no_actions = dict.fromkeys(listed)
         for rows in self.teams:
             rows.set_live(live)
-
-    def _listed_actions(self, actions: dict[Agent, Any]) -> dict[Agent, Any]:
-        """Actions for exactly `env.agents`. A padding row's was never judged, so is not used."""
-        if self._steady is None:
-            for rows in self.teams:
-                for place in rows.live.absent:
-                    actions[rows.agents[place]] = rows.team.action.padding()
-        return {agent: actions[agent] for agent in self._listed}
+            rows.actions.choose(self._no_actions, live)
 
     def _show(self, agents: Collection[Agent]) -> None:
         self._shown = agents
         for rows in self.teams:
             roster = rows.live if agents is self._live else rows.roster(agents)
             rows.write_observations(roster, self.observations)
-
-    def _write_infos(self, rows: TeamRows, roster: Roster, tables: dict[int, InfoTable]) -> None:
-        infos = agent_infos(self.copy, self._known, roster, self.infos)
-        if any(infos):
-            rows.write_infos(roster, infos, tables)

@@ -39,7 +39,8 @@ class LeafWriter:
         self._which = which
         self._rows = rows
         self._count = rows.stop - rows.start
-        self._form = (leaf.shape, leaf.dtype)
+        self._shape = leaf.shape
+        self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
         self._small = leaf.fixed and not is_large(leaf)
         self._bytes = arrays[which][rows].reshape(-1).view(np.uint8).data if self._small else None
 
@@ -47,29 +48,29 @@ class LeafWriter:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
         if self._leaf.path:
             values = self._pick(values)
+        shape, dtype = self._shape, self._dtype
         # The fast path: every agent gave a small array of exactly the right shape and dtype.
         if self._bytes is not None and len(values) == self._count:
-            joined = join_exact(values, self._form)
+            joined = join_exact(values, shape, dtype)
             if joined is not None:
                 self._bytes[:] = joined
                 return
-        out = self._arrays[self._which][self._rows]
+        array, first = self._arrays[self._which], self._rows.start
         if not self._leaf.fixed:
             for place in absent:
-                out[place] = copy.deepcopy(self._leaf.padding)
+                array[first + place] = copy.deepcopy(self._leaf.padding)
             for place, value in zip(places, values, strict=True):
-                out[place] = copy.deepcopy(value)
+                array[first + place] = copy.deepcopy(value)
             return
         if absent:
-            out[absent] = self._leaf.padding
+            array[self._rows][absent] = self._leaf.padding
         if self._small and (block := self._convert_together(values)) is not None:
-            out[places] = block
+            array[self._rows][places] = block
             return
-        shape, dtype = self._form
         for index, value in enumerate(values):
-            if type(value) is not np.ndarray or value.shape != shape or value.dtype != dtype:
+            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
                 value = self._convert(index, value)
-            out[places[index]] = value
+            array[first + places[index]] = value
 
     def _pick(self, values: Sequence[Any]) -> list[Any]:
         picked: list[Any] = []
@@ -83,7 +84,7 @@ class LeafWriter:
 
     def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """All the values in one conversion, or None if they need a look one by one."""
-        shape, dtype = self._form
+        shape, dtype = self._shape, self._dtype
         block = as_numbers(values)
         if block is None or block.shape != (len(values), *shape):
             return None
@@ -93,7 +94,7 @@ class LeafWriter:
         return None if changed is not None and changed.any() else block
 
     def _convert(self, index: int, value: Any) -> NDArray[Any]:
-        shape, dtype = self._form
+        shape, dtype = self._shape, self._dtype
         where = f"at {self._leaf.label} " if self._leaf.path else ""
         array = as_numbers(value)
         if array is None or array.shape != shape:

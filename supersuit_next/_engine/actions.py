@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,30 +27,26 @@ class ActionWriter:
         self._team = team
         self._buffers = buffers
         self._row_numbers = np.arange(len(buffers.mask))
-        self._limits = [
-            bounds(leaf.space) if leaf.fixed and not isinstance(leaf.space, spaces.Box) else None
-            for leaf in team.action.leaves
+        self._leaves = [
+            (leaf, array, _refuser(leaf))
+            for leaf, array in zip(team.action.leaves, buffers.actions, strict=True)
         ]
 
     def write(self, actions: Any, rows: Rows = ALL) -> None:
         """Write one action for each of `rows`, or raise."""
         tree, live = self._team.action, self._buffers.mask[rows]
-        parts = self._split(tree.space, actions, "") if tree.nested else (actions,)
-        for leaf, limits, out, part in zip(
-            tree.leaves, self._limits, self._buffers.actions, parts, strict=True
-        ):
-            if not leaf.fixed:
-                out[rows] = self._objects(leaf, part, rows, live)
-                continue
-            shape = (len(live), *leaf.shape)
-            if type(part) is not np.ndarray or part.shape != shape or part.dtype != leaf.dtype:
-                part = self._convert(leaf, part, rows, live)
-            if limits is not None:
-                bad = first_row((part < limits[0]) | (part > limits[1]), live)
+        parts = list(self._split(tree.space, actions, "")) if tree.nested else (actions,)
+        for which, (leaf, out, refused) in enumerate(self._leaves):
+            part = parts[which]
+            if leaf.fixed:
+                shape = (len(live), *leaf.shape)
+                if type(part) is not np.ndarray or part.shape != shape or part.dtype != leaf.dtype:
+                    part = self._convert(leaf, part, rows, live)
+                bad = first_row(refused(part), live)
+                if bad is not None:
+                    raise self._refusal(leaf, rows, bad, part[bad])
             else:
-                bad = first_row(np.isnan(part), live)
-            if bad is not None:
-                raise self._refusal(leaf, rows, bad, part[bad])
+                part = self._objects(leaf, part, rows, live)
             out[rows] = part
 
     def _split(self, space: Space[Any], actions: Any, label: str) -> Iterator[Any]:
@@ -122,6 +118,19 @@ class ActionWriter:
             f"Expected the actions{label}{whose} to be {expected}, got {brief(found)}. Batch them "
             "as action_space.sample() does. No copy was stepped."
         )
+
+
+def _refuser(leaf: Leaf) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:
+    """A function that marks the elements that no env may get."""
+    if not leaf.fixed or isinstance(leaf.space, spaces.Box):
+        return np.isnan
+    low, high = (np.asarray(limit, leaf.dtype) for limit in bounds(leaf.space))
+    if low.any():
+        return lambda part: (part < low) | (part > high)
+    # Read as unsigned, a negative number is too high, so one comparison does.
+    unsigned = np.dtype(f"u{leaf.dtype.itemsize}")
+    highest = high.astype(unsigned)
+    return lambda part: part.view(unsigned) > highest
 
 
 def _is_batch(value: Any, length: int) -> bool:
