@@ -16,6 +16,7 @@ from supersuit_next._core.single_agent import SingleAgentEnv
 from supersuit_next._core.stepper import Stepper
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError, env_error
 
+MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _KEY = "action_mask"
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._copies import Copies, CopyAccess
 from supersuit_next._core.arrays import brief
 from supersuit_next._core.layout import TeamRule, name_prefix
+from supersuit_next._core.masks import MASKABLE
 from supersuit_next._engine.collect import Batch
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.selection import chosen_copies, copies_of_rows, read_mask
@@ -205,10 +206,19 @@ class TeamsVecEnv(CopyAccess):
             copies: Whose rows to give. None is every copy's.
             teams: Which teams to give. None is all, which then must all have discrete actions.
         """
-        names = self._names if teams is None else [teams] if isinstance(teams, str) else teams
-        indices = [self._names.index(choose("the team", name, self._names)) for name in names]
+        given = self._names if teams is None else [teams] if isinstance(teams, str) else teams
+        names = [choose("the team", name, self._names) for name in given]
+        maskable = [
+            name for name, space in self.single_action_space.items() if isinstance(space, MASKABLE)
+        ]
+        for name in names:
+            if maskable and name not in maskable:
+                raise VecEnvTypeError(
+                    f"Team {name!r} has the action space {self.single_action_space[name]}, which "
+                    f"has no masks. Ask for the others: action_masks(teams={maskable})."
+                )
         chosen = chosen_copies(copies, self.num_copies)
-        return {self._names[index]: self._action_masks(index, chosen) for index in indices}
+        return {name: self._action_masks(self._names.index(name), chosen) for name in names}
 
     def render(self) -> tuple[Any, ...]:
         """A frame per copy."""
