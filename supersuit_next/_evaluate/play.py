@@ -20,7 +20,7 @@ from supersuit_next._policy import Actor, Policy
 from supersuit_next._seeding import per_copy
 from supersuit_next._vector_env import Seed
 from supersuit_next.wrappers._arguments import number
-from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._base import AnyVectorEnv, nearest
 from supersuit_next.wrappers._statistics import team_columns
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def evaluate(
         stack.rebuilt_on(referee) as top,
         _progress_bar(games, shown) as advance,
     ):
-        masks = getattr(top, "action_masks", base.action_masks)
+        masks = nearest(top, "action_masks")
         first: Any = seed
         while referee.played < games:
             if referee.due.any() and not (stack.in_rounds and referee.playing.any()):

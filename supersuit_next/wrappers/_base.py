@@ -78,7 +78,7 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         # Only the env's own names: reading an inner wrapper's setting here would suggest that it
         # can be set here too.
         if not name.startswith("_") and name != "env" and _has(self._base, name):
-            return getattr(next(each for each in layers(self.env) if _has(each, name)), name)
+            return nearest(self.env, name)
         raise VecEnvAttributeError(
             f"Neither {type(self).__name__} nor the vector env has an attribute {name!r}. Read an "
             "inner wrapper's from that wrapper, and a copy's with get_attr."
@@ -210,6 +210,11 @@ def layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
         yield env
         env = env.env
     yield env
+
+
+def nearest(env: AnyVectorEnv, name: str) -> Any:
+    """An attribute of the vector env, from the outermost layer that has it."""
+    return getattr(next(layer for layer in layers(env) if _has(layer, name)), name)
 
 
 def _has(layer: object, name: str) -> bool:

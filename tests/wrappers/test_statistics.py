@@ -5,6 +5,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+from pettingzoo.butterfly import knights_archers_zombies_v11
 from pettingzoo.utils import BaseParallelWrapper
 
 import supersuit_next as sn
@@ -22,12 +23,14 @@ class Counting(BaseParallelWrapper):
         self.log = []
 
     def reset(self, seed=None, options=None):
+        self.t = 0
         self.returns = dict.fromkeys(self.possible_agents, 0.0)
         self.lengths = dict.fromkeys(self.possible_agents, 0)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, actions):
         observations, rewards, terminated, truncated, _ = self.env.step(actions)
+        self.t += 1
         infos = {}
         for agent, reward in rewards.items():
             self.returns[agent] += reward
@@ -35,7 +38,7 @@ class Counting(BaseParallelWrapper):
             if terminated[agent] or truncated[agent]:
                 infos[agent] = {"own": {"r": self.returns[agent], "l": self.lengths[agent]}}
         if not self.agents:
-            self.log.append((*self.returns.values(), self.env.t))
+            self.log.append((*self.returns.values(), self.t))
         return observations, rewards, terminated, truncated, infos
 
 
@@ -64,6 +67,22 @@ def test_episodes_and_games_equal_the_envs_own_counts(mode, signal):
     assert list(zip(*queues, strict=True)) == games
     assert envs.episode_count == len(envs.time_queue) == len(episodes) > 100
     assert envs.game_count == len(games) > 40
+
+
+def test_staggered_deaths_in_a_real_env():
+    def factory():
+        return Counting(knights_archers_zombies_v11.parallel_env(spawn_delay=1, max_zombies=30))
+
+    with RecordEpisodeStatistics(sn.make_vec(factory, autoreset_mode="SameStep")) as envs:
+        envs.reset(seed=0)
+        envs.action_space.seed(0)
+        while not envs.game_count:
+            *_, infos = envs.step(envs.action_space.sample())
+            for info in sn.unbatch_infos(infos, envs.num_envs):
+                assert ("episode" in info) == ("final_info" in info)
+                if "episode" in info:
+                    assert info["episode"].items() >= info["final_info"]["own"].items()
+    assert min(envs.length_queue) < max(envs.length_queue) == envs.game_length_queue[0]
 
 
 def test_rewards_that_a_wrapper_gives_to_padding_are_not_counted():
