@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from torchrl.data import Binary, Composite
-from torchrl.envs import GymWrapper, default_info_dict_reader
 
 import supersuit_next as sn
 from tests.reference import Game, assert_same
@@ -16,8 +14,9 @@ from tests.toys import Toy
 STEPS = 30
 
 
-def check_rollout(env, envs, factory, mode, play_others=dict):
+def check_rollout(envs, factory, play_others=dict):
     """Replay a rollout's actions in a plain loop, and return its games."""
+    env, mode = wrap(envs), envs.autoreset_mode.value
     env.set_seed(0)
     torch.manual_seed(0)
     rollout = env.rollout(STEPS, break_when_any_done=False)
@@ -55,18 +54,24 @@ def check_observation(found, expected):
         assert_same(found[key].numpy(), value)
 
 
-def wrap_disabled(envs):
+def wrap(envs):
+    # TorchRL imports Ray, which must not happen while the tests are being collected.
+    from torchrl.data import Binary, Composite
+    from torchrl.envs import GymWrapper, default_info_dict_reader
+
     env = GymWrapper(envs, categorical_action_encoding=True)
+    if envs.autoreset_mode.value == "SameStep":  # TorchRL finds the mask by itself
+        return env
     rows = (envs.num_envs,)
     spec = Composite(agent_mask=Binary(shape=rows, dtype=torch.bool), shape=rows)
     return env.set_info_dict_reader(default_info_dict_reader(["agent_mask"], spec))
 
 
-def test_same_step(backend):
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_same_step(num_workers):
     factory = partial(Toy, 3, (3, 7), "random")
-    with sn.make_vec(factory, 3, autoreset_mode="SameStep", **backend) as envs:
-        env = GymWrapper(envs, categorical_action_encoding=True)
-        games = check_rollout(env, envs, factory, "SameStep")
+    with sn.make_vec(factory, 3, autoreset_mode="SameStep", num_workers=num_workers) as envs:
+        games = check_rollout(envs, factory)
     assert all(game.games > 2 and game.early_deaths and game.births for game in games)
 
 
@@ -74,7 +79,7 @@ def test_disabled_with_dict_observations():
     space = spaces.Dict(near=spaces.Box(-1, 1, (2,)), far=spaces.Box(-1, 1, (3,)))
     factory = partial(Toy, 3, (3, 7), {"agent_0": (1, None), "agent_1": (0, 2)}, space)
     with sn.make_vec(factory, 3, autoreset_mode="Disabled", done_signal="sticky") as envs:
-        games = check_rollout(wrap_disabled(envs), envs, factory, "Disabled")
+        games = check_rollout(envs, factory)
     assert all(game.games > 2 and game.early_deaths for game in games)
 
 
@@ -84,7 +89,5 @@ def test_a_view_whose_team_dies_first(mode):
     signal = "sticky" if mode == "Disabled" else "once"
     with sn.make_teams(factory, 3, autoreset_mode=mode, done_signal=signal) as teams:
         view = teams.view("red", {"blue": lambda seen: np.ones(len(seen), int)})
-        same_step = partial(GymWrapper, categorical_action_encoding=True)
-        env = (wrap_disabled if mode == "Disabled" else same_step)(view)
-        games = check_rollout(env, view, factory, mode, lambda: {"blue_0": 1})
+        games = check_rollout(view, factory, lambda: {"blue_0": 1})
     assert all(game.early_deaths > 4 for game in games)
