@@ -42,6 +42,16 @@ def loads(data: bytes | bytearray) -> Any:
     return value
 
 
+class Pickled:
+    """What `dumps` made of a value. Sent to another process, it arrives as that value."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return loads, (self._data,)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, stays_here: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,7 +41,13 @@ def available_memory() -> float:
         used = sum(size for name in names for size in _field(folder / "memory.stat", name))
         for name in ("memory.max", "memory.limit_in_bytes"):
             limits += [limit - used for limit in _numbers(folder / name)]
-    return min(limits)
+    if sys.platform == "linux":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_AS)[0]  # ulimit -v, which some clusters set
+        if most != resource.RLIM_INFINITY:
+            limits += [most - kib * 1024 for kib in _field(_ROOT / "proc/self/status", "VmSize:")]
+    return max(0, min(limits))
 
 
 def available_cores() -> int:
@@ -66,7 +73,8 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _field(path: Path, name: str) -> list[int]:
-    return [int(words[1]) for words in map(str.split, _read(path).splitlines()) if words[0] == name]
+    lines = map(str.split, _read(path).splitlines())
+    return [int(words[1]) for words in lines if words[:1] == [name]]
 
 
 def _numbers(path: Path) -> list[int]:

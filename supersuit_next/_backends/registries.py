@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import pickle
+import sys
 import warnings
 from typing import Any
 
@@ -20,7 +22,7 @@ def export_registries() -> bytes:
         entries = {}
         for name, spec in list(registry.items()):
             with contextlib.suppress(Exception):
-                entries[name] = _pickling.dumps(spec)
+                entries[name] = _pickling.dumps(portable(spec))
         exported.append(entries)
     return pickle.dumps(exported)
 
@@ -33,6 +35,14 @@ def import_registries(exported: bytes | bytearray) -> None:
         for name, data in entries.items():
             with contextlib.suppress(Exception):
                 registry[name] = _pickling.loads(data)
+
+
+def portable(spec: Any) -> Any:
+    """An entry that also works in a worker, whose `__main__` is not the user's script."""
+    module, _, name = str(spec.entry_point).partition(":")
+    if module == "__main__" and hasattr(sys.modules[module], name):
+        return dataclasses.replace(spec, entry_point=getattr(sys.modules[module], name))
+    return spec
 
 
 def _registries() -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ class Start(NamedTuple):
     order: Order
     number: int  # 0 for the episode of a seeded reset
     root: int  # that reset's seed, from which the copy's later seeds derive
+    losses: int  # how often the copy had been lost when this was planned
 
 
 class Episodes:
@@ -74,14 +75,18 @@ class Episodes:
 
     def plan_again(self, copy: int, start: Start, *, keep_seed: bool) -> Start:
         """The same episode for a copy that was lost while starting it."""
-        if keep_seed and start.order.seed is not None:
-            return start
-        return start._replace(order=Order(self._fresh_seed(copy, start.root), start.order.options))
+        seed = start.order.seed
+        if seed is None or not keep_seed:
+            seed = self._fresh_seed(copy, start.root)
+        return start._replace(order=Order(seed, start.order.options), losses=self._losses[copy])
 
     def begin(self, copy: int, start: Start) -> None:
         """Record that a planned episode has begun."""
         self._numbers[copy], self._roots[copy] = start.number, start.root
-        self._lost.discard(copy)
+        if start.losses == self._losses[copy]:
+            self._lost.discard(copy)
+        else:  # the env that began it has been lost since, and its successor has had no seed
+            self._lost.add(copy)
         if start.order.seed is not None:
             self.seeds[copy] = start.order.seed
 
@@ -99,13 +104,13 @@ class Episodes:
 
     def _plan(self, copy: int, seed: int | None, options: ResetOptions | None) -> Start:
         if seed is not None:
-            return Start(Order(seed, options), 0, seed)
+            return Start(Order(seed, options), 0, seed, self._losses[copy])
         number, root = self._numbers[copy] + 1, self._roots[copy]
         if copy in self._lost:
             seed = self._fresh_seed(copy, root)
         elif self._reseed:
             seed = mix(root, copy, number)
-        return Start(Order(seed, options), number, root)
+        return Start(Order(seed, options), number, root, self._losses[copy])
 
     def _fresh_seed(self, copy: int, root: int) -> int:
         return mix(root, copy, "restart", self._losses[copy])

@@ -64,30 +64,30 @@ class Turns:
                 if job.answer is None:
                     return False
             jobs, turn.jobs = turn.jobs, []
-            again: list[int] = []
+            again: dict[int, Job] = {}
             due: list[int] = []
             for job in jobs:
                 self._absorb(turn, job, again, due)
             if again or due:
-                self._follow_up(turn, jobs, again, due)
+                self._follow_up(turn, again, due)
         return True
 
-    def _absorb(self, turn: Turn, job: Job, again: list[int], due: list[int]) -> None:
+    def _absorb(self, turn: Turn, job: Job, again: dict[int, Job], due: list[int]) -> None:
         """Take in an answer. List the copies that need its command `again`, or an autoreset."""
         answer, command = job.answer, job.command
         if not isinstance(command, Step | Reset):
             return
         if not isinstance(answer, Reply):
             if isinstance(answer, WorkerError):
-                again += command.copies
+                again |= dict.fromkeys(command.copies, job)
             elif answer is not None:
                 turn.errors[command.copies[0]] = answer
             return
         for copy, error in answer.errors.items():
-            if not (self._fleet.restarts and isinstance(error, EnvError)):
+            if not (self._fleet.losses.restarts and isinstance(error, EnvError)):
                 turn.errors[copy] = error
             elif copy not in answer.due:  # else its step is good, and only its autoreset failed
-                again.append(copy)
+                again[copy] = job
         if isinstance(command, Step):
             turn.steps.append(answer)
             due += answer.due
@@ -101,22 +101,20 @@ class Turns:
                 turn.begun.append(copy)
                 self._episodes.begin(copy, turn.starts[copy])
 
-    def _follow_up(self, turn: Turn, jobs: list[Job], again: list[int], due: list[int]) -> None:
+    def _follow_up(self, turn: Turn, again: dict[int, Job], due: list[int]) -> None:
         self._fleet.repair()
         starts = {
             copy: self._episodes.plan_autoreset(copy) for copy in due if copy not in turn.errors
         }
-        for job in jobs:
-            for copy in sorted(set(again).intersection(job.command.copies)):  # type: ignore[union-attr]
-                if isinstance(job.command, Step):
-                    self._submit(turn, Step(range(copy, copy + 1)))
-                    continue
-                # A worker that was killed once says nothing against the seed. An env that raised,
-                # hung or crashed twice would probably do so again.
-                killed = isinstance(job.answer, WorkerError) and copy not in turn.restarted
-                keep_seed = killed and not isinstance(job.answer, StepTimeoutError)
-                start = turn.starts[copy]
-                starts[copy] = self._episodes.plan_again(copy, start, keep_seed=keep_seed)
+        for copy, job in sorted(again.items()):
+            if isinstance(job.command, Step):
+                self._submit(turn, Step(range(copy, copy + 1)))
+                continue
+            # A worker that was killed once says nothing against the seed. An env that raised,
+            # hung or crashed twice would probably do so again.
+            killed = isinstance(job.answer, WorkerError) and copy not in turn.restarted
+            keep_seed = killed and not isinstance(job.answer, StepTimeoutError)
+            starts[copy] = self._episodes.plan_again(copy, turn.starts[copy], keep_seed=keep_seed)
         if starts:
             self._reset(turn, starts)
 

@@ -66,7 +66,7 @@ def _makers(function: FunctionType) -> Iterator[CodeType]:
 
 
 def _assigned_in_loop(maker: CodeType, code: CodeType) -> list[str]:
-    """The shared variables that `maker` assigns in the innermost loop that creates `code`."""
+    """The shared variables that `maker` assigns in the loops that create `code`."""
     instructions = list(dis.get_instructions(maker))
     made_at = next((each.offset for each in instructions if _is(each.argval, code)), -1)
     # A loop is a jump backwards. Of several to the same start, the last ends it.
@@ -75,11 +75,17 @@ def _assigned_in_loop(maker: CodeType, code: CodeType) -> list[str]:
         for each in instructions
         if "JUMP_BACKWARD" in each.opname and each.argval <= made_at <= each.offset
     }
-    start = max(ends, default=0)
+    start = end = 0
+    for outer_start, outer_end in sorted(ends.items(), reverse=True):
+        # An outer loop that goes on to call something, such as make_vec, may use up its factories.
+        rest = [each.opname for each in instructions if end < each.offset < outer_end]
+        if end and any(name.startswith(("CALL", "YIELD")) for name in rest):
+            break
+        start, end = outer_start, max(end, outer_end)
     return [
         each.argval
         for each in instructions
-        if each.opname in _STORES and start <= each.offset < ends.get(start, 0)
+        if each.opname in _STORES and start <= each.offset < end
     ]
 
 

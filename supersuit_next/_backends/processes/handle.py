@@ -52,6 +52,7 @@ class WorkerHandle:
         self._copies = copies
         self.sent = self.answered = 0
         self._killed = False
+        self._backlog = (0, 0)
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -78,41 +79,35 @@ class WorkerHandle:
         """Whether it is gone, which the channel does not show if an env has forked."""
         return self._process.poll() is not None
 
+    def is_transferring(self) -> bool:
+        """Whether part of a large message has moved since this was last asked."""
+        before, self._backlog = self._backlog, (len(self.channel.inbox), len(self.channel.outbox))
+        return self._backlog not in (before, (0, 0))
+
     def interrupt(self) -> None:
-        """Make it give up its command. It must be past its start, when the signal would kill it."""
+        """Send the `ABANDON` signal. It must be past its start, when that would kill it."""
         if system.ABANDON:
             self._process.send_signal(system.ABANDON)
 
     def obituary(self, progress: Progress | None) -> WorkerError:
         """Say how a worker ended whose channel has broken."""
-        self.stop(grace=0.5)
-        code = self._process.returncode
-        how = f"exited with code {code}"
-        hint = "Its last words, if any, are on stderr."
-        if code is None or code < 0:
-            name = {each.value: each.name for each in signal.Signals}.get(-(code or 0), "a signal")
-            how = f"was killed by {name}"
-            hint = "Set PYTHONFAULTHANDLER=1 to see where native code crashes."
-            if name == "SIGKILL":
-                hint = "The system sends that when memory runs out, so check the envs' memory use."
+        self._wait(0.5)
+        how, hint = _cause_of_death(self._process.returncode)
+        self.stop()
         doing = f" while running copy {progress.copy}" if progress else ""
-        error = WorkerError(
-            f"The worker of {name_copies(self._copies)} {how}{doing}. {hint} reset() rebuilds the "
-            'lost copies, and on_failure="restart" does so without an error.'
-        )
+        error = WorkerError(f"The worker of {name_copies(self._copies)} {how}{doing}. {hint}")
         error.copies = tuple(self._copies)
         return error
 
     def stop(self, grace: float = 0.0) -> None:
         """Give it `grace` seconds to exit, then kill it and whatever it has left running."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(grace)
-        if not self._killed:  # a second time, its pid might be another process's
-            self._killed = True
-            system.kill_group(self._process.pid)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2.0)
-        self.let_go()
+        with system.uninterrupted():
+            self._wait(grace)
+            if not self._killed:  # a second time, its pid might be another process's
+                self._killed = True
+                system.kill_group(self._process.pid)
+            self._wait(2.0)
+            self.let_go()
 
     def let_go(self) -> None:
         """Close this process's ends of the socket and the lifeline."""
@@ -126,3 +121,22 @@ class WorkerHandle:
         self.let_go()
         self._killed = True
         self._process.returncode = 0
+
+    def _wait(self, seconds: float) -> None:
+        with system.uninterrupted(), contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
+
+def _cause_of_death(code: int | None) -> tuple[str, str]:
+    """What an exit status means, and what to do about it."""
+    if code is None:
+        return "lost its connection", "An env must not close descriptors that it did not open."
+    if code >= 0:
+        return f"exited with code {code}", "Its last words, if any, are on stderr."
+    name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
+    hint = "Something else on this machine sent that."
+    if name == "SIGKILL":
+        hint = "The system sends that when memory runs out, so check the envs' memory use."
+    elif name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL"):
+        hint = "Set PYTHONFAULTHANDLER=1 to see where native code crashes."
+    return f"was killed by {name}", hint

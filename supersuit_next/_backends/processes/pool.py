@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 import time
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from supersuit_next._backends.processes.channel import CALLER_SPIN, wait
 from supersuit_next._backends.processes.handle import WorkerHandle
-from supersuit_next._backends.processes.system import SharedMemory
+from supersuit_next._backends.processes.shared import Shared, shared_size, view
+from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
 from supersuit_next._backends.protocol import Answer, Progress, split
 from supersuit_next._backends.registries import export_registries
 from supersuit_next._backends.wire import CallerEnd
-from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.messages import Command
 from supersuit_next._errors import VecEnvOSError
 
 _EXIT_GRACE = 2.0  # seconds for workers to exit by themselves, running their `atexit` handlers
+_POLL_EVERY = 0.1  # seconds between asking the system whether a silent worker is alive
 
 _pools: weakref.WeakSet[Processes] = weakref.WeakSet()
 
@@ -29,25 +33,28 @@ class Processes:
         self.shards = split(num_copies, num_workers)
         self._ends = [CallerEnd(copies) for copies in self.shards]
         self._registries = export_registries()
-        self._buffers: Buffers | None = None
+        self._shared: Shared | None = None
         self._workers: list[WorkerHandle] = []
-        try:
-            self._memory = SharedMemory()
-        except OSError as error:
-            raise self._refusal(error) from error
+        self._next_poll = 0.0
         _pools.add(self)
+        with self._starting():
+            self._memory = SharedMemory()
+            # It also runs if an interrupt drops this pool before any engine has it.
+            self._stop = weakref.finalize(self, _stop_all, self._workers, self._memory)
         try:
             for copies in self.shards:
-                self._workers.append(self._start(copies))
+                with self._starting():
+                    self._workers.append(WorkerHandle(copies, self._memory, self._registries))
         except BaseException:
-            self._stop(grace=0.0)
+            self._stop()
             raise
 
     def allocate(self, layout: Layout) -> Buffers:
-        self._buffers = Buffers(layout, self._memory.allocate(buffer_size(layout)))
+        with self._starting():
+            self._shared = view(layout, self._memory.allocate(shared_size(layout)))
         for end in self._ends:
-            end.buffers = self._buffers
-        return self._buffers
+            end.buffers = self._shared.buffers
+        return self._shared.buffers
 
     def send(self, shard: int, command: Command) -> None:
         self._workers[shard].send(self._ends[shard].encode(command))
@@ -55,7 +62,7 @@ class Processes:
     def receive(self, timeout: float) -> list[tuple[int, Answer]]:
         owing = [(s, w) for s, w in enumerate(self._workers) if w.answered < w.sent]
         channels = [worker.channel for _, worker in owing]
-        if not any([channel.broken for channel in channels]):  # noqa: C419 (quicker than lazily)
+        if channels and not any([channel.broken for channel in channels]):  # noqa: C419 (quicker)
             wait(channels, min(CALLER_SPIN, timeout), timeout)
         answers: list[tuple[int, Answer]] = []
         for shard, worker in owing:
@@ -64,68 +71,96 @@ class Processes:
                 if message[0] > worker.answered:
                     worker.answered = message[0]
                     answers.append((shard, self._ends[shard].decode(message[1])))
-        if answers:
-            return answers
-        for shard, worker in owing:
-            if worker.channel.broken or (worker.has_exited() and not worker.channel.pump()):
-                worker.answered = worker.sent
-                answers.append((shard, worker.obituary(self.progress(shard))))
+        # Even while other workers keep answering, so that none of them can hide a death.
+        now = time.monotonic()
+        if now >= self._next_poll or not answers:
+            answers += self._obituaries(owing, poll=now >= self._next_poll)
         return answers
 
     def progress(self, shard: int) -> Progress | None:
-        if self._buffers is None:
-            return None
-        copies = self.shards[shard]
-        times = self._buffers.begun_at[copies.start : copies.stop].tolist()
-        latest = max(times)
-        return Progress(copies[times.index(latest)], time.monotonic() - latest) if latest else None
+        progress = self._in_env(shard)
+        if progress is None and self._workers[shard].is_transferring():
+            return Progress(self.shards[shard][0], 0.0)
+        return progress
 
     def forget(self) -> None:
         for worker in self._workers:
             worker.answered = worker.sent
 
     def interrupt(self, shard: int) -> None:
-        if self.progress(shard):
-            self._workers[shard].interrupt()
+        if self._shared and self._in_env(shard):
+            worker = self._workers[shard]
+            self._shared.unwanted[self.shards[shard].start] = worker.answered
+            worker.interrupt()
 
     def kill(self, shard: int) -> None:
         worker = self._workers[shard]
         worker.answered = worker.sent
         worker.stop()
-        if self._buffers is not None:
-            self._buffers.begun_at[self.shards[shard]] = 0
+        if self._shared:
+            self._shared.buffers.begun_at[self.shards[shard]] = 0
+            self._shared.unwanted[self.shards[shard].start] = 0
 
     def replace(self, shard: int) -> None:
         self.kill(shard)
-        self._workers[shard] = self._start(self.shards[shard])
+        with self._starting():
+            self._workers[shard] = WorkerHandle(self.shards[shard], self._memory, self._registries)
 
     def close(self) -> None:
-        self._stop(_EXIT_GRACE)
+        with uninterrupted():
+            for worker in self._workers:
+                worker.channel.socket.close()  # which tells it to exit
+            deadline = time.monotonic() + _EXIT_GRACE
+            for worker in self._workers:
+                worker.stop(max(0.0, deadline - time.monotonic()))
+            self._stop()
+            self._shared = None
+            for end in self._ends:
+                end.buffers = None
 
-    def _stop(self, grace: float) -> None:
-        for worker in self._workers:
-            worker.channel.socket.close()  # which tells it to exit
-        deadline = time.monotonic() + grace
-        for worker in self._workers:
-            worker.stop(max(0.0, deadline - time.monotonic()))
-        self._memory.close()
-        self._buffers = None
-        for end in self._ends:
-            end.buffers = None
+    def _obituaries(
+        self, owing: list[tuple[int, WorkerHandle]], *, poll: bool
+    ) -> list[tuple[int, Answer]]:
+        """An error for each dead worker, once all that it sent before has been read."""
+        if poll:
+            self._next_poll = time.monotonic() + _POLL_EVERY
+        found: list[tuple[int, Answer]] = []
+        for shard, worker in owing:
+            channel = worker.channel
+            if worker.answered < worker.sent and (
+                channel.broken or (poll and worker.has_exited() and not channel.pump())
+            ):
+                worker.answered = worker.sent
+                found.append((shard, worker.obituary(self._in_env(shard))))
+        return found
 
-    def _start(self, copies: range) -> WorkerHandle:
+    def _in_env(self, shard: int) -> Progress | None:
+        if not self._shared:
+            return None
+        copies = self.shards[shard]
+        times = self._shared.buffers.begun_at[copies.start : copies.stop].tolist()
+        latest = max(times)
+        return Progress(copies[times.index(latest)], time.monotonic() - latest) if latest else None
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Acquire something from the system, and explain a refusal."""
         try:
-            return WorkerHandle(copies, self._memory, self._registries)
+            with uninterrupted():
+                yield
         except OSError as error:
-            raise self._refusal(error) from error
+            count = len(self.shards)
+            raise VecEnvOSError(
+                f"The system refused to start {count} workers ({error}). They need {count} "
+                f"processes and {2 * count + 6} file descriptors here. Use fewer workers, or raise "
+                "the limits (ulimit -n, ulimit -u)."
+            ) from error
 
-    def _refusal(self, error: OSError) -> VecEnvOSError:
-        count = len(self.shards)
-        return VecEnvOSError(
-            f"The system refused to start {count} workers ({error}). They need {count} processes "
-            f"and {2 * count + 6} file descriptors here. Use fewer workers, or raise the limits "
-            "(ulimit -n, ulimit -u)."
-        )
+
+def _stop_all(workers: list[WorkerHandle], memory: SharedMemory) -> None:
+    for worker in workers:
+        worker.stop()
+    memory.close()
 
 
 def _disown_all() -> None:

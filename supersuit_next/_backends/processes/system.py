@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import mmap
 import os
 import signal
@@ -12,7 +13,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, TypeAlias
 
 from supersuit_next._backends.limits import check_fits, no_room
@@ -20,7 +22,7 @@ from supersuit_next._backends.limits import check_fits, no_room
 # Whether to use the calls that only Linux has. Tests clear it to run the portable path.
 LINUX = sys.platform == "linux"
 
-# Tells a worker to give up its command. Workers leave SIGINT to the caller.
+# Asks a worker to look whether its command is still wanted. Workers leave SIGINT to the caller.
 ABANDON = getattr(signal, "SIGUSR1", None)
 
 yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
@@ -37,9 +39,12 @@ class SharedMemory:
     def __init__(self) -> None:
         self.handle: Handle = f"supersuit_next-{os.urandom(16).hex()}"
         self._file = None
+        _fill_standard_streams()
         if sys.platform == "linux" and LINUX:
-            self._file = open(os.memfd_create("supersuit_next"), "r+b", 0)  # noqa: SIM115
-        elif sys.platform != "win32":
+            # Some builds of Python lack the call, and some sandboxes refuse it.
+            with contextlib.suppress(AttributeError, OSError):
+                self._file = open(os.memfd_create("supersuit_next"), "r+b", 0)  # noqa: SIM115
+        if sys.platform != "win32" and not self._file:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         if self._file:
             self.handle = self._file.fileno()
@@ -56,6 +61,8 @@ class SharedMemory:
                     self._file.write(zeros)
             return map_memory(self.handle, size)
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise
             raise no_room(size, f"the system refused them ({error})") from error
 
     def close(self) -> None:
@@ -79,7 +86,9 @@ def spawn(
     It gets a process group of its own: a terminal's Ctrl-C does not reach it, and killing it takes
     along any simulator that its envs started.
     """
-    command = [sys.executable, "-u", "-c", code]
+    # Such as -O and -W, which multiprocessing hands on in the same way.
+    flags: list[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
+    command = [sys.executable, *flags, "-u", "-c", code]
     if sys.platform == "win32":
         # A venv's python.exe is a launcher with another pid, which a socket cannot be shared with.
         command[0] = getattr(sys, "_base_executable", sys.executable)
@@ -117,16 +126,46 @@ def die_with_caller(linux: bool) -> None:
     lifeline = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    if sys.platform == "linux" and linux:
-        import fcntl
+    # An env may hang with the GIL held, so something outside Python must do the killing.
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and linux:
+            import fcntl
 
-        # The kernel sends the signal, so it works even while an env hangs with the GIL held.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        elif sys.platform != "win32":
+            shell = ["sh", "-c", "trap '' HUP INT TERM USR1; read _; kill -s KILL 0"]
+            streams = [(os.POSIX_SPAWN_DUP2, lifeline, 0)]
+            os.posix_spawn("/bin/sh", shell, {}, file_actions=streams)
 
     def watch() -> None:
+        """For Windows, and for a caller that has gone already."""
         os.read(lifeline, 1)
         kill_group(os.getpid())
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off a Ctrl-C until the end of the block, so that no process is half started or ended."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    frames: list[FrameType | None] = []
+    signal.signal(signal.SIGINT, lambda number, frame: frames.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if frames:
+            handler(signal.SIGINT, frames[0])
+
+
+def _fill_standard_streams() -> None:
+    """If a daemon has closed stdout, a socket or the memory would get its number, and its text."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)

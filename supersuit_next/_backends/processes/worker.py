@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
+import traceback
 from types import FrameType
 from typing import NamedTuple
 
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wait
+from supersuit_next._backends.processes.shared import Shared, shared_size, view
 from supersuit_next._backends.registries import import_registries
 from supersuit_next._backends.wire import ShardEnd
-from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.layout import Layout
 
 
@@ -36,7 +39,8 @@ class Worker:
         self._memory = startup.memory
         self._copies = slice(startup.copies.start, startup.copies.stop)
         self._end = ShardEnd(startup.copies, self._map_buffers, self._begin)
-        self._busy = False
+        self._shared: Shared | None = None
+        self._ticket = 0  # of the command that it is in, if any
         signal.signal(signal.SIGINT, lambda *_: None)
         if system.ABANDON:
             signal.signal(system.ABANDON, self._abandon)
@@ -51,15 +55,15 @@ class Worker:
             elif message[0] == 0:
                 import_registries(message[1])
             else:
-                channel.send(message[0], self._serve(message[1]))
+                channel.send(message[0], self._serve(*message))
 
-    def _serve(self, command: bytearray) -> bytes:
+    def _serve(self, ticket: int, command: bytearray) -> bytes:
         try:
             try:
-                self._busy = True
+                self._ticket = ticket
                 return self._end.serve(command)
             finally:
-                self._busy = False
+                self._ticket = 0
         except _Abandoned:
             return b""  # nobody reads it
         finally:
@@ -67,12 +71,14 @@ class Worker:
                 self._end.buffers.begun_at[self._copies] = 0
 
     def _abandon(self, number: int, frame: FrameType | None) -> None:
-        if self._busy:
-            self._busy = False
+        # The signal alone proves nothing: it may come late, and job schedulers send it to all.
+        if self._shared and 0 < self._ticket <= self._shared.unwanted[self._copies.start]:
+            self._ticket = 0
             raise _Abandoned
 
     def _map_buffers(self, layout: Layout) -> Buffers:
-        return Buffers(layout, system.map_memory(self._memory, buffer_size(layout)))
+        self._shared = view(layout, system.map_memory(self._memory, shared_size(layout)))
+        return self._shared.buffers
 
     def _begin(self, copy: int) -> None:
         if self._end.buffers is not None:
@@ -83,4 +89,12 @@ def main(fields: tuple[range, system.Handle, system.Handle, bool]) -> None:
     """The entry point of a worker process."""
     startup = Startup(*fields)
     system.die_with_caller(startup.linux)
-    Worker(startup).run()
+    try:
+        Worker(startup).run()
+    except BaseException as error:
+        # Leave at once. An ordinary exit waits for the env's threads, and the caller with it.
+        code = error.code if isinstance(error, SystemExit) else 1
+        try:
+            traceback.print_exc()
+        finally:
+            os._exit(code if isinstance(code, int) else int(code is not None))
