@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -99,15 +100,16 @@ def unbatch_infos(batch: Mapping[str, Any], n: int) -> list[dict[str, Any]]:
         if key in masks:
             continue
         values = unbatch_infos(column, n) if isinstance(column, Mapping) else _items(column)
-        mask = _items(batch[f"_{key}"]) if f"_{key}" in batch else [True] * n
+        mask = batch.get(f"_{key}")
+        mask = [True] * n if mask is None else _items(mask)
         if len(values) != n or len(mask) != n:
             raise VecEnvValueError(
                 f"Expected {n} rows, but info key {key!r} has {len(values)} and its mask has "
                 f"{len(mask)}. Pass the number of rows as n."
             )
-        for info, value, present in zip(infos, values, mask, strict=True):
-            if present:
-                info[key] = value
+        pairs = zip(infos, values, strict=True)
+        for info, value in pairs if all(mask) else compress(pairs, mask):
+            info[key] = value
     return infos
 
 

@@ -104,6 +104,11 @@ class Buffers:
             for place, rows in parcel.arrays.items():
                 self._by_copy(place)[copies] = rows
 
+    def by_copy(self, parts: Part) -> list[NDArray[Any]]:
+        """Views of the arrays of `parts`, each with one flat row per copy."""
+        places = [place for place, (part, _) in enumerate(self._arrays) if part in parts]
+        return [self._by_copy(place) for place in places]
+
     def _by_copy(self, place: int) -> NDArray[Any]:
         array = self._arrays[place][1]
         return array.reshape(self._num_copies, array.size // self._num_copies)

@@ -56,7 +56,6 @@ def check_kind(env: Any, origin: str) -> None:
 
 def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     """Wrap and describe an env as the options ask, without resetting it."""
-    check_kind(source, f"Copy {copy}")
     options = {**inherited, **options}
     env: AnyParallelEnv = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
     agents = tuple(getattr(env, "possible_agents", ()))

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.building import Built, build, unwrap
+from supersuit_next._core.building import Built, build, check_kind, unwrap
 from supersuit_next._core.layers import layers
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.messages import (
@@ -137,6 +137,7 @@ class Shard:
         except Exception as error:
             raise env_error(copy, "its constructor", error) from error
         source, inherited = unwrap(made)
+        check_kind(source, f"Copy {copy}")
         innermost = layers(source)[-1]
         other = self._copy_by_env_id.get(id(innermost))
         if other in self.built and self.built[other].innermost is innermost:
