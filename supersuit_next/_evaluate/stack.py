@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
 
 from supersuit_next._core.arrays import brief
@@ -31,9 +31,9 @@ class Stack:
 
     def __init__(self, envs: Any) -> None:
         envs, self._sb3_transforms = _without_sb3(envs)
-        if not isinstance(getattr(envs, "unwrapped", None), MultiAgentVecEnv):
-            envs = getattr(envs, "vector_env", envs)  # SB3's adapter, or a versioned name's env
-        base = envs.unwrapped if isinstance(envs, VectorEnv) else None
+        if hasattr(type(envs), "_without_shell"):  # one of SuperSuit's names made it
+            envs = envs._without_shell()
+        *_, base = layers(envs)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
@@ -71,7 +71,7 @@ class Stack:
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
-    """What is under any SB3 wrappers, and what those do to observations, outermost first."""
+    """What is under the SB3 adapter, and what SB3's wrappers do to observations, outermost first."""
     sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
     transforms = []
     while sb3 is not None and isinstance(envs, sb3.VecEnvWrapper):
@@ -88,4 +88,13 @@ def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
                 "evaluate_policy, which counts rows."
             )
         envs = envs.venv
-    return envs, transforms
+    adapter: Any = sys.modules.get("supersuit_next.sb3")
+    if adapter is None or not isinstance(envs, adapter.SB3VecEnv):
+        return envs, transforms
+    for name in ("reset", "step", "step_async", "step_wait"):
+        if not getattr(envs, name).__module__.startswith(("supersuit_next.", "stable_baselines3.")):
+            raise VecEnvTypeError(
+                f"This {type(envs).__name__} has its own {name}(), which evaluate would skip. "
+                "Move that code into a vector wrapper under the adapter."
+            )
+    return envs.vector_env, transforms

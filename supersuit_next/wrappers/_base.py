@@ -56,7 +56,7 @@ class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
         game_ended: Flags
 
     def __init__(self, env: AnyVectorEnv) -> None:
-        base = env.unwrapped if isinstance(env, VectorEnv) else None
+        *_, base = layers(env)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "

@@ -62,3 +62,12 @@ def test_a_maskable_model_takes_only_legal_actions():
     envs = sn.sb3.make_vec(factory, 2)
     result = sn.evaluate(envs, MaskablePPO("MlpPolicy", envs), 4, seed=0, deterministic=False)
     assert_games(result, plain_games(factory, envs.vector_env.seeds, 4, choose=lambda _: [2]))
+
+
+@pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3"])
+def test_what_supersuits_names_make_unless_its_own_step_would_be_skipped(base_class):
+    envs = sn.concat_vec_envs_v1(sn.pettingzoo_env_to_vec_env_v1(RAGGED()), 2, 0, base_class)
+    assert_games(sn.evaluate(envs, policy, 4, seed=[1, 2]), plain_games(RAGGED, [1, 2], 4))
+    envs.step = lambda actions: None
+    with pytest.raises(sn.VecEnvError, match=r"its own step\(\)"):
+        sn.evaluate(envs, policy)
