@@ -71,7 +71,7 @@ class Stack:
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
-    """What is under the SB3 adapter, and what SB3's wrappers do to observations, outermost first."""
+    """The env under the SB3 adapter, and SB3's observation transforms, outermost first."""
     sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
     transforms = []
     while sb3 is not None and isinstance(envs, sb3.VecEnvWrapper):
