@@ -1,0 +1,86 @@
+site_name: supersuit_next
+site_description: PettingZoo parallel environments as one fast Gymnasium vector environment.
+use_directory_urls: false # so that the built pages link to each other without a server
+
+nav:
+  - Start:
+      - index.md
+      - tutorials.md
+      - migration.md
+  - Basics:
+      - rows.md
+      - infos.md
+      - seeding.md
+      - copies.md
+      - errors.md
+  - Training:
+      - sb3.md
+      - trainers.md
+      - teams.md
+      - state-and-masks.md
+      - wrappers.md
+      - evaluation.md
+  - Speed:
+      - performance.md
+      - direct-drive.md
+      - ray.md
+  - api.md
+  - Development:
+      - tour.md
+      - Contributing: contributing.md
+
+exclude_docs: |
+  *.py
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+watch: [supersuit_next, CONTRIBUTING.md]
+
+theme:
+  name: material
+  font: false # the reader's own fonts: the pages fetch nothing from elsewhere
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      base_path: !relative $config_dir
+      check_paths: true
+  - toc:
+      permalink: true
+      toc_depth: 4
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/api_extension.py]
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            line_length: 88
+            members_order: source
+            merge_init_into_class: true
+            docstring_section_style: list
+            separate_signature: true
+            show_labels: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_heading: true
+            signature_crossrefs: true
