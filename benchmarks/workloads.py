@@ -1,5 +1,6 @@
 """Envs that do no work, so that the library around them is what is timed."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -49,6 +50,30 @@ class Idle(ParallelEnv):
             agent: {"energy": 0.5, "hits": 3, "position": np.zeros(2)} if self._with_infos else {}
             for agent in self.possible_agents
         }
+
+
+class Uneven(Idle):
+    """Most steps take 0.5 ms, and one in twenty takes 50 ms, as a slow reset might."""
+
+    def __init__(self, sleeps):
+        super().__init__(4, (16,))
+        self._sleeps = sleeps
+        self._rng = np.random.default_rng()
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        return super().reset()
+
+    def step(self, actions):
+        seconds = 0.05 if self._rng.random() < 0.05 else 0.0005
+        if self._sleeps:
+            time.sleep(seconds)
+        else:
+            done = time.thread_time() + seconds
+            while time.thread_time() < done:
+                pass
+        return super().step(actions)
 
 
 WORKLOADS = {  # name: (copies, factory)
