@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._backends.in_process import InProcess
 from supersuit_next._copies import Copies, CopyAccess
 from supersuit_next._engine.collect import Batch
-from supersuit_next._engine.engine import Engine, Phase
+from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.selection import copies_of_rows, read_mask
 from supersuit_next._errors import VecEnvTypeError
 from supersuit_next._infos import InfoBatch
@@ -180,7 +180,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
     def _only_copy(self) -> tuple[Any, dict[str, Any]]:
         """The env inside and the options, so that it can be cloned or be a copy of another."""
         engine = self._engine
-        engine.require("use its env", *(set(Phase) - {Phase.CLOSED}))
+        engine.require_open("use its env")
         if engine.local is None or self.num_copies > 1 or engine.layout.teams[0].name:
             raise VecEnvTypeError(
                 f"Only a one-copy vector env in this process can be cloned or used as a copy, but "

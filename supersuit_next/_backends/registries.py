@@ -7,6 +7,7 @@ import dataclasses
 import pickle
 import sys
 import warnings
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -22,7 +23,7 @@ def export_registries() -> bytes:
         entries = {}
         for name, spec in list(registry.items()):
             with contextlib.suppress(Exception):
-                entries[name] = _pickling.dumps(portable(spec))
+                entries[name] = _pickling.dumps(_deferred(portable(spec)))
         exported.append(entries)
     return pickle.dumps(exported)
 
@@ -43,6 +44,21 @@ def portable(spec: Any) -> Any:
     if module == "__main__" and hasattr(sys.modules[module], name):
         return dataclasses.replace(spec, entry_point=getattr(sys.modules[module], name))
     return spec
+
+
+def _deferred(spec: Any) -> Any:
+    """Unpickling an entry point imports its package, which a worker may have no use for.
+
+    Gymnasium reads the attributes of its entry points, so they stay as they are.
+    """
+    if isinstance(spec, pettingzoo.EnvSpec) and callable(spec.entry_point):
+        entry_point = partial(_load_and_call, _pickling.dumps(spec.entry_point))
+        return dataclasses.replace(spec, entry_point=entry_point)
+    return spec
+
+
+def _load_and_call(pickled: bytes, /, **kwargs: Any) -> Any:
+    return _pickling.loads(pickled)(**kwargs)
 
 
 def _registries() -> list[dict[str, Any]]:

@@ -15,7 +15,9 @@ from supersuit_next._core.layout import Agent, CopySpec, group_agents
 from supersuit_next._core.single_agent import SingleAgentEnv
 from supersuit_next._direct import direct_driver
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._transforms.actions import ReplaceNan
 from supersuit_next._transforms.unify import PaddedAgents, add_agent_id, pad_agents
+from supersuit_next._transforms.wrappers import runs
 
 AnyParallelEnv: TypeAlias = ParallelEnv[Any, Any, Any]
 
@@ -79,6 +81,7 @@ def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[st
         render_mode=find_attribute(env, "render_mode", None),
         metadata=dict(find_attribute(env, "metadata", None) or {}),
         options=inherited,
+        replaces_nan=any(runs(layer, ReplaceNan) for layer in layers(source)),
     )
     driver = direct_driver(env, options.get("direct"))
     return Built(source, layers(source)[-1], env, driver, padder, spec)

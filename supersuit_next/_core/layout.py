@@ -29,6 +29,7 @@ class CopySpec:
     render_mode: str | None
     metadata: dict[str, Any]
     options: dict[str, Any]  # those of the one-copy vector env that the factory returned
+    replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Team:
     agents: tuple[Agent, ...]
     observation: SpaceTree
     action: SpaceTree
+    takes_nan: bool  # every copy replaces NaN in Box actions, so they are not refused
 
     def rows(self, copies: range) -> slice:
         """The rows of some neighbouring copies."""
@@ -77,6 +79,7 @@ def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
             agents,
             _shared_space("observation", first.observation_spaces, name, agents),
             _shared_space("action", first.action_spaces, name, agents),
+            takes_nan=all(spec.replaces_nan for spec in specs),
         )
         for name, agents in first.teams.items()
     )

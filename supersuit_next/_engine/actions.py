@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,7 +29,7 @@ class ActionWriter:
         self._buffers = buffers
         self._row_numbers = np.arange(len(buffers.mask))
         self._leaves = [
-            (leaf, array, _refuser(leaf))
+            (leaf, array, _refuser(leaf, team.takes_nan))
             for leaf, array in zip(team.action.leaves, buffers.actions, strict=True)
         ]
 
@@ -120,10 +121,10 @@ class ActionWriter:
         )
 
 
-def _refuser(leaf: Leaf) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:
+def _refuser(leaf: Leaf, takes_nan: bool) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:
     """A function that marks the elements that no env may get."""
     if not leaf.fixed or isinstance(leaf.space, spaces.Box):
-        return np.isnan
+        return partial(np.zeros_like, dtype=np.bool_) if takes_nan else np.isnan
     low, high = (np.asarray(limit, leaf.dtype) for limit in bounds(leaf.space))
     if low.any():
         return lambda part: (part < low) | (part > high)

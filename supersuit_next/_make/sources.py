@@ -15,6 +15,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 from supersuit_next import _pickling
+from supersuit_next._backends.registries import portable
 from supersuit_next._core.arrays import brief
 from supersuit_next._core.building import check_kind, unwrap
 from supersuit_next._core.messages import Factory
@@ -108,10 +109,10 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
 def _registered(name: str) -> Callable[..., Any]:
     """Look the id up here, so that the worker needs only its entry."""
     try:
-        return partial(pettingzoo.make, "parallel", pettingzoo.spec("parallel", name))
+        return partial(pettingzoo.make, "parallel", portable(pettingzoo.spec("parallel", name)))
     except PettingZooRegistryError as error:
         if name in gymnasium.registry:
-            return partial(gymnasium.make, gymnasium.registry[name])
+            return partial(gymnasium.make, portable(gymnasium.registry[name]))
         raise VecEnvValueError(
             f"No parallel env is registered as {name!r}: {error} Import the package that registers "
             "it, or pass a factory. pettingzoo.pprint_registry() lists the ids."

@@ -39,6 +39,11 @@ def wrap(env: EnvT, kind: type[Transform], *args: Any) -> EnvT:
     raise not_an_env(env)
 
 
+def runs(layer: object, kind: type[Transform]) -> bool:
+    """Whether this layer of an env is a wrapper that runs a transform of that kind."""
+    return isinstance(layer, _PerAgent | TransformedGym) and issubclass(layer._kind, kind)
+
+
 def not_an_env(
     thing: object, expected: str = "a PettingZoo parallel or AEC env, or a Gymnasium env"
 ) -> VecEnvTypeError:
@@ -265,6 +270,7 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Gym, kind: type[Transform], *args: Any) -> None:
         super().__init__(env)
+        self._kind = kind
         self._transform = kind(AgentSpec(None, 0, env.observation_space, env.action_space), *args)
         self.observation_space = self._transform.observation_space
         self.action_space = self._transform.action_space

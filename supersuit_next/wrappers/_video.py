@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import numpy as np
-from gymnasium.utils.save_video import capped_cubic_video_schedule
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
@@ -74,7 +73,7 @@ class RecordVideo(MultiAgentVecWrapper):
                 f"Expected episode_trigger to be a function of a game's number, got "
                 f"{brief(episode_trigger)}."
             )
-        self._trigger = episode_trigger or capped_cubic_video_schedule
+        self._trigger = episode_trigger or _default_trigger
         self._limit = count("video_length", video_length, least=0)
         self._fps = positive("fps", self.metadata.get("render_fps") or 30 if fps is None else fps)
         self._scale = positive("scale", scale)
@@ -209,3 +208,10 @@ def _as_rgb(copy: int, frame: Any) -> Frame:
             f"{brief(frame)}."
         )
     return frame[:, :, :3]
+
+
+def _default_trigger(game: int) -> bool:
+    """Gymnasium's schedule, imported late because its module loads MoviePy."""
+    from gymnasium.utils.save_video import capped_cubic_video_schedule
+
+    return capped_cubic_video_schedule(game)

@@ -118,6 +118,17 @@ def test_actions_in_padding_rows_are_never_judged(space, good, junk):
     assert_same(received(envs), [np.array(good)] * 2)
 
 
+def test_nan_reaches_a_wrapper_that_is_there_to_replace_it():
+    plain = partial(Hoarding, "a", action_space=BOX)
+    envs, mixed = (sn.make_vec([lambda: sn.nan_zeros_v0(plain()), *more]) for more in ([], [plain]))
+    envs.reset(), mixed.reset()
+    with pytest.warns(UserWarning, match="NaN"):
+        envs.step([[np.nan, 1]])
+    assert_same(received(envs), [np.zeros(2)])
+    with pytest.raises(ValueError, match="row 1"):
+        mixed.step([[0, 0], [np.nan, 1]])
+
+
 def test_calls_out_of_order_say_what_to_do(backend):
     with sn.make_vec(partial(Hoarding, "a"), 2, **backend) as envs:
         with pytest.raises(sn.VecEnvError, match=r"reset\(\)"):
