@@ -3,9 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.local_ray import local_ray
+from tests.local_ray import SETTINGS, local_ray
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.update(SETTINGS)  # before anything imports Ray, as TorchRL does
 
 settings.register_profile(
     "seeded",
@@ -36,7 +37,9 @@ def workers(request):
 @pytest.fixture(scope="session")
 def ray_cluster():
     """A Ray for the rest of the run, which this process has joined and its children can."""
-    with local_ray(RAY_CPUS):
+    # Notice a dead node within seconds. A slow one still has 10 seconds to answer each check.
+    checks = {"health_check_initial_delay_ms": 500, "health_check_period_ms": 300}
+    with local_ray(RAY_CPUS, _system_config=checks):
         yield
 
 

@@ -1,7 +1,7 @@
 """Commands and answers as bytes, for the backends whose shards are in other processes.
 
 The usual step, and a reply with nothing to tell, are zero bytes. Rows that are not in shared
-memory travel beside them in parcels, and the largest can be kept out of the bytes.
+memory travel beside them in parcels.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from supersuit_next._errors import VecEnvError, VecEnvTypeError
 from supersuit_next._seeding import seed_globals
 
 _NOTHING_TO_TELL = Reply()
-_BULKY = 1 << 16  # bytes
 
 
 def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
@@ -56,7 +55,7 @@ class CallerEnd:
                 return b""
         return dump_for_worker((command, parcel), factory=isinstance(command, Build))
 
-    def decode(self, data: bytes | bytearray, bulk: Sequence[Parcel] = ()) -> Answer:
+    def decode(self, data: bytes | bytearray) -> Answer:
         """Read what `ShardEnd.serve` returned, and put the rows that came with it in place."""
         if not data:
             return Reply()
@@ -69,7 +68,7 @@ class CallerEnd:
             )
         answer, parcels = message
         if self.buffers is not None:
-            for parcel in (*parcels, *bulk):
+            for parcel in parcels:
                 self.buffers.unpack(parcel)
         return answer
 
@@ -88,20 +87,14 @@ class ShardEnd:
         self.buffers: Buffers | None = None
         self.shard = Shard(self._make_buffers_once, on_copy)
 
-    def serve(self, data: bytes | bytearray, bulk: list[Parcel] | None = None) -> bytes:
-        """Run the command in `data`, and return the bytes for `CallerEnd.decode`.
-
-        Given a `bulk` list, it puts large arrays of rows there instead of into the bytes, for a
-        transport that moves arrays without copying. They last until the next command.
-        """
+    def serve(self, data: bytes | bytearray) -> bytes:
+        """Run the command in `data`, and return the bytes for `CallerEnd.decode`."""
         try:
             command = self._read(data) if data else self._step_all
             reply = self.shard.run(command)
             parcels = self._pack(command, reply)
             if not parcels and reply == _NOTHING_TO_TELL:
                 return b""
-            if bulk is not None:
-                bulk += filter(None, map(_take_bulk, parcels))
             return self._write(reply, parcels)
         except VecEnvError as error:
             failure = error
@@ -147,10 +140,13 @@ class ShardEnd:
             teams = zip(self._layout.teams, buffers.teams, strict=True)
             if any(arrays.finished[team.rows(command.copies)].any() for team, arrays in teams):
                 parts |= Part.FINAL_OBS
-        parcels = [buffers.pack(command.copies, parts)]
+        parcels = [self._pack_rows(buffers, command.copies, parts)]
         if reply.ended:
             parcels.append(buffers.pack(reply.ended, Part.FINAL_STATE))
         return [parcel for parcel in parcels if parcel is not None]
+
+    def _pack_rows(self, buffers: Buffers, copies: Sequence[int], parts: Part) -> Parcel | None:
+        return buffers.pack(copies, parts)
 
     def _write(self, reply: Reply, parcels: list[Parcel]) -> bytes:
         # Plain pickle is quicker, and fails on just the things that need cloudpickle.
@@ -174,13 +170,6 @@ class ShardEnd:
             if not _can_pickle(value):
                 return f"What copy {copy} returned"
         return f"An observation of {name_copies(self._step_all.copies)}"
-
-
-def _take_bulk(parcel: Parcel) -> Parcel | None:
-    """Move a parcel's large arrays of numbers into a new one."""
-    arrays = parcel.arrays
-    large = [k for k, rows in arrays.items() if rows.nbytes >= _BULKY and not rows.dtype.hasobject]
-    return Parcel(parcel.copies, {place: arrays.pop(place) for place in large}) if large else None
 
 
 def _can_pickle(value: Any) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 import time
 from collections import deque
 from typing import Any, TypeAlias
 
 from supersuit_next._backends.actors.cluster import Session
 from supersuit_next._backends.actors.plan import Plan, refusal
+from supersuit_next._backends.actors.remote import TICKET
 from supersuit_next._backends.protocol import Progress, name_copies
 from supersuit_next._errors import WorkerError
 
@@ -64,7 +66,8 @@ class ActorHandle:
         if not self.owed:
             self._restart_clock()
         self._sent += 1
-        self.owed.append(None if self.gone else self._actor.serve.remote(self._sent, payload))
+        message = struct.pack(TICKET, self._sent) + payload
+        self.owed.append(None if self.gone else self._actor.serve.remote(message))
 
     def take(self) -> None:
         """Note that the oldest reply has come."""

@@ -11,9 +11,9 @@ from typing import Any
 from supersuit_next._backends.actors.cluster import Session, join
 from supersuit_next._backends.actors.handle import ActorHandle, Ref
 from supersuit_next._backends.actors.plan import make_plan
+from supersuit_next._backends.actors.raw_rows import DriverEnd
 from supersuit_next._backends.limits import check_fits
 from supersuit_next._backends.protocol import Answer, Progress, split
-from supersuit_next._backends.wire import CallerEnd
 from supersuit_next._core.buffers import Buffers, buffer_size
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.messages import Command
@@ -37,7 +37,7 @@ class Actors:
         step_timeout: float | None,
     ) -> None:
         self.shards = split(num_copies, num_workers)
-        self._ends = [CallerEnd(copies) for copies in self.shards]
+        self._ends = [DriverEnd(copies) for copies in self.shards]
         self._step_timeout = step_timeout
         self._owner = os.getpid()
         join()
@@ -75,8 +75,7 @@ class Actors:
                     answers.append((shard, _obituary(actor)))
                     break
                 actor.take()
-                data, bulk = (result, ()) if isinstance(result, bytes) else result
-                answers.append((shard, self._ends[shard].decode(data, bulk)))
+                answers.append((shard, self._ends[shard].read(result)))
         return answers
 
     def progress(self, shard: int) -> Progress | None:
@@ -118,7 +117,7 @@ class Actors:
             for actor in self._actors:
                 actor.kill()
             for end in self._ends:
-                end.buffers = None
+                end.release()
 
     def _connected(self) -> bool:
         """Whether Ray may be called. If not, all the actors count as gone."""
@@ -191,7 +190,4 @@ class Actors:
 def _obituary(actor: ActorHandle) -> WorkerError:
     """The answer to all that a dead actor owes."""
     actor.owed.clear()
-    return actor.error(
-        f'{actor.gone}\n\nreset() rebuilds the lost copies, and on_failure="restart" does so '
-        "without an error."
-    )
+    return actor.error(str(actor.gone))

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 # monotonic clock (0 between commands), and the last ticket that the caller has given up on.
 COPY, BEGAN, UNWANTED = range(3)
 BOARD_SIZE = 24
+TICKET = "<Q"  # the number that starts each command; a second argument would cost Ray more
 
 
 class Setup(NamedTuple):
@@ -43,9 +44,9 @@ class EnvWorker:
         self._worker = module.Worker(copies, setup.registries)
         return sys.modules["ray"].get_runtime_context().get_node_id(), self._worker.address
 
-    def serve(self, ticket: int, command: bytes) -> Any:
+    def serve(self, message: bytes) -> Any:
         """Answer a command."""
-        return self._worker.serve(ticket, command)
+        return self._worker.serve(message)
 
     def stop(self) -> None:
         """Close any envs that are still open, and exit."""

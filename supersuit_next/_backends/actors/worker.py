@@ -5,14 +5,14 @@ from __future__ import annotations
 import mmap
 import os
 import signal
+import struct
 import sys
 import time
 from types import FrameType
 
-from supersuit_next._backends.actors.remote import BEGAN, BOARD_SIZE, COPY, UNWANTED
+from supersuit_next._backends.actors.raw_rows import ActorEnd, Result
+from supersuit_next._backends.actors.remote import BEGAN, BOARD_SIZE, COPY, TICKET, UNWANTED
 from supersuit_next._backends.registries import import_registries
-from supersuit_next._backends.wire import ShardEnd
-from supersuit_next._core.buffers import Buffers, Parcel
 from supersuit_next._core.messages import Close
 
 
@@ -29,7 +29,7 @@ class Worker:
 
     def __init__(self, copies: range, registries: bytes) -> None:
         import_registries(registries)
-        self._end = ShardEnd(copies, Buffers, self._begin)
+        self._end = ActorEnd(copies, self._begin)
         self._ticket = 0  # of the command under way
         self.address: tuple[int, int, str] | None = None
         descriptor = -1
@@ -41,20 +41,18 @@ class Worker:
             signal.signal(signal.SIGUSR1, self._give_up)
         self._board = memoryview(mmap.mmap(descriptor, BOARD_SIZE)).cast("d")
 
-    def serve(self, ticket: int, command: bytes) -> bytes | tuple[bytes, list[Parcel]]:
-        """The reply, with its large arrays if it has any. Ray is quickest with plain bytes."""
-        bulk: list[Parcel] = []
+    def serve(self, message: bytes) -> Result:
+        """Answer a command, which follows its ticket."""
         try:
             try:
-                self._ticket = ticket
-                reply = self._end.serve(command, bulk)
+                (self._ticket,) = struct.unpack_from(TICKET, message)
+                return self._end.answer(message[struct.calcsize(TICKET) :])
             finally:
                 self._ticket = 0
         except _Unwanted:
             return b""
         finally:
             self._board[BEGAN] = 0.0
-        return (reply, bulk) if bulk else reply
 
     def close(self) -> None:
         """Close the envs, unless a command has done so."""
