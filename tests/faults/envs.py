@@ -4,6 +4,8 @@ import ctypes
 import faulthandler
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -49,6 +51,12 @@ def freeze():
         ctypes.PyDLL(None).sleep(600)
 
 
+def quit_with_a_thread():
+    """Python's own exit would wait for the thread."""
+    threading.Thread(target=time.sleep, args=(600,)).start()
+    sys.exit(3)
+
+
 FAULTS = {
     "ok": lambda: None,
     "raise": lambda: throw(KeyError("on purpose")),
@@ -58,6 +66,7 @@ FAULTS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "segfault": segfault,
     "exit": lambda: os._exit(7),
+    "quit": quit_with_a_thread,
     "dawdle": lambda: time.sleep(0.4),
     "hang": lambda: time.sleep(600),
     "freeze": freeze,
@@ -75,7 +84,9 @@ class Rig:
 
     def plant(self, copy, where, *faults):
         """The next calls of `where` ("build", or a method) in this copy meet these `FAULTS`."""
-        (self.folder / f"{copy}.{where}").write_text(" ".join(faults))
+        draft = self.folder / f"{copy}.{where}.draft"  # the copy may be running
+        draft.write_text(" ".join(faults))
+        draft.replace(draft.with_suffix(""))
 
     def visit(self, copy, where):
         fuse = self.folder / f"{copy}.{where}"
@@ -110,6 +121,14 @@ class Plain(Toy):
 
     def pid(self):
         return os.getpid()
+
+    def run(self, function):
+        return function()
+
+    def start_simulator(self):
+        """Start a process that never ends by itself, and return its pid."""
+        self.simulator = subprocess.Popen(["sleep", "600"])
+        return self.simulator.pid
 
 
 class Faulty(Plain):

@@ -2,15 +2,64 @@
 
 import contextlib
 import copy as copying
+import os
+import subprocess
+import sys
+import textwrap
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 
+import supersuit_next as sn
 from tests.faults.envs import Plain
 from tests.reference import Game, Row, assert_rows, assert_same
 
 PATIENCE = 30.0  # seconds: far more than anything needs, and far less than a planted hang
+ROOT = str(Path(__file__).parents[2])
+
+PRELUDE = f"""
+import os, signal, sys, threading, time
+sys.path.append({ROOT!r})
+import numpy as np
+import supersuit_next as sn
+from tests.faults.envs import *
+from tests.faults.helpers import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
+
+def launch(folder, code, *flags, inline=False):
+    """Start a script with no `__main__` guard, in a process group of its own. It has a `rig`."""
+    code = f"{PRELUDE}rig = Rig({str(folder)!r})\n{textwrap.dedent(code)}"
+    (folder / "script.py").write_text(code)
+    return subprocess.Popen(
+        [sys.executable, "-u", *flags, *(["-c", code] if inline else ["script.py"])],
+        cwd=folder,
+        env={name: value for name, value in os.environ.items() if "THREADS" not in name},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(script):
+    """Its stdout and stderr. Its workers share those pipes, so they too have ended."""
+    try:
+        return script.communicate(timeout=4 * PATIENCE)
+    finally:
+        script.kill()
+
+
+def run(folder, code, *flags, inline=False):
+    """The output of a script that must succeed, with nothing on stderr."""
+    script = launch(folder, code, *flags, inline=inline)
+    out, err = finish(script)
+    assert (script.returncode, err) == (0, ""), err
+    return out
 
 
 def wait_until(condition):
@@ -171,3 +220,10 @@ class Shadow:
         space = self.envs.single_observation_space
         assert_rows((*outcome, infos), rows, space, ignore=("restarted", "episode_seed"))
         return self._restarted(result, copies)
+
+
+def run_trial(rig):
+    """What a tuning trial does in its own process. It never closes its envs."""
+    run_trial.envs = sn.make_vec(rig.factories(2), num_workers=1)
+    assert_recovers(run_trial.envs)
+    os._exit(0)

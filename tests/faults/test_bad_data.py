@@ -145,9 +145,9 @@ def test_check_covers_resets_and_first_ready_stepping():
             observations, infos = super().reset(seed, options)
             return {**observations, "agent_1": [0, 9]}, infos
 
-    with sn.make_vec([Toy, Stray], check=True) as envs:
-        with pytest.raises(ValueError, match=r"step 0 \(the reset\), copy 1, agent 'agent_1'"):
-            envs.reset()
+    message = r"step 0 \(the reset\), copy 1, agent 'agent_1'"
+    with sn.make_vec([Toy, Stray], check=True) as envs, pytest.raises(ValueError, match=message):
+        envs.reset()
     with sn.make_vec(Liar, 3, check=True) as envs:
         envs.reset()
         for lie in (None, None, observing([0, np.nan])):

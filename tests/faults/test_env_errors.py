@@ -79,7 +79,7 @@ def test_what_may_follow_an_error(backend, rig):
                 step(envs)
         assert_recovers(envs)
 
-        # First-ready stepping raises when the copy's turn comes, and no late reply is taken for new.
+        # First-ready stepping raises when the copy's turn comes. No late reply is taken for new.
         envs.reset(seed=0)
         rig.plant(0, "step", "dawdle")
         rig.plant(2, "step", "unpicklable")

@@ -21,7 +21,10 @@ _BOOTSTRAP = """\
 import sys
 del sys.path[0]
 import pickle
-sys.path[:], sys.argv[:], startup = pickle.load(sys.stdin.buffer)
+try:
+    sys.path[:], sys.argv[:], startup = pickle.load(sys.stdin.buffer)
+except EOFError:
+    sys.exit()  # the caller has gone
 from supersuit_next._backends.processes.worker import main
 main(startup)
 """
