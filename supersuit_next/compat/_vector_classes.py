@@ -267,10 +267,7 @@ def _listed_factories(functions: Any) -> list[Any]:
 
 def _look_inside(constructor: Callable[[], Any]) -> tuple[list[Any], int]:
     """The sources of the copies that the function makes, and how many rows those have."""
-    made = constructor()
-    try:
-        sources = copies_in(made)
-        rows = getattr(made, "num_envs", None) or len(getattr(made, "possible_agents", [None]))
-        return sources if len(sources) > 1 else [constructor], rows
-    finally:
-        made.close()
+    made = constructor()  # left open, because it may be the caller's own env and not a new one
+    sources = copies_in(made)
+    rows = getattr(made, "num_envs", None) or len(getattr(made, "possible_agents", [None]))
+    return sources if len(sources) > 1 else [constructor], rows

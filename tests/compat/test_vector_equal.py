@@ -61,6 +61,10 @@ def concat(library, factory, *args, **kwargs):
     return library.concat_vec_envs_v1(one, *args, **kwargs)
 
 
+def always(env):
+    return lambda: env
+
+
 def test_every_public_name_is_here():
     for module in (supersuit, supersuit.vector):
         for name, value in vars(module).items():
@@ -101,7 +105,7 @@ def test_the_classes():
     ("make", "copies"),
     [
         (lambda *spaces: compat.MakeCPUAsyncConstructor(2)([one_copy] * 3, *spaces), 3),
-        (lambda *spaces: compat.ProcConcatVec([one_copy] * 2, *spaces, 6, {}), 2),
+        (lambda *spaces: compat.ProcConcatVec([always(one_copy())] * 2, *spaces, 6, {}), 2),
         (
             lambda *spaces: compat.ProcConcatVec(
                 [partial(compat.ConcatVecEnv, [one_copy] * 2), one_copy], *spaces, 9, {}

@@ -206,6 +206,17 @@ def test_reaching_the_copies(backend):
     envs.close()
 
 
+def test_a_restart_looks_like_a_time_limit():
+    envs = sb3.make_vec(Toy, 2, on_failure="restart")
+    envs.reset()
+    observations = envs.step(np.zeros(6, int))[0]
+    envs.set_attr("limit", None, indices=0)  # its next step raises
+    _, _, dones, infos = envs.step(np.zeros(6, int))
+    assert dones.tolist() == [True] * 3 + [False] * 3
+    assert infos[0]["restarted"] and infos[0]["TimeLimit.truncated"]
+    assert_same(infos[0]["terminal_observation"], observations[0])
+
+
 def test_no_images_without_a_render_mode():
     with pytest.warns(UserWarning, match="rgb_array"):
         assert sb3.make_vec(Toy).get_images() == [None] * 3
