@@ -1,7 +1,7 @@
 """PettingZoo parallel environments as one Gymnasium vector env, with a row per agent per copy."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from supersuit_next import wrappers
 from supersuit_next._direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
@@ -50,7 +50,7 @@ __all__ = [
     "wrappers",
 ]
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from supersuit_next import compat as compat, sb3 as sb3
     from supersuit_next.compat import (
         DeprecatedWrapper as DeprecatedWrapper,
