@@ -8,7 +8,10 @@ from types import ModuleType
 
 
 class VecEnvError(Exception):
-    """The base of every exception that this library raises."""
+    """The base of every exception that this library raises.
+
+    Each is also the built-in that fits, such as ValueError, TypeError or TimeoutError.
+    """
 
 
 class VecEnvValueError(VecEnvError, ValueError):

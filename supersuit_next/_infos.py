@@ -72,7 +72,7 @@ def batch_infos(list_of_dicts: Sequence[Mapping[str, Any]]) -> InfoBatch:
     all its values, and values that no numeric array holds exactly go into an object array.
 
     Raises:
-        VecEnvValueError: A key is also another key's mask (`"x"` and `"_x"`), or a value cannot
+        ValueError: A key is also another key's mask (`"x"` and `"_x"`), or a value cannot
             be copied, refers to itself or nests past 32 levels.
     """
     if isinstance(list_of_dicts, Mapping) or not all(isinstance(i, Mapping) for i in list_of_dicts):

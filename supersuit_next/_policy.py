@@ -22,6 +22,7 @@ class Model(Protocol):
 
 
 Policy: TypeAlias = Callable[[Any], Any] | Model
+"""A function from a batch of observations to a batch of actions, or a Stable-Baselines3 model."""
 
 
 class Actor:

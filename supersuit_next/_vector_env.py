@@ -30,7 +30,16 @@ StepResult: TypeAlias = tuple[
 
 
 class ReadyBatch(NamedTuple):
-    """What `recv` returns: the five results of `step` for some whole copies, and their rows."""
+    """What `recv` returns: the five results of `step` for some whole copies, and their rows.
+
+    Attributes:
+        observations: One for each of `rows`.
+        rewards: Likewise.
+        terminated: Likewise.
+        truncated: Likewise.
+        infos: Batched over `rows`.
+        rows: The row numbers, in rising order. Pass them to `send` with the next actions.
+    """
 
     observations: Any
     rewards: NDArray[np.float32]

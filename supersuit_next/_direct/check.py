@@ -116,8 +116,8 @@ def check_direct_drive(
             a Discrete space's `action_mask` if the observation or info has one.
 
     Raises:
-        VecEnvTypeError: `env_fn` is not a factory of parallel envs, or `policy` is not callable.
-        VecEnvValueError: A number is not an integer in range, or the env's structure does not
+        TypeError: `env_fn` is not a factory of parallel envs, or `policy` is not callable.
+        ValueError: A number is not an integer in range, or the env's structure does not
             allow direct drive. An exception that the env raises on both paths passes through.
     """
     if not callable(env_fn):

@@ -14,7 +14,13 @@ _MOST_LINES = 12  # a table leaves out the agents, or the teams, if there are mo
 
 
 class Estimate(NamedTuple):
-    """A mean over games, and the ends of its confidence interval, infinite if there is one game."""
+    """A mean over games, with its confidence interval, which is infinite if there is one game.
+
+    Attributes:
+        mean: The mean.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
 
     mean: float
     low: float

@@ -80,7 +80,7 @@ class StackFrames(Transform):
     def _tile(self, frame: NDArray[Any]) -> NDArray[Any]:
         frames = [frame] * self._size
         return (
-            np.stack(frames, self._axis) if frame.ndim == 2 else np.concat(frames, axis=self._axis)
+            np.stack(frames, self._axis) if frame.ndim == 2 else np.concatenate(frames, self._axis)
         )
 
 

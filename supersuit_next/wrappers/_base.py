@@ -21,6 +21,11 @@ AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
 Flags: TypeAlias = NDArray[np.bool_]
 Index: TypeAlias = slice | NDArray[np.intp]
 
+if TYPE_CHECKING:
+    _VectorWrapper: TypeAlias = VectorWrapper[Any, Any, Any, Any, NDArray[Any]]
+else:  # it takes no type arguments before Gymnasium 1.4
+    _VectorWrapper = VectorWrapper
+
 _ALL = slice(None)
 
 
@@ -35,7 +40,7 @@ class Change(NamedTuple):
     live: Flags  # its next action will be used
 
 
-class MultiAgentVecWrapper(VectorWrapper[Any, Any, Any, Any, NDArray[Any]]):
+class MultiAgentVecWrapper(_VectorWrapper):
     """The base of the wrappers in `sn.wrappers`.
 
     It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all

@@ -10,7 +10,7 @@ import supersuit_next as sn
 from supersuit_next._direct import is_direct
 from tests.reference import MODES, compare
 
-# name: (module, arguments, steps)
+# name: (module, arguments, steps). SISL's versioned names differ among the PettingZoos we support.
 ENVS = {
     "simple_spread": ("mpe2.simple_spread_v4", {"max_cycles": 6}, 24),
     "simple_reference": (
@@ -28,8 +28,8 @@ ENVS = {
         {"n_pistons": 4, "max_cycles": 3, "render_mode": "rgb_array"},
         12,
     ),
-    "pursuit": ("pettingzoo.sisl.pursuit_v6", {"max_cycles": 4, "n_pursuers": 3}, 15),
-    "multiwalker": ("pettingzoo.sisl.multiwalker_v10", {"max_cycles": 8}, 28),
+    "pursuit": ("pettingzoo.sisl.pursuit.pursuit", {"max_cycles": 4, "n_pursuers": 3}, 15),
+    "multiwalker": ("pettingzoo.sisl.multiwalker.multiwalker", {"max_cycles": 8}, 28),
     "rps": ("pettingzoo.classic.rps_v2", {"max_cycles": 4}, 16),
     "battle": ("magent2.environments.battle_v4", {"map_size": 12, "max_cycles": 10}, 34),
 }
