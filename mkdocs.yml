@@ -72,8 +72,7 @@ plugins:
             extensions: [docs/api_extension.py]
             filters: ["!^_"]
             heading_level: 3
-            inherited_members: true
-            line_length: 88
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             docstring_section_style: list
