@@ -1,12 +1,12 @@
 """A long run under fire: python -m benchmarks.soak
 
-A step is one call of `envs.step`, which steps four copies of a three-agent game on two workers,
-with `on_failure="restart"`. At seeded random steps a copy raises, crashes or hangs, or its worker
-is killed from outside. Every row of every step is held to a plain loop, in which a lost copy is
-truncated on its last observations and then replaced.
+A step is one step of one copy of a three-agent game. Eight copies run on two workers, so a million
+steps are 125,000 calls of `envs.step`, with `on_failure="restart"`. In seeded random calls a copy
+raises, crashes or hangs, or its worker is killed from outside. Every row of every call is held to
+a plain loop, in which a lost copy is truncated on its last observations and then replaced.
 
 Copy 0 never fails, and its worker lives through the whole run, so a leak there would show. Its
-neighbour only raises. The command fails if a row differs, or if memory or descriptors grow.
+neighbours only raise. The command fails if a row differs, or if memory or descriptors grow.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ from pettingzoo import ParallelEnv
 import supersuit_next as sn
 from benchmarks.timing import print_table
 
-COPIES, AGENTS = 4, ("a", "b", "c")
+COPIES, AGENTS = 8, ("a", "b", "c")
+SECOND_WORKER = range(COPIES // 2, COPIES)
 MOVES = 4  # the actions that play the game. Those above make the env fail.
 ACTION_OF = {"exception": MOVES, "crash": MOVES + 1, "hang": MOVES + 2}
 KINDS = ("exception", "crash", "hang", "kill")
@@ -136,9 +137,9 @@ def rows_of(result):
 
 
 class Sample(NamedTuple):
-    """What the run holds after a step. The worker is the one that is never replaced."""
+    """What the run holds after so many steps. The worker is the one that is never replaced."""
 
-    step: int
+    steps: int
     faults: int
     caller_mib: float
     worker_mib: float
@@ -150,19 +151,20 @@ class Sample(NamedTuple):
 def soak(steps, faults, seed, step_timeout):
     """Return the count of each kind of fault, and ten samples. Exit at the first wrong row."""
     chance, moves = random.Random(seed), np.random.default_rng(seed)
-    plan = {at: KINDS[n % len(KINDS)] for n, at in enumerate(chance.sample(range(steps), faults))}
+    calls = -(-steps // COPIES)
+    plan = {at: KINDS[n % len(KINDS)] for n, at in enumerate(chance.sample(range(calls), faults))}
     options = {"on_failure": "restart", "max_restarts": faults, "step_timeout": step_timeout}
     met, samples, caller = Counter(), [], psutil.Process()
     with sn.make_vec(Walk, COPIES, num_workers=2, autoreset_mode="SameStep", **options) as envs:
         envs.reset(seed=seed)
         loops, used_seeds = [Loop(each) for each in envs.seeds], set(envs.seeds)
         worker = psutil.Process(envs.call("pid")[0])
-        for step in range(steps):
+        for call in range(calls):
             actions, lost = moves.integers(MOVES, size=(COPIES, len(AGENTS))), ()
-            if kind := plan.get(step):
+            if kind := plan.get(call):
                 met[kind] += 1
-                victim = chance.randrange(1 if kind == "exception" else 2, COPIES)
-                lost = (victim,) if kind == "exception" else (2, 3)
+                victim = chance.choice(range(1, COPIES) if kind == "exception" else SECOND_WORKER)
+                lost = (victim,) if kind == "exception" else SECOND_WORKER
                 if kind == "kill":
                     os.kill(envs.call("pid")[victim], signal.SIGKILL)
                 else:
@@ -175,15 +177,15 @@ def soak(steps, faults, seed, step_timeout):
                 for row in loops[copy].step(own, new_seeds.get(copy))
             ]
             if found != expected:
-                raise SystemExit(f"Step {step} gave\n{found}\nbut a plain loop gives\n{expected}")
+                raise SystemExit(f"Call {call} gave\n{found}\nbut a plain loop gives\n{expected}")
             for each in new_seeds.values():
                 if each in used_seeds:
-                    raise SystemExit(f"At step {step}, a rebuilt copy got the used seed {each}.")
+                    raise SystemExit(f"In call {call}, a rebuilt copy got the used seed {each}.")
                 used_seeds.add(each)
-            if (step + 1) % max(1, steps // 10) == 0:
+            if (call + 1) % max(1, calls // 10) == 0:
                 sizes = [round(each.memory_info().rss / 2**20, 1) for each in (caller, worker)]
                 counts = caller.num_fds(), worker.num_fds(), len(caller.children())
-                samples.append(Sample(step + 1, met.total(), *sizes, *counts))
+                samples.append(Sample((call + 1) * COPIES, met.total(), *sizes, *counts))
     return met, samples
 
 
@@ -198,10 +200,10 @@ def growth(samples):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1_000_000, help="calls of envs.step")
+    parser.add_argument("--steps", type=int, default=1_000_000, help="of all copies together")
     parser.add_argument("--faults", type=int, default=200, help="a quarter of each kind")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--step-timeout", type=float, default=0.5, help="seconds")
+    parser.add_argument("--step-timeout", type=float, default=1.0, help="seconds")
     arguments = parser.parse_args()
     logging.getLogger("supersuit_next").setLevel(logging.ERROR)  # or each restart is printed
     began = time.monotonic()

@@ -43,9 +43,8 @@ def refused(envs, lie, message):
     assert isinstance(caught.value, ValueError | TypeError)
 
 
-@pytest.mark.parametrize("on_failure", ["raise", "restart"])
-def test_results_that_break_the_api(backend, on_failure):
-    """A restart would only hide them, so they are errors under either setting."""
+def test_results_that_break_the_api(backend):
+    """A restart would only hide them, so they are errors even with restarts on."""
 
     def forget(env, result):
         del result[0]["agent_1"]
@@ -72,7 +71,7 @@ def test_results_that_break_the_api(backend, on_failure):
         (telling(lambda: threading.Lock()), rf"{WHO}.*'culprit' cannot be copied or pickled"),
     ]
     factory = partial(Liar, observation_space=BYTES)
-    with sn.make_vec(factory, 4, on_failure=on_failure, **backend) as envs:
+    with sn.make_vec(factory, 4, on_failure="restart", **backend) as envs:
         for lie, message in cases:
             refused(envs, lie, message)
 

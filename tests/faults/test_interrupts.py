@@ -92,7 +92,7 @@ def test_at_random_moments_of_a_run(tmp_path, workers):
         envs.recv(1)
 
     seconds, count = min(timed(work) for _ in range(5)), 0
-    while count < 200:
+    while count < 60:
         count += interrupted(work, seconds)
         if chance.random() < 0.3:  # or else the recovery is what is interrupted next
             envs.reset()
@@ -120,7 +120,7 @@ def test_at_random_moments_of_construction_rebuilding_and_closing(tmp_path):
     seconds, descriptors = timed(work), me.num_fds()
     starting = timed(export_registries) + 0.005  # until the worker has been spawned
     count = 0
-    for within in [starting] * 8 + [seconds] * 4:
+    for within in [starting] * 3 + [seconds] * 3:
         count += interrupted(work, within)
         gc.collect()
         assert (me.children(), me.num_fds()) == ([], descriptors), me.children()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import supersuit_next as sn
+from supersuit_next._engine import dispatch
 from tests.faults.helpers import (
     PATIENCE,
     Shadow,
@@ -22,22 +23,22 @@ from tests.faults.helpers import (
 DEATHS = {"kill": r"SIGKILL.*memory", "segfault": "SIGSEGV", "exit": "code 7"}
 
 
-@pytest.mark.parametrize("fault", DEATHS)
-def test_a_worker_dies_in_a_step(workers, rig, fault):
+def test_a_worker_dies_in_a_step(workers, rig):
     with sn.make_vec(rig.factories(4), **workers) as envs:
-        envs.reset(seed=0)
         survivor = envs.call("pid")[0]
-        rig.plant(0, "step", "dawdle")
-        rig.plant(3, "step", fault)
-        with promptly(), pytest.raises(sn.WorkerError, match="copies 2, 3") as caught:
-            step(envs)
-        assert caught.value.copies == (2, 3)
-        if workers.get("backend") != "ray":  # Ray does not say how an actor's process ended
-            caught.match(DEATHS[fault])
-            caught.match("while running copy 3")
-        with pytest.raises(sn.VecEnvError, match=r"Call reset\(\)"):
-            step(envs)
-        assert_recovers(envs)
+        for fault, cause in DEATHS.items():
+            envs.reset(seed=0)
+            rig.plant(0, "step", "dawdle")
+            rig.plant(3, "step", fault)
+            with promptly(), pytest.raises(sn.WorkerError, match="copies 2, 3") as caught:
+                step(envs)
+            assert caught.value.copies == (2, 3)
+            if workers.get("backend") != "ray":  # Ray does not say how an actor's process ended
+                caught.match(cause)
+                caught.match("while running copy 3")
+            with pytest.raises(sn.VecEnvError, match=r"Call reset\(\)"):
+                step(envs)
+            assert_recovers(envs)
         assert envs.call("pid")[0] == survivor
     assert rig.copies("closed") == [0, 1, 2, 3]
     assert_gone(rig.pids())
@@ -99,6 +100,15 @@ def test_a_hang_times_out(workers, rig):
             envs.reset()
     assert rig.copies("closed") == [2, 3]
     assert_gone(rig.pids())
+
+
+def test_other_calls_get_longer_but_not_for_ever(workers, rig, monkeypatch):
+    with sn.make_vec(rig.factories(1), step_timeout=0.1, **workers) as envs:
+        rig.plant(0, "poke", "dawdle", "hang")
+        assert envs.call("poke") == (0,)
+        monkeypatch.setattr(dispatch, "_OTHER_TIMEOUT", 0.3)
+        with promptly(), pytest.raises(TimeoutError, match="call of copy 0 took"):
+            envs.call("poke")
 
 
 def test_the_timeout_is_for_each_copy_and_not_for_the_caller(workers, rig):

@@ -304,3 +304,15 @@ def test_a_copy_lost_just_after_its_reset_still_gets_a_fresh_seed(workers, rig):
         assert shadow.recv(2) == ([0, 1], {0})
         shadow.step(restarted=[1])
         assert envs.get_attr("resets", copies=1)[0][-1] == (envs.seeds[1], None)
+
+
+def test_every_team_of_a_lost_copy_is_cut_short(backend, rig):
+    options = {"on_failure": "restart", "teams": {"x": ["agent_0"], "y": ["agent_1", "agent_2"]}}
+    with sn.make_teams(rig.factories(2, lives=None), **options, **backend) as envs:
+        before, _ = envs.reset(seed=0)
+        rig.plant(1, "step", "kill" if backend["num_workers"] else "raise")
+        observations, _, _, truncated, infos = envs.step({"x": [0] * 2, "y": [0] * 4})
+    for team, width in (("x", 1), ("y", 2)):
+        lost = [False] * width + [True] * width
+        assert truncated[team].tolist() == infos[team]["restarted"].tolist() == lost
+        np.testing.assert_array_equal(observations[team][width:], before[team][width:])
