@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import selectors
+import select
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from supersuit_next._backends.processes.system import yield_core
 
-# The seconds for which each side polls before it sleeps.
+# The seconds for which each side looks for a message before it sleeps.
 CALLER_SPIN = 0.0003
-WORKER_SPIN = 0.001
+WORKER_SPIN = 0.002  # long enough for a small policy to answer
 
 _HEADER = struct.Struct("=QQ")  # the ticket, and the length of what follows
 _CHUNK = (1 << 16,)
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Channel:
@@ -79,21 +78,36 @@ class Channel:
 
 
 def wait(channels: Sequence[Channel], spin: float, timeout: float | None) -> None:
-    """Return once a channel has had news or can send more, or after `timeout` seconds.
+    """Pump the channels that have news or can send more, after up to `timeout` seconds' wait.
 
-    It polls for `spin` seconds before it sleeps. Waking costs tens of microseconds, and processes
-    that wake together are often put on the same core.
+    It looks without sleeping for the first `spin` seconds. Waking costs tens of microseconds, and
+    processes that wake together are often put on the same core.
     """
-    until = time.perf_counter() + spin
-    while True:
-        if any([channel.pump() for channel in channels]):  # noqa: C419 (pump them all)
-            return
-        if time.perf_counter() >= until:
-            break
-        yield_core()
-    with _Selector() as selector:
-        for channel in channels:
-            writing = selectors.EVENT_WRITE if channel.outbox else 0
-            selector.register(channel.socket, selectors.EVENT_READ | writing, channel)
-        for key, _ in selector.select(timeout):
-            key.data.pump()
+    look = (_polling if hasattr(select, "poll") else _selecting)(channels)
+    ready: list[Channel] = []
+    if spin:
+        until = time.perf_counter() + spin
+        while not (ready := look(0)) and time.perf_counter() < until:
+            yield_core()
+    for channel in ready or look(timeout):
+        channel.pump()
+
+
+def _polling(channels: Sequence[Channel]) -> Callable[[float | None], list[Channel]]:
+    poll, by_number = select.poll(), {}
+    for channel in channels:
+        by_number[channel.socket.fileno()] = channel
+        poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.outbox else 0))
+    return lambda seconds: [by_number[n] for n, _ in poll.poll(seconds and seconds * 1000)]
+
+
+def _selecting(channels: Sequence[Channel]) -> Callable[[float | None], list[Channel]]:
+    """For Windows. Elsewhere `select` fails on descriptors past 1023."""
+    reading = [channel.socket for channel in channels]
+    writing = [channel.socket for channel in channels if channel.outbox]
+
+    def look(seconds: float | None) -> list[Channel]:
+        readable, writable, _ = select.select(reading, writing, [], seconds)
+        return [channel for channel in channels if channel.socket in readable + writable]
+
+    return look

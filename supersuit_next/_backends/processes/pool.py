@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from supersuit_next._backends.processes.channel import CALLER_SPIN, wait
+from supersuit_next._backends.processes.channel import CALLER_SPIN, WORKER_SPIN, wait
 from supersuit_next._backends.processes.handle import WorkerHandle
 from supersuit_next._backends.processes.shared import Shared, shared_size, view
 from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
@@ -35,7 +35,7 @@ class Processes:
         self._registries = export_registries()
         self._shared: Shared | None = None
         self._workers: list[WorkerHandle] = []
-        self._next_poll = 0.0
+        self._next_poll = self._answered_at = 0.0
         _pools.add(self)
         with self._starting():
             self._memory = SharedMemory()
@@ -63,7 +63,9 @@ class Processes:
         owing = [(s, w) for s, w in enumerate(self._workers) if w.answered < w.sent]
         channels = [worker.channel for _, worker in owing]
         if channels and not any([channel.broken for channel in channels]):  # noqa: C419 (quicker)
-            wait(channels, min(CALLER_SPIN, timeout), timeout)
+            # Workers that have gone to sleep need free cores to wake on, or they share one.
+            awake = time.monotonic() - self._answered_at < WORKER_SPIN
+            wait(channels, min(CALLER_SPIN, timeout) if awake else 0.0, timeout)
         answers: list[tuple[int, Answer]] = []
         for shard, worker in owing:
             channel = worker.channel
@@ -73,6 +75,7 @@ class Processes:
                     answers.append((shard, self._ends[shard].decode(message[1])))
         # Even while other workers keep answering, so that none of them can hide a death.
         now = time.monotonic()
+        self._answered_at = now if answers else self._answered_at
         if now >= self._next_poll or not answers:
             answers += self._obituaries(owing, poll=now >= self._next_poll)
         return answers
