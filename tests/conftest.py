@@ -1,4 +1,5 @@
 import os
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,55 @@ settings.load_profile("seeded")
 
 RAY_CPUS = 8  # as Ray counts them, whatever the machine has
 _RAY = ["ray"] if os.environ.get("WITH_RAY") else []
+EVERY_TEST_ON_RAY = ("test_lost_workers.py", "test_close.py")  # where backends differ most
+EVERY_CASE_ON_RAY = ("test_deaths_and_births",)  # the row-by-row test
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-ray", action="store_true", help="run every backend test on Ray too")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "ray: starts Ray; deselect with -m 'not ray'")
+
+
+@pytest.hookimpl(tryfirst=True)  # before the hooks that read marks
+def pytest_collection_modifyitems(config, items):
+    shared = [item for item in items if _backend_of(item) == "ray"]
+    own = [item for item in items if "ray_cluster" in getattr(item, "fixturenames", ())]
+    for item in shared + own:
+        item.add_marker("ray")
+    for item in items:
+        if item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.xdist_group("ray"))  # one Ray, with --dist loadgroup
+    if not config.getoption("--all-ray"):
+        dropped = set(shared) - _sample_for_ray(shared)
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
+
+
+def _sample_for_ray(items):
+    """Actors are slow to start, so Ray gets each module's first `backend` and `workers` test.
+
+    It gets one case of each, drawn by the test's name so that the modes are spread over the tests.
+    """
+    cases, firsts = {}, {}
+    for item in items:
+        cases.setdefault(item.function, []).append(item)
+        firsts.setdefault((item.path, "workers" in item.fixturenames), item.function)
+    chosen = set()
+    for test, each in cases.items():
+        if test.__name__ in EVERY_CASE_ON_RAY:
+            chosen.update(each)
+        elif test in firsts.values() or each[0].path.name in EVERY_TEST_ON_RAY:
+            chosen.add(each[zlib.crc32(test.__name__.encode()) % len(each)])
+    return chosen
+
+
+def _backend_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    chosen = params.get("backend", params.get("workers"))
+    return chosen if isinstance(chosen, str) else None
 
 
 @pytest.fixture(params=["in_process", "processes", *_RAY])

@@ -86,15 +86,14 @@ class ActorHandle:
         """
         now = time.monotonic()
         if self._question is None:
-            if now - self._since < limit or now < self._next_visit:
+            if now < max(self._since + limit, self._next_visit) or self._place[1] is None:
                 return self._seen
+            if self._next_visit == self._since:
+                # Until the first visit is back, keep the engine from blaming all the copies.
+                self._seen = Progress(self.copies[0], 0.0)
             self._question, self._asked = self._visit(unwanted=0), now
-            if self._question is None:
-                return None
         if not self._is_ready(self._question):
-            # Any progress keeps the engine from blaming all the copies in the meantime.
-            patient = now - self._asked < _VISIT_PATIENCE
-            return self._seen or Progress(self.copies[0], 0.0) if patient else None
+            return self._seen if now - self._asked < _VISIT_PATIENCE else None
         try:
             found = self._session.ray.get(self._question)
         except self._session.ray.exceptions.RayError:
