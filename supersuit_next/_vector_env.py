@@ -17,7 +17,7 @@ from supersuit_next._backends.in_process import InProcess
 from supersuit_next._copies import Copies, CopyAccess
 from supersuit_next._engine.collect import Batch
 from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.selection import copies_of_rows, read_mask
+from supersuit_next._engine.selection import copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._errors import VecEnvTypeError
 from supersuit_next._infos import InfoBatch
 from supersuit_next._options import ResetOptions, count
@@ -99,10 +99,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
                 per row, limits the reset to the copies whose live rows are all selected.
         """
         register_infos_with_torch()
-        mask = None
-        if isinstance(options, Mapping) and "reset_mask" in options:
-            mask = read_mask(options["reset_mask"], self.num_envs)
-            options = {key: value for key, value in options.items() if key != "reset_mask"} or None
+        mask, options = take_reset_mask(options, lambda given: read_mask(given, self.num_envs))
         batch = self._reset(seed, options, mask)
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
@@ -194,6 +191,13 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
             raise VecEnvTypeError(
                 f"Only a one-copy vector env in this process can be cloned or used as a copy, but "
                 f"got {self!r}. Pass a factory of the parallel env instead."
+            )
+        if any(
+            getattr(type(self), n) is not getattr(MultiAgentVecEnv, n) for n in ("step", "reset")
+        ):
+            raise VecEnvTypeError(
+                f"{type(self).__name__} has a step or reset of its own, which a copy of it would "
+                "skip. Move that code into a wrapper of the parallel env."
             )
         return engine.local.built[0].source, dict(engine.options)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
@@ -39,7 +40,7 @@ from supersuit_next._same_step import (
 from supersuit_next._seeding import per_copy
 from supersuit_next._vector_env import MultiAgentVecEnv
 from supersuit_next.wrappers import RecordEpisodeStatistics
-from supersuit_next.wrappers._base import layers
+from supersuit_next.wrappers._base import vector_layers
 
 if not TYPE_CHECKING:
     import_extra("stable_baselines3", "sb3")
@@ -68,12 +69,13 @@ def make_vec(
 
     The autoreset mode is SAME_STEP, and asking for another is an error. Each agent's episode ends
     with an `"episode"` info that leaves padding out, so SB3 logs `ep_rew_mean` with no `Monitor`.
-    Gymnasium envs that are in a `Monitor` already keep its reports instead.
+    Gymnasium envs that are in a `Monitor` or `RecordEpisodeStatistics` keep its reports instead.
     """
     engine = start_engine(env, num_copies, num_workers, env_kwargs, same_step_options(options))
     envs = same_step_env(engine)
     try:
-        monitored = any(rows_wrapped(envs, Monitor))
+        recorders = (Monitor, gymnasium.wrappers.RecordEpisodeStatistics)
+        monitored = any(any(rows_wrapped(envs, kind)) for kind in recorders)
         return SB3VecEnv(envs if monitored else RecordEpisodeStatistics(envs, game_key=None))
     except BaseException:
         close_quietly(envs)
@@ -110,12 +112,13 @@ class SB3VecEnv(VecEnv):
         self._base = base
         self._row_copies: list[int] = base.row_copies.tolist()
         self._width = len(base.possible_agents)
-        recorders = [each for each in layers(envs) if isinstance(each, RecordEpisodeStatistics)]
+        recorders = [
+            each for each in vector_layers(envs) if isinstance(each, RecordEpisodeStatistics)
+        ]
         self._records_episodes = any(each._stats_key == "episode" for each in recorders)
-        self._report_keys = [key for each in recorders for key in (each._stats_key, each._game_key)]
-        # Others' wrappers have no step_async, may reuse arrays, and add info keys of their own.
+        # Others' wrappers have no step_async, and may reuse arrays.
         self._foreign = not all(
-            type(each).__module__.startswith("supersuit_next.") for each in layers(envs)
+            type(each).__module__.startswith("supersuit_next.") for each in vector_layers(envs)
         )
         self._stepper: Any = base if self._foreign else envs
         self._must_copy = self._foreign or not base._engine.settings.copy
@@ -288,11 +291,12 @@ class SB3VecEnv(VecEnv):
 
     def _move_reset_infos(self, copy: int, infos: list[dict[str, Any]]) -> None:
         """The copy has begun a game, so what its rows' infos hold is from that reset."""
+        from_env = self._base._engine.info_keys(self._base._team)
         for row in range(copy * self._width, (copy + 1) * self._width):
             info = self.reset_infos[row] = infos[row]
-            reports = {key: info.pop(key) for key in self._report_keys if key in info}
-            kept = info if self._foreign else ("agent_mask", "restarted")
-            infos[row] = {key: info[key] for key in kept if key in info} | reports
+            reports = {key: info.pop(key) for key in list(info) if key not in from_env}  # wrappers'
+            infos[row] = {key: info[key] for key in ("agent_mask", "restarted") if key in info}
+            infos[row] |= reports
 
     def _rows(self, indices: VecEnvIndices) -> list[int]:
         rows = range(self.num_envs)

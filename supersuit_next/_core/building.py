@@ -81,7 +81,7 @@ def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[st
         render_mode=find_attribute(env, "render_mode", None),
         metadata=dict(find_attribute(env, "metadata", None) or {}),
         options=inherited,
-        replaces_nan=any(runs(layer, ReplaceNan) for layer in layers(source)),
+        replaces_nan=any(map(_replaces_nan, layers(source))),
     )
     driver = direct_driver(env, options.get("direct"))
     return Built(source, layers(source)[-1], env, driver, padder, spec)
@@ -104,6 +104,13 @@ def _spaces(
             previous = space
         spaces[agent] = previous
     return spaces
+
+
+def _replaces_nan(layer: Any) -> bool:
+    """Whether it is one of our wrappers for that, or PettingZoo's, which older versions lack."""
+    kind = type(layer)
+    theirs = kind.__module__.startswith("pettingzoo.") and kind.__name__.startswith("Nan")
+    return theirs or runs(layer, ReplaceNan)
 
 
 def _state_space(copy: int, env: AnyParallelEnv) -> Space[Any]:

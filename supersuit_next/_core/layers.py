@@ -33,7 +33,10 @@ def find_attribute(env: Any, name: str, default: Any = MISSING) -> Any:
     # Our one-agent shell must not hide the Gymnasium env's attributes of the same name.
     for layer in sorted(found, key=lambda layer: isinstance(layer, SingleAgentEnv)):
         value = getattr(layer, name, MISSING)
-        if value is not MISSING:
+        # A hand-written wrapper inherits stubs, such as `close`, that hide the env's real methods.
+        if inspect.ismethod(value) and value.__func__ is vars(ParallelEnv).get(name):
+            default = value
+        elif value is not MISSING:
             return value
     return default
 

@@ -137,7 +137,7 @@ def name_prefix(agent: Agent) -> str:
 
 
 def _comparable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Functions and dicts of arrays cannot be compared, so copy 0's are taken on trust."""
+    """The options in which copies must agree."""
     return {name: value for name, value in options.items() if name != "autoreset_options"}
 
 

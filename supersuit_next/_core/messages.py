@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from supersuit_next._core.stepper import Stepper
 
 Factory: TypeAlias = Callable[[], Any]
-ResetOptions: TypeAlias = dict[str, Any]
+EnvOptions: TypeAlias = dict[str, Any]
 
 
 class Rules(NamedTuple):
@@ -27,14 +27,14 @@ class Rules(NamedTuple):
     sticky: bool
     # The options for each copy's autoresets, or None if the caller's process decides each one:
     # the shard then reports the copy as `due` and waits for a `Reset`.
-    autoreset_options: Sequence[ResetOptions | None] | None
+    autoreset_options: Sequence[EnvOptions | None] | None
 
 
 class Order(NamedTuple):
     """The arguments of one copy's `reset`."""
 
     seed: int | None
-    options: ResetOptions | None
+    options: EnvOptions | None
 
 
 class Build(NamedTuple):

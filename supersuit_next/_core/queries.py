@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -107,7 +108,7 @@ def _detach(value: Any, seen: dict[int, Any]) -> Any:
     """Copy arrays and plain containers, which an env may reuse. Other objects stay themselves."""
     if id(value) in seen:
         return seen[id(value)]
-    if isinstance(value, np.ndarray | set | bytearray):
+    if isinstance(value, np.ndarray | set | bytearray | deque):
         return value.copy()
     if type(value) is tuple:
         return tuple(_detach(item, seen) for item in value)

@@ -15,7 +15,7 @@ from supersuit_next._core.arrays import as_numbers, brief, cast
 from supersuit_next._core.buffers import TeamBuffers
 from supersuit_next._core.info_table import BadInfo, InfoTable
 from supersuit_next._core.layout import Agent, Team
-from supersuit_next._core.results import agent_infos
+from supersuit_next._core.results import agent_infos, check_known
 from supersuit_next._core.writers import Misfit, leaf_writers
 from supersuit_next._errors import VecEnvValueError
 
@@ -120,6 +120,7 @@ class TeamRows:
                 packed, np.float32
             )
         except (KeyError, OverflowError, TypeError, struct.error):
+            check_known(self._copy, self._known, "the rewards", rewards)
             for agent, place in zip(roster.agents, roster.places, strict=True):
                 self._rewards[place] = self._reward(agent, rewards.get(agent, 0))
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.building import Built, build, check_kind, unwrap
-from supersuit_next._core.layers import layers
+from supersuit_next._core.layers import find_attribute, layers
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.messages import (
     Apply,
@@ -161,7 +161,7 @@ class Shard:
             built = self.built.pop(copy, None)
             try:
                 if built is not None:
-                    built.env.close()  # type: ignore[no-untyped-call]
+                    find_attribute(built.source, "close")()
             except Exception as error:
                 reply.errors[copy] = env_error(copy, "close()", error)
 

@@ -6,6 +6,8 @@ import copy as copying
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.building import Built
 from supersuit_next._core.layout import Agent, Layout
@@ -110,7 +112,7 @@ class Stepper:
         except (AttributeError, TypeError, ValueError):
             steady = False
         if not steady:
-            self._settle(listed, result, reply, same_step)
+            self._write_any_step(listed, result, reply, same_step)
             return
         if self._state:
             self._state.write(reply, game_over=False)
@@ -150,7 +152,9 @@ class Stepper:
             self._reset_env(Order(self._spare_seed, None))
             self._spare_is_reset = True
 
-    def _settle(self, listed: list[Agent], result: Any, reply: Reply, same_step: bool) -> None:
+    def _write_any_step(
+        self, listed: list[Agent], result: Any, reply: Reply, same_step: bool
+    ) -> None:
         """Write any step, whoever finished or joined on it."""
         check_result(self.copy, "step", STEP_FIELDS, result)
         check_known(self.copy, self._known, "env.agents", listed)
@@ -168,6 +172,11 @@ class Stepper:
             truncated = not any(ended for ended, _ in finished.values())
             self._state.write(reply, game_over=not live, truncated=truncated)
         observations, rewards, _, _, self.infos = result
+        if any(np.any(rewards[a]) for a in rewards.keys() - live - finished.keys()):
+            reply.warnings.append(
+                "The env rewarded an agent that is not in the game. Its row is padding, so such "
+                "rewards are dropped. Pay an agent no later than the step on which it finishes."
+            )
         # An agent may vanish without a last observation, unless a learner would bootstrap from it.
         vanished = {a for a, (ended, _) in finished.items() if ended and a not in observations}
         self.observations = observations
@@ -189,7 +198,7 @@ class Stepper:
     def _cut_short(self, reply: Reply, same_step: bool) -> None:
         """End a lost copy's game as a time limit would, on its last good observations."""
         last = {a: value for rows in self.teams for a, value in rows.read_observations().items()}
-        self._settle([], (last, {}, {}, dict.fromkeys(last, True), {}), reply, same_step)
+        self._write_any_step([], (last, {}, {}, dict.fromkeys(last, True), {}), reply, same_step)
         if self._state:
             self._state.keep_as_final()
 

@@ -47,7 +47,7 @@ class LeafWriter:
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
         if self._leaf.path:
-            values = self._pick(values)
+            values = pick_all(self._leaf, values)
         shape, dtype = self._shape, self._dtype
         # The fast path: every agent gave a small array of exactly the right shape and dtype.
         if self._bytes is not None and len(values) == self._count:
@@ -69,18 +69,8 @@ class LeafWriter:
             return
         for index, value in enumerate(values):
             if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
-                value = self._convert(index, value)
+                value = conform(self._leaf, value, index)
             array[first + places[index]] = value
-
-    def _pick(self, values: Sequence[Any]) -> list[Any]:
-        picked: list[Any] = []
-        try:
-            for value in values:
-                picked.append(self._leaf.pick(value))
-        except (LookupError, TypeError):
-            problem = f"should have an entry {self._leaf.label}, but is {brief(value)}"
-            raise Misfit(len(picked), problem) from None
-        return picked
 
     def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """All the values in one conversion, or None if they need a look one by one."""
@@ -93,18 +83,35 @@ class LeafWriter:
         block, changed = cast(block, dtype)
         return None if changed is not None and changed.any() else block
 
-    def _convert(self, index: int, value: Any) -> NDArray[Any]:
-        shape, dtype = self._shape, self._dtype
-        where = f"at {self._leaf.label} " if self._leaf.path else ""
-        array = as_numbers(value)
-        if array is None or array.shape != shape:
-            found = brief(value if array is None else array)
-            raise Misfit(index, f"{where}should be numbers of shape {shape}, but is {found}")
-        converted, changed = cast(array, dtype)
-        if changed is not None and changed.any():
-            found = brief(array[changed].flat[0])
-            raise Misfit(index, f"{where}holds {found}, which its dtype {dtype} cannot hold")
-        return converted
+
+def pick_all(leaf: Leaf, values: Sequence[Any]) -> list[Any]:
+    """The leaf's part of each value of the whole space."""
+    picked: list[Any] = []
+    try:
+        for value in values:
+            picked.append(leaf.pick(value))
+    except (LookupError, TypeError):
+        raise Misfit(
+            len(picked), f"should have an entry {leaf.label}, but is {brief(value)}"
+        ) from None
+    return picked
+
+
+def conform(leaf: Leaf, value: Any, index: int = 0) -> NDArray[Any]:
+    """The value as an array of the leaf's shape and dtype, if that keeps its meaning."""
+    shape, dtype = leaf.shape, leaf.dtype
+    if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype:
+        return value
+    where = f"at {leaf.label} " if leaf.path else ""
+    array = as_numbers(value)
+    if array is None or array.shape != shape:
+        found = brief(value if array is None else array)
+        raise Misfit(index, f"{where}should be numbers of shape {shape}, but is {found}")
+    converted, changed = cast(array, dtype)
+    if changed is not None and changed.any():
+        found = brief(array[changed].flat[0])
+        raise Misfit(index, f"{where}holds {found}, which its dtype {dtype} cannot hold")
+    return converted
 
 
 def leaf_writers(

@@ -29,7 +29,7 @@ class Checker:
             rows = team.row_numbers(copies)
             self._check(team, "action", team.action, arrays.actions, rows[arrays.mask[rows]], 1)
 
-    def after(self, copies: Sequence[int], *, stepped: bool) -> None:
+    def after(self, copies: Sequence[int], *, stepped: bool, has_finals: bool) -> None:
         """Check what a step or reset of these copies wrote."""
         chosen = list(copies)
         self._steps[chosen] = self._steps[chosen] + 1 if stepped else 0
@@ -40,6 +40,7 @@ class Checker:
                 if bad is not None:
                     problem = f"reward is {arrays.rewards[rows[bad]]}, but expected a finite number"
                     raise self._error(team, rows[bad], 0, problem)
+            if has_finals:
                 finished = rows[arrays.finished[rows]]
                 self._check(team, "last observation", tree, arrays.final_observations, finished)
             self._check(team, "observation", tree, arrays.observations, rows)
@@ -53,7 +54,7 @@ class Checker:
         rows: NDArray[np.intp],
         ahead: int = 0,
     ) -> None:
-        for leaf, array in zip(tree.leaves, arrays, strict=False):  # there may be no final arrays
+        for leaf, array in zip(tree.leaves, arrays, strict=True):
             values = array[rows]
             if leaf.fixed:
                 low, high = bounds(leaf.space)

@@ -34,7 +34,7 @@ class Report(NamedTuple):
     """What happened in one call, besides what is in the buffers."""
 
     replies: list[Reply]
-    stepped: bool
+    has_finals: bool  # it was a step in SAME_STEP mode
     restarted: list[int]  # copies
     seeds: Sequence[int | None] | None  # of each copy's episode, if those are to be reported
     seeds_before: Sequence[int | None]  # likewise, when the step began
@@ -45,34 +45,41 @@ class Collector:
 
     Args:
         owned: Whether the batches belong to the caller, rather than being views of the buffers.
+        lends: Whether large observation arrays may be given to the caller and replaced, so that
+            they are written only once.
+
+    Attributes:
+        lent: The large observation arrays in the buffers are now the caller's. `renew` must be
+            called before anything more is written.
+        keys: The info keys of the last batch.
     """
 
-    def __init__(self, index: int, team: Team, buffers: TeamBuffers, *, owned: bool) -> None:
+    def __init__(
+        self, index: int, team: Team, buffers: TeamBuffers, *, owned: bool, lends: bool
+    ) -> None:
         self._index = index
         self._team = team
         self._buffers = buffers
         self._owned = owned
-        self._large = [leaf.fixed and is_large(leaf) for leaf in team.observation.leaves]
+        self._large = [lends and leaf.fixed and is_large(leaf) for leaf in team.observation.leaves]
         self._everyone = np.ones(len(buffers.mask), np.bool_)
-        self.lent = False  # the large observation arrays in the buffers are now the caller's
+        self.lent = False
+        self.keys: tuple[str, ...] = ()
 
-    def collect_all(self, report: Report, *, lend: bool) -> Batch:
-        """The batch of every row.
-
-        With `lend`, large observation arrays are handed over instead of copied, so they are
-        written only once. `renew` must then be called before anything else is written.
-        """
+    def collect_all(self, report: Report, *, keep: bool) -> Batch:
+        """The batch of every row. With `keep`, the observations are always copies."""
         b = self._buffers
         infos = self._infos(report, None)
-        if not self._owned:
-            observations = self._team.observation.batch(b.observations)
-            return Batch(observations, b.rewards, b.terminated, b.truncated, infos)
-        self.lent = lend and True in self._large
-        arrays = [
-            array if lend and large else array.copy()
-            for array, large in zip(b.observations, self._large, strict=True)
-        ]
+        arrays = b.observations
+        if keep:
+            arrays = [array.copy() for array in arrays]
+        elif self._owned:
+            self.lent = True in self._large
+            pairs = zip(arrays, self._large)  # noqa: B905 (a hot path)
+            arrays = [array if large else array.copy() for array, large in pairs]
         observations = self._team.observation.batch(arrays)
+        if not self._owned:
+            return Batch(observations, b.rewards, b.terminated, b.truncated, infos)
         return Batch(observations, b.rewards.copy(), b.terminated.copy(), b.truncated.copy(), infos)
 
     def collect(self, report: Report, rows: NDArray[np.intp]) -> Batch:
@@ -103,8 +110,9 @@ class Collector:
             infos["restarted"], infos["_restarted"] = restarted, restarted.copy()
         if report.seeds is not None:
             self._add_seeds(infos, report.seeds, chosen, everyone)
-        if report.stepped and b.final_observations and np.count_nonzero(b.finished[chosen]):
+        if report.has_finals and np.count_nonzero(b.finished[chosen]):
             self._add_finals(infos, report, rows)
+        self.keys = tuple(infos)
         return infos
 
     def _add_finals(self, infos: InfoBatch, report: Report, rows: NDArray[np.intp] | None) -> None:

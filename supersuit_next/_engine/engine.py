@@ -20,7 +20,7 @@ from supersuit_next._core.layout import CopySpec, TeamRule, make_layout
 from supersuit_next._core.messages import Apply, Factory, Park, Rules
 from supersuit_next._core.stepper import Stepper
 from supersuit_next._engine.collect import Batch
-from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.episodes import Episodes, inherited_options
 from supersuit_next._engine.exchange import Exchange
 from supersuit_next._engine.fleet import Fleet
 from supersuit_next._engine.phase import AT_REST, OPEN, Phase
@@ -44,7 +44,7 @@ class Engine:
         options: The options as the user gave them, and those that the factories passed on.
         spec: What copy 0 says about itself.
         local: The one shard, if the copies are in this process.
-        mode: The autoreset mode in force.
+        resets: How many times `reset` has been carried out.
     """
 
     def __init__(
@@ -72,12 +72,10 @@ class Engine:
 
     def _launch(self, specs: list[CopySpec], options: Mapping[str, Any]) -> None:
         self.spec = specs[0]
-        self.options = {**self.spec.options, **options}
+        self.options = {**inherited_options(specs), **options}
         self.settings = settings = read_options(self.options)
-        self.mode = settings.autoreset_mode
-        self.layout = layout = make_layout(
-            specs, keeps_final_obs=self.mode is AutoresetMode.SAME_STEP
-        )
+        same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+        self.layout = layout = make_layout(specs, keeps_final_obs=same_step)
         self._everyone = range(layout.num_copies)
         self._episodes = Episodes(layout.num_copies, reseed=settings.reseed_episodes)
         self._episodes.set_autoreset_options(settings.autoreset_options)
@@ -86,13 +84,13 @@ class Engine:
             layout.state.leaves if layout.state else (), self.buffers.final_state, strict=True
         ):
             array[:] = leaf.padding if leaf.fixed else np.fromiter([leaf.padding], object)
+        private = bool(self.local) and not self._fleet.losses.restarts
+        self._exchange = Exchange(layout, self.buffers, settings, self.seeds, private=private)
         self._fleet.configure(self._rules())
-        self._exchange = Exchange(layout, self.buffers, settings, self.seeds)
         self._turns = Turns(self._fleet, self._episodes)
         self._stepping: list[Turn] = []
         self._queue = ReadyQueue(self._fleet, self._turns)
-        # Rows cannot be lent if a restart is likely to need them again.
-        self._may_lend = bool(self.local) and not self._fleet.losses.restarts
+        self.resets = 0
 
     @property
     def buffers(self) -> Buffers:
@@ -100,6 +98,11 @@ class Engine:
         if self.phase is Phase.CLOSED:
             self.require_open("read its rows")
         return self._fleet.handover.buffers
+
+    @property
+    def mode(self) -> AutoresetMode:
+        """The autoreset mode in force."""
+        return self._exchange.mode
 
     @property
     def seeds(self) -> list[int | None]:
@@ -133,7 +136,8 @@ class Engine:
             starts = self._episodes.plan_reset(copies, seed, options)
         self.phase = Phase.UNSETTLED
         self._exchange.prepare(copies)
-        if self._exchange.hollow:
+        self.resets += 1
+        if len(copies) < len(self._everyone) and self._exchange.prepare_partial_reset():
             self._fleet.run(set(self._everyone) - set(copies), lambda c: Apply(c, Stepper.repeat))
         return self._finish(self._turns.reset(starts), stepped=False)
 
@@ -191,6 +195,10 @@ class Engine:
         )
         return tuple(values[copy] for copy in copies)
 
+    def info_keys(self, team: int) -> tuple[str, ...]:
+        """The keys of the team's last infos, before any wrapper added to them."""
+        return self._exchange.info_keys(team)
+
     def remember_attribute(self, name: str, value: Any, copies: Iterable[int]) -> None:
         """Have rebuilt copies get this attribute again."""
         if not self.local or self._fleet.losses.restarts:
@@ -212,15 +220,15 @@ class Engine:
         self.require_open("suspend autoreset")
         if self.phase not in AT_REST:
             self._settle()
-        self.phase, self.mode = Phase.UNSETTLED, AutoresetMode.DISABLED
+        self.phase, self._exchange.mode = Phase.UNSETTLED, AutoresetMode.DISABLED
         self._fleet.configure(self._rules())
         self._exchange.prepare(self._everyone)
         self._fleet.run(self._everyone, Park)
-        self.phase, self._exchange.hollow = Phase.READY, False
+        self.phase = Phase.READY
 
     def resume_autoreset(self) -> None:
         """Undo `suspend_autoreset`. The copies must then be reset."""
-        self.mode = self.settings.autoreset_mode
+        self._exchange.mode = self.settings.autoreset_mode
         if self.phase is Phase.READY:
             self.phase = Phase.UNSETTLED
             self._fleet.configure(self._rules())
@@ -264,12 +272,13 @@ class Engine:
             dump_for_worker(value)
 
     def _before_step(self, copies: Sequence[int]) -> None:
-        if self.mode is AutoresetMode.DISABLED and copies:
+        if self._exchange.mode is AutoresetMode.DISABLED and copies:
             pairs = zip(self.layout.teams, self.buffers.teams, strict=True)
             if not any(arrays.mask[team.row_numbers(copies)].any() for team, arrays in pairs):
+                which = "" if len(copies) == len(self._everyone) else " that was sent"
                 raise VecEnvStateError(
-                    "Cannot step, because every copy has finished and autoreset is disabled. Call "
-                    'reset(), or reset(options={"reset_mask": rows}).'
+                    f"Cannot step, because every copy{which} has finished and autoreset is "
+                    'disabled. Call reset(), or reset(options={"reset_mask": rows}).'
                 )
         if self._exchange.checker:
             self._exchange.checker.before_step(copies)
@@ -278,8 +287,7 @@ class Engine:
 
     def _finish(self, turns: Sequence[Turn], *, stepped: bool) -> list[Batch]:
         self._turns.finish(turns)
-        lend = self._may_lend and self.mode is not AutoresetMode.DISABLED  # partial resets too
-        batches = self._exchange.collect_all(turns, stepped=stepped, lend=lend)
+        batches = self._exchange.collect_all(turns, stepped=stepped)
         self.phase = Phase.READY
         return batches
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy as copying
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from supersuit_next._core.arrays import brief
-from supersuit_next._core.messages import Order, ResetOptions
-from supersuit_next._errors import VecEnvTypeError
+from supersuit_next._core.layout import CopySpec
+from supersuit_next._core.messages import EnvOptions, Order
+from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._options import AutoresetOptions, dict_per_copy
 from supersuit_next._seeding import derive, entropy, mix, per_copy
 
@@ -42,16 +44,21 @@ class Episodes:
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Keep a function, or a snapshot of the options for each copy."""
         if not callable(options):
-            options = _snapshot("autoreset_options", options, len(self.seeds))
+            options = _read_and_copy("autoreset_options", options, len(self.seeds))
         self._options = options
 
-    def standing_options(self) -> list[ResetOptions | None] | None:
+    def standing_options(self) -> list[EnvOptions | None] | None:
         """The options with which shards may autoreset by themselves, or None if they may not."""
         return None if self._reseed or callable(self._options) else list(self._options)
 
     def plan_reset(self, copies: Iterable[int], seed: Any, options: Any) -> dict[int, Start]:
         """The episodes that the caller's `reset(seed=, options=)` starts."""
-        options = _snapshot("options", options, len(self.seeds))
+        options = _read_and_copy("options", options, len(self.seeds))
+        if any(each and "reset_mask" in each for each in options):
+            raise VecEnvValueError(
+                '"reset_mask" cannot be in a list of options. Pass it in a single dict. To give '
+                "copies different options, reset them in separate calls."
+            )
         seeds: Sequence[int | None]
         if seed is None:
             # Whatever was done to an env before it came here, its first episode is its own.
@@ -102,7 +109,7 @@ class Episodes:
             self._lost.add(copy)
         return self._fresh_seed(copy, self._roots[copy])
 
-    def _plan(self, copy: int, seed: int | None, options: ResetOptions | None) -> Start:
+    def _plan(self, copy: int, seed: int | None, options: EnvOptions | None) -> Start:
         if seed is not None:
             return Start(Order(seed, options), 0, seed, self._losses[copy])
         number, root = self._numbers[copy] + 1, self._roots[copy]
@@ -116,7 +123,22 @@ class Episodes:
         return mix(root, copy, "restart", self._losses[copy])
 
 
-def _snapshot(name: str, options: Any, num_copies: int) -> list[ResetOptions | None]:
+def inherited_options(specs: Sequence[CopySpec]) -> dict[str, Any]:
+    """The options of the factories' one-copy vector envs. Each keeps its own autoreset options."""
+    own: list[Any] = [spec.options.get("autoreset_options") for spec in specs]
+    if all(each is None for each in own):
+        return specs[0].options
+    own = [each[0] if isinstance(each, list | tuple) else each for each in own]
+    merged = partial(_own_options, own) if any(map(callable, own)) else own
+    return {**specs[0].options, "autoreset_options": merged}
+
+
+def _own_options(by_copy: Sequence[Any], copy: int, episode: int) -> Any:
+    own = by_copy[copy]
+    return own(copy, episode) if callable(own) else own
+
+
+def _read_and_copy(name: str, options: Any, num_copies: int) -> list[EnvOptions | None]:
     read = dict_per_copy(name, options, num_copies)
     try:
         return copying.deepcopy(read)

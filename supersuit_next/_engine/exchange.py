@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
+from gymnasium.vector import AutoresetMode
+
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.layout import Layout
 from supersuit_next._engine.actions import ActionWriter
@@ -17,30 +19,44 @@ from supersuit_next._options import Settings
 class Exchange:
     """Holds every team's writer and collector, and sums up turns for them.
 
+    To save a copy, the caller may be given the buffers' own observation arrays: as views with
+    `copy=False`, or for good if they are large. A partial reset returns old rows again, so that
+    stops once one has been seen, or is to be expected.
+
     Args:
         seeds: The live list of the seed that each copy last got.
+        private: Whether the buffers are in this process alone, and no restart will need them.
 
     Attributes:
+        mode: The autoreset mode in force.
         checker: There is one with `check=True`.
-        hollow: Observations were lent to the caller, and not every row has been written since.
         began: The copies that began a game in the last call.
         ended: The copies whose game ended in the last call.
     """
 
     def __init__(
-        self, layout: Layout, buffers: Buffers, settings: Settings, seeds: list[int | None]
+        self,
+        layout: Layout,
+        buffers: Buffers,
+        settings: Settings,
+        seeds: list[int | None],
+        *,
+        private: bool,
     ) -> None:
         self._teams = layout.teams
         teams = list(zip(layout.teams, buffers.teams, strict=True))
         self.writers = [ActionWriter(*each) for each in teams]
+        lends = private and len(teams) == 1  # a view's opponents read their rows between calls
         self._collectors = [
-            Collector(i, *each, owned=settings.copy) for i, each in enumerate(teams)
+            Collector(i, *each, owned=settings.copy, lends=lends) for i, each in enumerate(teams)
         ]
         self.checker = Checker(layout, buffers) if settings.check else None
         self._seeds = seeds if settings.reseed_episodes else None
         self._seeds_before = list(seeds)
         self._warned: set[str] = set()
-        self.hollow = False
+        self.mode = settings.autoreset_mode
+        self._hollow = False  # rows were lent, and not all have been written since
+        self._resets_partly = False
         self.began: list[int] = []
         self.ended: list[int] = []
 
@@ -48,17 +64,23 @@ class Exchange:
         """Get ready for these copies' rows to be written."""
         for collector in self._collectors:
             if collector.lent:
-                self.hollow = True
+                self._hollow = True
                 collector.renew()
         if self._seeds is not None:
             for copy in copies:
                 self._seeds_before[copy] = self._seeds[copy]
 
-    def collect_all(self, turns: Sequence[Turn], *, stepped: bool, lend: bool) -> list[Batch]:
-        """The batches of every row. With `lend`, large observations are not copied."""
+    def prepare_partial_reset(self) -> bool:
+        """Call it after `prepare`. True if the other copies must write their rows again."""
+        self._resets_partly = self._resets_partly or self.mode is not AutoresetMode.DISABLED
+        return self._hollow
+
+    def collect_all(self, turns: Sequence[Turn], *, stepped: bool) -> list[Batch]:
+        """The batches of every row."""
         report = self._report(turns, stepped)
-        self.hollow = False
-        return [collector.collect_all(report, lend=lend) for collector in self._collectors]
+        self._hollow = False
+        keep = self._resets_partly or self.mode is AutoresetMode.DISABLED
+        return [collector.collect_all(report, keep=keep) for collector in self._collectors]
 
     def collect(self, turns: Sequence[Turn], copies: Sequence[int]) -> list[Batch]:
         """The batches of just the copies that the turns stepped."""
@@ -67,6 +89,10 @@ class Exchange:
             collector.collect(report, team.row_numbers(copies))
             for collector, team in zip(self._collectors, self._teams, strict=True)
         ]
+
+    def info_keys(self, team: int) -> tuple[str, ...]:
+        """The keys of the team's last infos, before any wrapper added to them."""
+        return self._collectors[team].keys
 
     def release(self) -> None:
         """Let go of the buffers."""
@@ -89,6 +115,8 @@ class Exchange:
                 if message not in self._warned:
                     self._warned.add(message)
                     warnings.warn(message, stacklevel=2)
+        has_finals = stepped and self.mode is AutoresetMode.SAME_STEP
         if self.checker:
-            self.checker.after([copy for turn in turns for copy in turn.copies], stepped=stepped)
-        return Report(replies, stepped, restarted, self._seeds, self._seeds_before)
+            copies = [copy for turn in turns for copy in turn.copies]
+            self.checker.after(copies, stepped=stepped, has_finals=has_finals)
+        return Report(replies, has_finals, restarted, self._seeds, self._seeds_before)

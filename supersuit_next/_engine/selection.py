@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from supersuit_next._core.arrays import as_numbers, brief
 from supersuit_next._core.layout import Team
 from supersuit_next._errors import VecEnvValueError
+
+_Mask = TypeVar("_Mask")
 
 
 def chosen_copies(copies: Any, num_copies: int) -> list[int]:
@@ -31,6 +33,14 @@ def copies_of_rows(rows: Any, team: Team, num_copies: int) -> tuple[NDArray[np.i
             f"{brief(numbers)}. Pass the rows that recv returned."
         )
     return numbers, copies
+
+
+def take_reset_mask(options: Any, read: Callable[[Any], _Mask]) -> tuple[_Mask | None, Any]:
+    """Split `reset`'s options into `read(the reset_mask)`, if any, and those for the envs."""
+    if not isinstance(options, Mapping) or "reset_mask" not in options:
+        return None, options
+    rest = dict(options)
+    return read(rest.pop("reset_mask")), rest or None
 
 
 def read_mask(mask: Any, num_rows: int) -> NDArray[np.bool_]:
@@ -60,7 +70,7 @@ def copies_to_reset(
 
 
 def _indices(name: str, value: Any, count: int) -> NDArray[np.intp]:
-    array = as_numbers(value)
+    array = as_numbers(list(value) if isinstance(value, Iterator | Set | Mapping) else value)
     if (
         array is None
         or array.ndim > 1

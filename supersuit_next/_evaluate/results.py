@@ -36,7 +36,7 @@ class Evaluation:
 
     Attributes:
         agents: The agent of each column of `returns`.
-        returns: Games x agents: all the reward that the env gave to each agent in each game.
+        returns: Games x agents: the reward that each agent got while it was in the game.
         team_returns: For each team, the sum of its agents' returns in each game.
         lengths: The steps of each game.
         copies: The copy that played each game.

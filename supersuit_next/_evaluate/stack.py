@@ -14,7 +14,7 @@ from supersuit_next._core.arrays import brief
 from supersuit_next._errors import VecEnvTypeError
 from supersuit_next._vector_env import MultiAgentVecEnv
 from supersuit_next.wrappers import MultiAgentVecWrapper, RecordEpisodeStatistics, RecordVideo
-from supersuit_next.wrappers._base import AnyVectorEnv, layers
+from supersuit_next.wrappers._base import AnyVectorEnv, vector_layers
 
 # They change nothing that a policy sees, so an evaluation can go around them.
 _RECORDERS = (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
@@ -33,7 +33,7 @@ class Stack:
         envs, self._sb3_transforms = _without_sb3(envs)
         if hasattr(type(envs), "_without_shell"):  # one of SuperSuit's names made it
             envs = envs._without_shell()
-        *_, base = layers(envs)
+        *_, base = vector_layers(envs)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
@@ -42,7 +42,7 @@ class Stack:
         self.base = base
         self._wrappers = [
             layer
-            for layer in layers(envs)
+            for layer in vector_layers(envs)
             if isinstance(layer, VectorWrapper) and type(layer) not in _RECORDERS
         ]
         self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)

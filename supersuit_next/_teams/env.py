@@ -16,7 +16,12 @@ from supersuit_next._core.layout import TeamRule, name_prefix
 from supersuit_next._core.masks import MASKABLE
 from supersuit_next._engine.collect import Batch
 from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.selection import chosen_copies, copies_of_rows, read_mask
+from supersuit_next._engine.selection import (
+    chosen_copies,
+    copies_of_rows,
+    read_mask,
+    take_reset_mask,
+)
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._infos import InfoBatch
 from supersuit_next._make.sources import EnvKwargs, EnvSource
@@ -141,11 +146,7 @@ class TeamsVecEnv(CopyAccess):
         The arguments are those of `MultiAgentVecEnv.reset`, but a `"reset_mask"` is a dict with a
         mask for each team. A copy is reset if the live rows of all its teams are selected.
         """
-        masks = None
-        if isinstance(options, Mapping) and "reset_mask" in options:
-            given = by_team("reset_mask", options["reset_mask"], self._names)
-            masks = list(map(read_mask, given, (part.num_envs for part in self._parts)))
-            options = {key: value for key, value in options.items() if key != "reset_mask"} or None
+        masks, options = take_reset_mask(options, self._read_masks)
         observations, *_, infos = self._results(self._engine.reset(seed, options, masks))
         return observations, infos
 
@@ -239,6 +240,10 @@ class TeamsVecEnv(CopyAccess):
     def _space(self, space_of: Callable[[MultiAgentVecEnv], Space[Any]]) -> spaces.Dict:
         # From pairs, because a Dict space sorts the keys of a dict.
         return spaces.Dict(list(self._named(map(space_of, self._parts)).items()))
+
+    def _read_masks(self, masks: Any) -> list[NDArray[np.bool_]]:
+        given = by_team("reset_mask", masks, self._names)
+        return list(map(read_mask, given, (part.num_envs for part in self._parts)))
 
     def _results(self, batches: list[Batch]) -> TeamsResult:
         self._control.holder = None

@@ -10,6 +10,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
 
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._core.writers import Misfit, conform, pick_all
 from supersuit_next._errors import VecEnvValueError
 from supersuit_next._transforms.checks import possible_agents
 from supersuit_next._transforms.identity import AgentId
@@ -59,7 +61,7 @@ def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
 def add_agent_id(env: Parallel) -> Parallel:
     """Add to each observation a one-hot over `possible_agents`; `AgentId` says where."""
     labels = {agent: label for label, agent in enumerate(possible_agents(env))}
-    return TransformedParallel(env, AgentId, labels)
+    return TransformedParallel(env, _CheckedAgentId, labels)
 
 
 class PaddedAgents(TransformedParallel):
@@ -128,6 +130,37 @@ class _MaskLayout:
         return Dict([(key, new if key == _MASK else part) for key, part in space.items()])
 
 
+class _OwnSpaceCheck:
+    """Refuses an observation that does not fit its agent's own space.
+
+    Padding or marking it would broadcast or cast it into one that passes the vector env's check.
+    """
+
+    def __init__(self, agent: AgentSpec) -> None:
+        self._name = agent.name
+        self._leaves = [leaf for leaf in SpaceTree(agent.observation_space).leaves if leaf.fixed]
+
+    def __call__(self, observation: Any) -> None:
+        try:
+            for leaf in self._leaves:
+                conform(leaf, pick_all(leaf, [observation])[0])
+        except Misfit as misfit:
+            raise VecEnvValueError(
+                f"Agent {self._name!r}: the observation {misfit}. Make the env and its "
+                "observation_space agree."
+            ) from None
+
+
+class _CheckedAgentId(AgentId):
+    def __init__(self, agent: AgentSpec, labels: Mapping[Hashable, int]) -> None:
+        super().__init__(agent, labels)
+        self._check = _OwnSpaceCheck(agent)
+
+    def observation(self, observation: Any) -> Any:
+        self._check(observation)
+        return super().observation(observation)
+
+
 class _PadAgent(PadObservation):
     def __init__(
         self,
@@ -138,15 +171,20 @@ class _PadAgent(PadObservation):
     ) -> None:
         super().__init__(agent, observations)
         self._name = agent.name
+        self._check = _OwnSpaceCheck(agent)
         self._actions = PadAction(agent, actions)
         self.action_space = self._actions.action_space
         self.mask_layout = layout = masks.get(agent.name)
         self._mover = layout if layout and layout.needs_moving(agent.observation_space) else None
 
     def observation(self, observation: Any) -> Any:
+        self._check(observation)
         if self._mover:
             observation = {**observation, _MASK: self._mover.spread(self._name, observation[_MASK])}
-        return super().observation(observation)
+        padded = super().observation(observation)
+        if isinstance(padded, dict) and _MASK in observation:  # the space need not declare it
+            padded.setdefault(_MASK, observation[_MASK])
+        return padded
 
     def action(self, action: Any) -> Any:
         return self._actions.action(action)

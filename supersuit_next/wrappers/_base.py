@@ -61,7 +61,7 @@ class MultiAgentVecWrapper(_VectorWrapper):
         game_ended: Flags
 
     def __init__(self, env: AnyVectorEnv) -> None:
-        *_, base = layers(env)
+        *_, base = vector_layers(env)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "
@@ -71,6 +71,7 @@ class MultiAgentVecWrapper(_VectorWrapper):
         self._base = base
         self._width = len(base.possible_agents)
         self._live = np.zeros(base.num_envs, np.bool_)
+        self._resets = 0  # the engine's count of them, when this last saw one
         self._following = False  # it has seen a reset, and has handled every result since
 
     def __enter__(self) -> Self:
@@ -129,7 +130,7 @@ class MultiAgentVecWrapper(_VectorWrapper):
         self._live, self._following = live.copy(), False
         change = Change(_ALL, _ALL, nobody, nobody, started, live)
         observations = self._after_reset(observations, infos, change)
-        self._following = True
+        self._following, self._resets = True, self._base._engine.resets
         return observations, infos
 
     def step(self, actions: Any) -> StepResult:
@@ -193,13 +194,20 @@ class MultiAgentVecWrapper(_VectorWrapper):
         return change.live | change.finished
 
     def _require_reset(self) -> None:
-        if not self._following:
+        if not self._following or self._resets != self._base._engine.resets:
             raise VecEnvStateError(
                 f"Cannot step, because {type(self).__name__} has not seen the games begin, or "
                 "failed in an earlier call. Call reset() on the outermost wrapper."
             )
 
     def _inner(self, name: str) -> Any:
+        kind, base = type(self), MultiAgentVecWrapper
+        collects = "step_wait" if name.startswith("step") else "recv"
+        if kind.step is not base.step and getattr(kind, collects) is getattr(base, collects):
+            raise VecEnvTypeError(
+                f"{name}() would bypass {kind.__name__}'s own step(). Use step(), or override "
+                f"{collects}() too."
+            )
         method = getattr(self.env, name, None)
         if method is None:
             raise VecEnvTypeError(
@@ -209,7 +217,7 @@ class MultiAgentVecWrapper(_VectorWrapper):
         return method
 
 
-def layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
+def vector_layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
     """The wrappers from the outside in, and then the vector env."""
     while isinstance(env, VectorWrapper):
         yield env
@@ -219,7 +227,7 @@ def layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
 
 def nearest(env: AnyVectorEnv, name: str) -> Any:
     """An attribute of the vector env, from the outermost layer that has it."""
-    return getattr(next(layer for layer in layers(env) if _has(layer, name)), name)
+    return getattr(next(layer for layer in vector_layers(env) if _has(layer, name)), name)
 
 
 def _has(layer: object, name: str) -> bool:

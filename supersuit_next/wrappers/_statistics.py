@@ -23,8 +23,8 @@ from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgen
 class RecordEpisodeStatistics(MultiAgentVecWrapper):
     """Reports each agent's episode when the agent finishes, and each game when it ends.
 
-    `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, all
-    the reward that the agent was given, `"l"`, how many actions it took, and `"t"`, the seconds.
+    `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, the
+    agent's reward while in the game, `"l"`, how many actions it took, and `"t"`, the seconds.
     Padding and reset steps are not counted, and an episode that `reset` cuts short is dropped.
 
     `infos["game"]` has `"r"`, the total of all agents, `"l"`, the steps, `"t"`, and `"teams"`, a
@@ -162,7 +162,8 @@ def _report(infos: InfoBatch, argument: str, key: str, values: dict[str, Any], r
     if key in infos or f"_{key}" in infos:
         raise VecEnvValueError(
             f"RecordEpisodeStatistics reports under the info key {key!r}, but the env or another "
-            f"wrapper already uses it. Pass another {argument}."
+            f"wrapper already uses it. Rename the env's key, or pass another {argument}. In place "
+            'of sb3.make_vec, sb3.SB3VecEnv(make_vec(..., autoreset_mode="SameStep")) adds no key.'
         )
     infos[key], infos[f"_{key}"] = _spread(values, rows), rows
 

@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import supersuit_next as sn
-from tests.core.envs import Counting
+from tests.core.envs import Counting, SharingMemory
 from tests.toys import Toy
 
 
@@ -117,3 +118,35 @@ def test_with_autoreset_disabled_a_finished_copy_is_padding(backend):
         with pytest.raises(sn.VecEnvError, match="every copy has finished"):
             envs.step([0] * 4)
         assert envs.get_attr("steps") == (1, 3)
+
+
+def test_a_reset_mask_in_a_list_is_refused():
+    envs = sn.make_vec(Counting, 2)
+    envs.reset()
+    with pytest.raises(ValueError, match="single dict"):
+        envs.reset(options=[{"reset_mask": np.arange(4) < 2}] * 2)
+    assert options_given(envs) == [[None], [None]]
+
+
+@pytest.mark.parametrize("last", [None, lambda copy, episode: {"copy": copy}])
+def test_one_copy_vector_envs_keep_their_own_autoreset_options(last):
+    def make(options):
+        return sn.pettingzoo_env_to_vec_env(Toy(1, 1), autoreset_options=options)
+
+    factories = [partial(make, options) for options in ({"level": 0}, [{"level": 1}], last)]
+    envs = sn.ConcatVecEnv(factories, autoreset_mode="SameStep")
+    envs.reset()
+    envs.step([0] * 3)
+    given = [resets[1] for resets in options_given(envs)]
+    assert given == [{"level": 0}, {"level": 1}, last and {"copy": 2}]
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_with_autoreset_disabled_old_rows_survive_the_caller_and_the_env(copy):
+    space = spaces.Box(1, 255, (40, 40, 3), np.uint8)
+    factory = partial(SharingMemory, 1, observation_space=space)
+    envs = sn.make_vec(factory, 2, autoreset_mode="Disabled", copy=copy)
+    observations, _ = envs.reset(seed=0)
+    expected = observations[0].copy()
+    observations[:] = 0
+    assert (envs.reset(options={"reset_mask": np.array([False, True])})[0][0] == expected).all()
