@@ -13,6 +13,9 @@ from supersuit_next._backends.processes.system import yield_core
 # The seconds for which each side looks for a message before it sleeps.
 CALLER_SPIN = 0.0003
 WORKER_SPIN = 0.002  # long enough for a small policy to answer
+_OVERSHOOT = 0.0005  # a spin that ends this late shows that the cores are crowded
+_CROWDED_FOR = 0.2  # and this process then does without spinning for so long
+_crowded_until = 0.0
 
 _HEADER = struct.Struct("=QQ")  # the ticket, and the length of what follows
 _CHUNK = (1 << 16,)
@@ -83,12 +86,18 @@ def wait(channels: Sequence[Channel], spin: float, timeout: float | None) -> Non
     It looks without sleeping for the first `spin` seconds. Waking costs tens of microseconds, and
     processes that wake together are often put on the same core.
     """
+    global _crowded_until
     look = (_polling if hasattr(select, "poll") else _selecting)(channels)
     ready: list[Channel] = []
-    if spin:
-        until = time.perf_counter() + spin
-        while not (ready := look(0)) and time.perf_counter() < until:
+    now = time.perf_counter()
+    if spin and now > _crowded_until:
+        until = now + spin
+        while not (ready := look(0)) and now < until:
             yield_core()
+            now = time.perf_counter()
+        # A busy process that was given the core kept it. A sleeper would have got it back at once.
+        if now > until + _OVERSHOOT:
+            _crowded_until = now + _CROWDED_FOR
     for channel in ready or look(timeout):
         channel.pump()
 
