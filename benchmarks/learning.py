@@ -127,7 +127,7 @@ def plot(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="of training in each run")
+    parser.add_argument("--seconds", type=float, default=30, help="of training in each run")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--results", type=Path, default=Path("build/learning"))
     parser.add_argument("--image", type=Path, default=Path("docs/images/learning.png"))

@@ -14,7 +14,7 @@ from tqdm import trange
 import supersuit_next as sn
 
 BUDGET = float(os.environ.get("TUTORIAL_BUDGET", 1))  # 0.1 trains for a tenth as long
-UPDATES = max(1, round(250 * BUDGET))
+UPDATES = max(1, round(170 * BUDGET))
 torch.set_num_threads(1)  # the network is small, so the cores are better spent on the envs
 
 # 32 copies of the game, with 3 agents each. One policy plays all 96 rows.
