@@ -56,6 +56,7 @@ class PublicOnly(griffe.Extension):
 
     def _absorb_private_bases(self, cls):
         """Show what a class has from a private base as its own."""
+        cls.bases = self._spelled_out(cls.bases)
         for base in list(cls.bases):
             if (found := self._private(base)) is None:
                 continue
