@@ -51,11 +51,12 @@ def steps_of(name, rivals):
             "ours": rivals.supersuit(0, ours, library=sn),
             "ours, 2 workers": rivals.supersuit(2, ours, library=sn),
         }
-    # SuperSuit cannot run an env in which agents die without this wrapper.
-    wrap = supersuit.black_death_v3 if name in ("KAZ", "battle") else lambda env: env
-    return {
-        "SuperSuit, 2 workers": rivals.supersuit(2, wrap),
-        "SuperSuit": rivals.supersuit(0, wrap),
+    steps = {}
+    if name != "battle":  # under SuperSuit it crashes, since black_death_v3 steps a finished game
+        wrap = supersuit.black_death_v3 if name == "KAZ" else lambda env: env  # agents die in KAZ
+        steps["SuperSuit, 2 workers"] = rivals.supersuit(2, wrap)
+        steps["SuperSuit"] = rivals.supersuit(0, wrap)
+    return steps | {
         "bare loop": rivals.bare(),
         "ours": rivals.ours(),
         "ours, 2 workers": rivals.ours(num_workers=2),
@@ -88,6 +89,7 @@ def report(results):
 def plot(results, path):
     import matplotlib.pyplot as plt
 
+    results = {name: t for name, t in results.items() if "SuperSuit" in t}
     figure, axes = plt.subplots(figsize=(8, 3.4), layout="constrained")
     colours = ["#c7c7c7", "#f4b183", "#d9731a", "#8fb8de", "#1f63a8"]
     for place, (column, colour) in enumerate(zip(COLUMNS, colours, strict=True)):

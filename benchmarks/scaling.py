@@ -97,21 +97,27 @@ def crowded():
     network = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(3)))
     batch = torch.zeros(48, 512)
 
-    def with_policy(step):
+    def with_policy(step, threads):
+        torch.set_num_threads(threads)
         with torch.no_grad():
             network(batch)
         step()
 
     counts = (0, 2, 4, 8)
     with Rivals(simple_spread_v4.parallel_env, 16) as rivals:
-        steps = {(count, False): rivals.ours(num_workers=count) for count in counts}
-        steps |= {(count, True): partial(with_policy, steps[count, False]) for count in counts}
+        alone = {count: rivals.ours(num_workers=count) for count in counts}
+        steps = {(count, 0): step for count, step in alone.items()}
+        for threads in (1, 2):
+            steps |= {
+                (n, threads): partial(with_policy, step, threads) for n, step in alone.items()
+            }
         seconds = time_interleaved(steps, round_seconds=0.1)
+    names = ("no policy", "a torch policy on 1 thread", "on 2 threads")
     print_table(
         ["ms per step", *(f"{count} workers" for count in counts)],
         (
-            [name, *(f"{seconds[count, policy] * 1e3:.2f}" for count in counts)]
-            for name, policy in (("alone", False), ("with a torch policy", True))
+            [name, *(f"{seconds[count, threads] * 1e3:.2f}" for count in counts)]
+            for threads, name in enumerate(names)
         ),
     )
 

@@ -53,12 +53,13 @@ class Idle(ParallelEnv):
 
 
 class Uneven(Idle):
-    """Most steps take 0.5 ms, and one in twenty takes 50 ms, as a slow reset might."""
+    """Of every twenty steps, a random one takes 50 ms, as a slow reset might, and the rest 0.5."""
 
     def __init__(self, sleeps):
         super().__init__(4, (16,))
         self._sleeps = sleeps
         self._rng = np.random.default_rng()
+        self._coming = []
 
     def reset(self, seed=None, options=None):
         if seed is not None:
@@ -66,7 +67,8 @@ class Uneven(Idle):
         return super().reset()
 
     def step(self, actions):
-        seconds = 0.05 if self._rng.random() < 0.05 else 0.0005
+        self._coming = self._coming or self._rng.permutation([0.05] + [0.0005] * 19).tolist()
+        seconds = self._coming.pop()
         if self._sleeps:
             time.sleep(seconds)
         else:

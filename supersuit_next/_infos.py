@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -116,7 +116,7 @@ def unbatch_infos(batch: Mapping[str, Any], n: int) -> list[dict[str, Any]]:
 def batch_table(table: InfoTable, n: int) -> InfoBatch:
     """Batch a table whose rows are all below `n`. The table is used up."""
     batch = InfoBatch()
-    everyone = list(range(n)) if table else []
+    everyone, all_true = _all_rows(n)
     for key, column in table.items():
         mask_key = f"_{key}"
         if key in batch or mask_key in batch:
@@ -126,8 +126,7 @@ def batch_table(table: InfoTable, n: int) -> InfoBatch:
             )
         values = _batch_column(column, n)
         if column.rows == everyone:
-            mask = np.empty(n, np.bool_)
-            mask.fill(True)
+            mask = all_true.copy()
         else:
             mask = np.zeros(n, np.bool_)
             mask[column.rows] = True
@@ -137,6 +136,12 @@ def batch_table(table: InfoTable, n: int) -> InfoBatch:
     return batch
 
 
+@lru_cache(maxsize=8)
+def _all_rows(n: int) -> tuple[list[int], NDArray[np.bool_]]:
+    """The numbers and the mask of a key that every row has. Neither may be changed."""
+    return list(range(n)), np.ones(n, np.bool_)
+
+
 def _batch_column(column: Column, n: int) -> NDArray[Any] | InfoBatch:
     """The column's values as an array in its own order, or as a nested batch of all `n` rows."""
     stacked = column.stacked()
@@ -144,10 +149,13 @@ def _batch_column(column: Column, n: int) -> NDArray[Any] | InfoBatch:
         return stacked
     values = column.values
     if column.kind in _PACKABLE:
-        with contextlib.suppress(struct.error):  # an int may be too large
-            code, dtype = _PACKABLE[column.kind]
-            packed = struct.pack(f"{len(values)}{code}", *values)
-            return np.ndarray(len(values), dtype, bytearray(packed))
+        code, dtype = _PACKABLE[column.kind]
+        try:
+            return np.ndarray(
+                len(values), dtype, bytearray(struct.pack(f"{len(values)}{code}", *values))
+            )
+        except struct.error:
+            pass  # an int is too large
     kinds = set(map(type, values))
     if all(issubclass(kind, dict) for kind in kinds) and _can_nest(values):
         nested = InfoTable()

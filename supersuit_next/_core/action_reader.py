@@ -49,8 +49,9 @@ class ActionReader:
         else:
             for place, agent in self._acting:
                 actions[agent] = self._team.action.row(self._arrays, place)
-        for agent in self._lingering:  # its row is padding, whose action was never judged
-            actions[agent] = self._team.action.padding()
+        if self._lingering:  # their rows are padding, whose actions were never judged
+            for agent in self._lingering:
+                actions[agent] = self._team.action.padding()
 
 
 @lru_cache(maxsize=16)

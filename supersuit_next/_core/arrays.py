@@ -3,25 +3,10 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-
-def join_exact(values: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes | None:
-    """The bytes of `values`, if all are contiguous arrays of exactly that form, else None.
-
-    For small arrays this is several times quicker than `np.stack`, and it never broadcasts.
-    """
-    try:
-        for value in values:
-            if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
-                return None
-        return b"".join(values)
-    except (AttributeError, TypeError, ValueError, BufferError):
-        return None
 
 
 def as_numbers(value: Any) -> NDArray[Any] | None:

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import join_exact
-
 MAX_DEPTH = 32
 
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
@@ -55,9 +53,21 @@ class Column:
         """Add each info's value. If one has no such key, add none and return False."""
         # Plain loops beat `map` and `itemgetter` here, since each value needs a look anyway.
         try:
-            if self.packed is not None and self._pack(self.packed, key, infos):
-                self.rows += rows
-                return True
+            if self.packed is not None:
+                arrays, shape, dtype = [], self.shape, self.dtype
+                for info in infos:
+                    value = info[key]
+                    if type(value) is not _ARRAY or value.shape != shape or value.dtype != dtype:
+                        break
+                    arrays.append(value)
+                else:
+                    try:
+                        self.packed += b"".join(arrays)
+                    except TypeError:  # one is not contiguous
+                        self.packed += b"".join([array.tobytes() for array in arrays])
+                    self.rows += rows
+                    return True
+                self.unpack()
             kind, values = self.kind, self.values
             for info in infos:
                 value = info[key]
@@ -104,21 +114,6 @@ class Column:
         values = np.array(self.values) if self.kind in NUMPY_NUMBERS else self.values
         return _from_values, (self.rows, values, self.kind is not None)
 
-    def _pack(self, packed: bytearray, key: Any, infos: Sequence[Mapping[Any, Any]]) -> bool:
-        arrays = []
-        for info in infos:
-            value = info[key]
-            if type(value) is not _ARRAY:
-                break
-            arrays.append(value)
-        else:
-            joined = join_exact(arrays, self.shape, self.dtype)
-            if joined is not None:
-                packed += joined
-                return True
-        self.unpack()
-        return False
-
 
 def _from_packed(rows: list[int], packed: bytearray, shape: tuple[int, ...], dtype: str) -> Column:
     column = Column(...)
@@ -149,13 +144,12 @@ class InfoTable(dict[Any, Column]):
         for info in infos:
             if type(info) is not dict or len(info) != width:
                 return False
-        done = []
         for key in first:
             column = self.get(key) or self.setdefault(key, Column(first[key]))
-            if column.add(key, rows, infos):
-                done.append(key)
-        if len(done) < width:
-            self._add_by_row(rows, infos, done)
+            if not column.add(key, rows, infos):
+                keys = list(first)
+                self._add_by_row(rows, infos, done=keys[: keys.index(key)])
+                break
         return True
 
     def renumber(self, new_rows: Mapping[int, int]) -> None:

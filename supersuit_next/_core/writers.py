@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import as_numbers, brief, cast, join_exact
+from supersuit_next._core.arrays import as_numbers, brief, cast
 from supersuit_next._core.spaces import Leaf
 
 
@@ -38,7 +38,8 @@ class LeafWriter:
         self._arrays = arrays
         self._which = which
         self._rows = rows
-        self._count = rows.stop - rows.start
+        self._path = leaf.path
+        self._exact_count = rows.stop - rows.start if leaf.fixed else -1
         self._shape = leaf.shape
         self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
         self._small = leaf.fixed and not is_large(leaf)
@@ -46,15 +47,23 @@ class LeafWriter:
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
-        if self._leaf.path:
+        if self._path:
             values = pick_all(self._leaf, values)
         shape, dtype = self._shape, self._dtype
-        # The fast path: every agent gave a small array of exactly the right shape and dtype.
-        if self._bytes is not None and len(values) == self._count:
-            joined = join_exact(values, shape, dtype)
-            if joined is not None:
-                self._bytes[:] = joined
-                return
+        # The fast path: every agent gave an array of exactly the right shape and dtype.
+        if len(values) == self._exact_count:
+            try:
+                for value in values:
+                    if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+                        break
+                else:
+                    if self._bytes is None:
+                        self._arrays[self._which][self._rows] = values
+                    else:  # for small arrays, several times as quick
+                        self._bytes[:] = b"".join(values)
+                    return
+            except (AttributeError, TypeError, ValueError, BufferError):
+                pass
         array, first = self._arrays[self._which], self._rows.start
         if not self._leaf.fixed:
             for place in absent:
@@ -68,9 +77,7 @@ class LeafWriter:
             array[self._rows][places] = block
             return
         for index, value in enumerate(values):
-            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
-                value = conform(self._leaf, value, index)
-            array[first + places[index]] = value
+            array[first + places[index]] = conform(self._leaf, value, index)
 
     def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """All the values in one conversion, or None if they need a look one by one."""

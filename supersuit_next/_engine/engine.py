@@ -145,8 +145,8 @@ class Engine:
         """Take each team's actions, and start a step of every copy."""
         if self.phase is not Phase.READY:
             self.require("step", Phase.READY)
-        for writer, team_actions in zip(self._exchange.writers, actions, strict=True):
-            writer.write(team_actions)
+        for team, writer in enumerate(self._exchange.writers):
+            writer.write(actions[team])
         self._before_step(self._everyone)
         self._stepping = [self._turns.step(*shard) for shard in enumerate(self._fleet.shards)]
         self.phase = Phase.STEPPING
