@@ -133,11 +133,12 @@ def pistonball():
     from pettingzoo.butterfly import pistonball_v6
 
     rows = []
-    for copies, direct in ((2, None), (8, None), (16, None), (8, False)):
-        rivals = {name: {**options, "direct": direct} for name, options in RIVALS.items()}
-        with running(pistonball_v6.parallel_env, copies, 2, rivals) as (_, steps):
+    # With no render_mode it never redraws the screen that its observations are cut from.
+    for copies, render_mode in ((2, "rgb_array"), (8, "rgb_array"), (16, "rgb_array"), (8, None)):
+        factory = partial(pistonball_v6.parallel_env, render_mode=render_mode)
+        with running(factory, copies, 2) as (_, steps):
             local, actors = time_interleaved(steps, rounds=9, round_seconds=0.3).values()
-        name = f"{copies}, direct=False" if direct is False else copies
+        name = copies if render_mode else f"{copies}, not drawn"
         rows.append([name, f"{local * 1e3:.1f}", f"{actors * 1e3:.1f}", f"{local / actors:.2f}x"])
     print_table(["copies", *RIVALS, "Ray's speed"], rows)
 

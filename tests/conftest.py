@@ -20,7 +20,6 @@ settings.load_profile("seeded")
 
 
 RAY_CPUS = 8  # as Ray counts them, whatever the machine has
-_RAY = ["ray"] if os.environ.get("WITH_RAY") else []
 EVERY_TEST_ON_RAY = ("test_lost_workers.py", "test_close.py")  # where backends differ most
 EVERY_CASE_ON_RAY = ("test_deaths_and_births",)  # the row-by-row test
 
@@ -72,13 +71,13 @@ def _backend_of(item):
     return chosen if isinstance(chosen, str) else None
 
 
-@pytest.fixture(params=["in_process", "processes", *_RAY])
+@pytest.fixture(params=["in_process", "processes", "ray"])
 def backend(request):
     """The arguments of `make_vec` that choose each backend in turn."""
     return _arguments(request)
 
 
-@pytest.fixture(params=["processes", *_RAY])
+@pytest.fixture(params=["processes", "ray"])
 def workers(request):
     """Likewise, for the backends whose copies are in other processes."""
     return _arguments(request)
