@@ -4,7 +4,7 @@ use_directory_urls: false # so that the built pages link to each other without a
 
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
       - tutorials.md
       - migration.md
   - Basics:
