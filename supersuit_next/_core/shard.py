@@ -60,8 +60,8 @@ class Shard:
         """Carry out one command."""
         reply = Reply()
         match command:
-            case Step(copies):
-                self._step(copies, reply)
+            case Step():  # unpacking it in the pattern would take a microsecond
+                self._step(command.copies, reply)
             case Reset(copies, orders):
                 for copy, order in zip(self._each(copies), orders, strict=True):
                     with _reporting(reply, copy):
