@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 import supersuit
 from gymnasium.spaces import Box
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from mpe2 import simple_speaker_listener_v4 as speaker_listener
 from pettingzoo.atari import pong_v3
-from pettingzoo.butterfly import knights_archers_zombies_v11 as kaz
-from pettingzoo.butterfly import pistonball_v6
+from pettingzoo.butterfly import knights_archers_zombies_v11 as kaz, pistonball_v6
 from pettingzoo.classic import tictactoe_v3
 
 from supersuit_next import compat
