@@ -45,7 +45,8 @@ class Options(TypedDict, total=False):
         reseed_episodes: True gives every episode a seed of its own, and reports it as
             `infos["episode_seed"]`. Default: False.
         backend: What the workers are: `"processes"` (the default) or `"ray"` actors.
-        ray_options: Ray's actor options, such as `num_cpus` or `runtime_env`.
+        ray_options: Ray's actor options, such as `num_cpus` or `runtime_env`, and
+            `start_timeout`: the seconds to wait for the next actor to start. Default: 30.
     """
 
     autoreset_mode: AutoresetMode | str

@@ -78,7 +78,7 @@ class TeamRows:
                 self._reward_bytes[:] = self._pack_rewards(*live.pick(rewards))
                 values = live.pick(observations)
                 for writer in self._observations:
-                    writer.write(values, live.places, ())
+                    writer.write(values, live.places, live.absent)
                 return
             except (KeyError, OverflowError, TypeError, struct.error, Misfit):
                 pass

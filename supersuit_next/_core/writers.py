@@ -38,46 +38,59 @@ class LeafWriter:
         self._arrays = arrays
         self._which = which
         self._rows = rows
-        self._path = leaf.path
-        self._exact_count = rows.stop - rows.start if leaf.fixed else -1
+        self._path, self._fixed = leaf.path, leaf.fixed
+        self._count = rows.stop - rows.start
         self._shape = leaf.shape
         self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
-        self._small = leaf.fixed and not is_large(leaf)
-        self._bytes = arrays[which][rows].reshape(-1).view(np.uint8).data if self._small else None
+        small = leaf.fixed and not is_large(leaf)
+        self._bytes = arrays[which][rows].reshape(-1).view(np.uint8).data if small else None
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
         if self._path:
             values = pick_all(self._leaf, values)
+        if not self._fixed:
+            self._write_objects(values, places, absent)
+            return
         shape, dtype = self._shape, self._dtype
-        # The fast path: every agent gave an array of exactly the right shape and dtype.
-        if len(values) == self._exact_count:
-            try:
-                for value in values:
-                    if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
-                        break
+        # The fast paths: every value is an array of exactly the right shape and dtype.
+        try:
+            for value in values:
+                if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+                    break
+            else:
+                if self._bytes is not None and len(values) == self._count:
+                    self._bytes[:] = b"".join(values)  # several times as quick as NumPy's way
                 else:
-                    if self._bytes is None:
-                        self._arrays[self._which][self._rows] = values
-                    else:  # for small arrays, several times as quick
-                        self._bytes[:] = b"".join(values)
-                    return
-            except (AttributeError, TypeError, ValueError, BufferError):
-                pass
-        array, first = self._arrays[self._which], self._rows.start
-        if not self._leaf.fixed:
-            for place in absent:
-                array[first + place] = copy.deepcopy(self._leaf.padding)
+                    self._write_exact(values, places, absent)
+                return
+        except (AttributeError, TypeError, ValueError, BufferError):
+            pass
+        block: Any = self._convert_together(values) if self._bytes is not None else None
+        if block is None:
+            block = [conform(self._leaf, value, index) for index, value in enumerate(values)]
+        self._write_exact(block, places, absent)
+
+    def _write_exact(self, values: Any, places: Sequence[int], absent: Sequence[int]) -> None:
+        out = self._arrays[self._which][self._rows]
+        if len(values) == self._count:
+            out[...] = values
+            return
+        out[absent] = self._leaf.padding
+        if self._bytes is None:  # indexing with a list would copy large values twice
             for place, value in zip(places, values, strict=True):
-                array[first + place] = copy.deepcopy(value)
-            return
-        if absent:
-            array[self._rows][absent] = self._leaf.padding
-        if self._small and (block := self._convert_together(values)) is not None:
-            array[self._rows][places] = block
-            return
-        for index, value in enumerate(values):
-            array[first + places[index]] = conform(self._leaf, value, index)
+                out[place] = value
+        elif places:
+            out[places] = values
+
+    def _write_objects(
+        self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]
+    ) -> None:
+        out = self._arrays[self._which][self._rows]
+        for place in absent:
+            out[place] = copy.deepcopy(self._leaf.padding)
+        for place, value in zip(places, values, strict=True):
+            out[place] = copy.deepcopy(value)
 
     def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """All the values in one conversion, or None if they need a look one by one."""

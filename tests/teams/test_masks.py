@@ -32,7 +32,7 @@ def expected_masks(env, live, common):
 
 
 @pytest.mark.parametrize(
-    ("mode", "where"), zip(MODES, ["observation", "info", "info"], strict=True)
+    ("mode", "where"), list(zip(MODES, ["observation", "info", "info"], strict=True))
 )
 def test_masks_follow_the_observations(backend, mode, where):
     factory = partial(Masked, [Discrete(5)] * 3, where, "flat")

@@ -100,7 +100,15 @@ class Actors:
         self.kill(shard)
         if not self._connected():
             self._session = Session()
-        (self._actors[shard],) = self._start([self.shards[shard]])
+        # Until Ray has noticed that a node is lost, it may put the new actor on that very node.
+        deadline = time.monotonic() + self._plan.start_timeout
+        while True:
+            try:
+                (self._actors[shard],) = self._start([self.shards[shard]])
+                return
+            except WorkerError:
+                if time.monotonic() >= deadline:
+                    raise
 
     def close(self) -> None:
         atexit.unregister(self.close)
