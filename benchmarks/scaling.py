@@ -1,6 +1,7 @@
 """Cost per row, memory, start-up and crowded cores: python -m benchmarks.scaling"""
 
 import argparse
+import multiprocessing
 import statistics
 import time
 import tracemalloc
@@ -122,8 +123,50 @@ def crowded():
     )
 
 
+def ceiling():
+    """Two workers beside the most that the machine gives: two processes that never wait."""
+    make = partial(Rivals, simple_spread_v4.parallel_env, 16)
+    ours, theirs = multiprocessing.Pipe()
+    twin = multiprocessing.Process(target=_serve_rates, args=(theirs, make))
+    twin.start()
+    rounds = []
+    with make() as rivals:
+        alone, on_workers = rivals.ours(), rivals.ours(num_workers=2)
+        ours.recv()
+        for _ in range(40):
+            base = _rate(alone)
+            ours.send(True)
+            slower = min(_rate(alone), ours.recv())  # lockstep goes at the slower core's pace
+            rounds.append((2 * slower / base, _rate(on_workers) / base))
+    ours.send(False)
+    twin.join()
+    print_table(
+        ["speed over one process", "lower quartile", "median", "upper quartile"],
+        (
+            [name, *(f"{ratio:.2f}x" for ratio in np.percentile(ratios, [25, 50, 75]))]
+            for name, ratios in zip(("ceiling", "2 workers"), np.transpose(rounds), strict=True)
+        ),
+    )
+
+
+def _rate(step):
+    steps, began = 0, time.perf_counter()
+    while time.perf_counter() - began < 0.25:
+        step()
+        steps += 1
+    return steps / (time.perf_counter() - began)
+
+
+def _serve_rates(pipe, make):
+    with make() as rivals:
+        step = rivals.ours()
+        pipe.send("ready")
+        while pipe.recv():
+            pipe.send(_rate(step))
+
+
 def main():
-    parts = {part.__name__: part for part in (per_row, workers, crowded, long_run)}
+    parts = {part.__name__: part for part in (per_row, workers, ceiling, crowded, long_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for name in parser.parse_args().parts:

@@ -57,7 +57,9 @@ class Column:
                 arrays, shape, dtype = [], self.shape, self.dtype
                 for info in infos:
                     value = info[key]
-                    if type(value) is not _ARRAY or value.shape != shape or value.dtype != dtype:
+                    if type(value) is not _ARRAY or value.shape != shape:
+                        break
+                    if value.dtype is not dtype and value.dtype != dtype:
                         break
                     arrays.append(value)
                 else:
@@ -145,7 +147,7 @@ class InfoTable(dict[Any, Column]):
             if type(info) is not dict or len(info) != width:
                 return False
         for key in first:
-            column = self.get(key) or self.setdefault(key, Column(first[key]))
+            column = self[key] if key in self else self.setdefault(key, Column(first[key]))
             if not column.add(key, rows, infos):
                 keys = list(first)
                 self._add_by_row(rows, infos, done=keys[: keys.index(key)])

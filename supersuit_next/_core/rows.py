@@ -154,11 +154,8 @@ class TeamRows:
             table = tables[self._index] = InfoTable()
         try:
             try:  # The fast path: an info for each of them, and no other entry.
-                if (
-                    len(infos) == len(roster.agents)
-                    and type(infos) is dict
-                    and table.add_alike(roster.rows, roster.pick(infos))
-                ):
+                fits = type(infos) is dict and len(infos) == len(roster.agents)
+                if fits and table.add_alike(roster.rows, roster.pick(infos)):
                     return
             except KeyError:
                 pass

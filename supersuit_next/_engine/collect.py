@@ -101,9 +101,11 @@ class Collector:
     def _infos(self, report: Report, rows: NDArray[np.intp] | None) -> InfoBatch:
         b, index = self._buffers, self._index
         chosen = slice(None) if rows is None else rows
-        everyone = self._everyone[chosen]
+        live, everyone = b.mask, self._everyone
+        if rows is not None:
+            live, everyone = live[rows], everyone[rows]
         infos = self._batch([r.infos[index] for r in report.replies if index in r.infos], rows)
-        infos["agent_mask"], infos["_agent_mask"] = b.mask[chosen].copy(), everyone.copy()
+        infos["agent_mask"], infos["_agent_mask"] = live.copy(), everyone.copy()
         if report.restarted:
             copies = np.arange(len(b.mask))[chosen] // len(self._team.agents)
             restarted = np.isin(copies, report.restarted)
