@@ -54,7 +54,8 @@ class Column:
         # Plain loops beat `map` and `itemgetter` here, since each value needs a look anyway.
         try:
             if self.packed is not None:
-                arrays, shape, dtype = [], self.shape, self.dtype
+                arrays: list[Any] = []
+                shape, dtype = self.shape, self.dtype
                 for info in infos:
                     value = info[key]
                     if type(value) is not _ARRAY or value.shape != shape:
