@@ -161,9 +161,12 @@ def test_a_jupyter_kernel(kernel, rig):
 
     def cell(code, meanwhile=lambda: None):
         """The name of the exception that it raised, if any."""
-        client.execute(code, stop_on_error=False)
+        request = client.execute(code, stop_on_error=False)
         meanwhile()
-        return client.get_shell_msg(timeout=2 * PATIENCE)["content"].get("ename")
+        while True:  # a kernel that started slowly still owes replies to the client's greetings
+            reply = client.get_shell_msg(timeout=2 * PATIENCE)
+            if reply["parent_header"]["msg_id"] == request:
+                return reply["content"].get("ename")
 
     def press_stop():
         wait_until(lambda: rig.copies("hang"))
