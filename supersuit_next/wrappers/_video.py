@@ -211,7 +211,5 @@ def _as_rgb(copy: int, frame: Any) -> Frame:
 
 
 def _default_trigger(game: int) -> bool:
-    """Gymnasium's schedule, imported late because its module loads MoviePy."""
-    from gymnasium.utils.save_video import capped_cubic_video_schedule
-
-    return capped_cubic_video_schedule(game)
+    """Gymnasium's schedule: cubes, then every thousandth. Its own function needs MoviePy."""
+    return game % 1000 == 0 if game >= 1000 else round(game ** (1 / 3)) ** 3 == game
