@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import Space
@@ -17,9 +17,7 @@ from supersuit_next._direct import direct_driver
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._transforms.actions import ReplaceNan
 from supersuit_next._transforms.unify import PaddedAgents, add_agent_id, pad_agents
-from supersuit_next._transforms.wrappers import runs
-
-AnyParallelEnv: TypeAlias = ParallelEnv[Any, Any, Any]
+from supersuit_next._transforms.wrappers import Parallel, runs
 
 # The options that shape a copy. Only these travel to where it is built.
 BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct")
@@ -30,8 +28,8 @@ class Built(NamedTuple):
 
     source: Any  # the env as the factory made it
     innermost: Any  # the env inside all wrappers
-    env: AnyParallelEnv  # with the wrappers that the options ask for
-    driver: AnyParallelEnv  # what `reset` and `step` are called on: `env`, or a quicker way in
+    env: Parallel  # with the wrappers that the options ask for
+    driver: Parallel  # what `reset` and `step` are called on: `env`, or a quicker way in
     padder: PaddedAgents | None
     spec: CopySpec
 
@@ -59,7 +57,7 @@ def check_kind(env: Any, origin: str) -> None:
 def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     """Wrap and describe an env as the options ask, without resetting it."""
     options = {**inherited, **options}
-    env: AnyParallelEnv = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
+    env: Parallel = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
     agents = tuple(getattr(env, "possible_agents", ()))
     if not agents or len(set(agents)) != len(agents):
         raise VecEnvValueError(
@@ -113,7 +111,7 @@ def _replaces_nan(layer: Any) -> bool:
     return theirs or runs(layer, ReplaceNan)
 
 
-def _state_space(copy: int, env: AnyParallelEnv) -> Space[Any]:
+def _state_space(copy: int, env: Parallel) -> Space[Any]:
     space = find_attribute(env, "state_space", None)
     if not isinstance(space, Space):
         raise VecEnvValueError(

@@ -6,6 +6,7 @@ import copy
 import difflib
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,7 @@ def get_attribute(name: str, stepper: Stepper) -> Any:
 
 def has_attribute(name: str, stepper: Stepper) -> bool:
     """Whether any layer has the attribute."""
-    stepper.ensure_usable()
-    found = _guarded(stepper, f"reading {name}", lambda: find_attribute(stepper.env, name))
-    return found is not MISSING
+    return _look_up(name, stepper) is not MISSING
 
 
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], stepper: Stepper) -> Any:
@@ -60,10 +59,7 @@ def set_attribute(name: str, value: Any, stepper: Stepper) -> None:
     """Give every layer that owns the attribute this copy's own copy of the value."""
     value = own_copy(value)
     for layer in owners(stepper.env, name):
-        try:
-            setattr(layer, name, value)
-        except Exception as error:
-            raise env_error(stepper.copy, f"setting {name}", error) from error
+        _guarded(stepper, f"setting {name}", partial(setattr, layer, name, value))
     stepper.notice_changes()
 
 
@@ -78,9 +74,13 @@ def own_copy(value: Any) -> Any:
         return value
 
 
-def _find(name: str, stepper: Stepper) -> Any:
+def _look_up(name: str, stepper: Stepper) -> Any:
     stepper.ensure_usable()
-    value = _guarded(stepper, f"reading {name}", lambda: find_attribute(stepper.env, name))
+    return _guarded(stepper, f"reading {name}", lambda: find_attribute(stepper.env, name))
+
+
+def _find(name: str, stepper: Stepper) -> Any:
+    value = _look_up(name, stepper)
     if value is MISSING:
         raise _unknown(name, stepper, "has")
     return value

@@ -14,8 +14,9 @@ import numpy as np
 from gymnasium.spaces import Discrete, Space
 from pettingzoo import ParallelEnv
 
-from supersuit_next._direct.driver import AnyParallelEnv, ByAgent, direct_driver
+from supersuit_next._direct.driver import direct_driver
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._transforms.wrappers import ByAgent, Parallel
 
 Policy = Callable[[Any, Any], Any]
 
@@ -93,7 +94,7 @@ class DirectDriveReport:
 
 
 def check_direct_drive(
-    env_fn: Callable[[], AnyParallelEnv],
+    env_fn: Callable[[], Parallel],
     *,
     episodes: int = 3,
     seed: int = 0,
@@ -151,7 +152,7 @@ class _Side:
     """One of the two instances, with global generators of its own and its latest results."""
 
     def __init__(
-        self, env_fn: Callable[[], AnyParallelEnv], direct: bool, seed: int, stack: ExitStack
+        self, env_fn: Callable[[], Parallel], direct: bool, seed: int, stack: ExitStack
     ) -> None:
         self._generators: tuple[Any, Any] = (
             random.Random(seed).getstate(),

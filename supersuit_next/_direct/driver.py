@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from typing import Any, TypeAlias
+from typing import Any
 
-from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from supersuit_next._direct.route import Route, find_route
 from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._transforms import ParallelWrapper
-
-AnyParallelEnv: TypeAlias = ParallelEnv[Any, Any, Any]
-ByAgent = dict[Any, Any]
+from supersuit_next._transforms.wrappers import ByAgent, Parallel
 
 
 class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
@@ -27,7 +24,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
 
     env: Any
 
-    def __init__(self, env: AnyParallelEnv, route: Route, *, force: bool) -> None:
+    def __init__(self, env: Parallel, route: Route, *, force: bool) -> None:
         super().__init__(env)
         self._route: Route | str = route
         self._force = force
@@ -113,7 +110,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         return observations, rewards, terminations, truncations, infos
 
 
-def direct_driver(env: AnyParallelEnv, direct: bool | None) -> AnyParallelEnv:
+def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
     """Return the env to reset and step in place of `env`, which stays usable and in step with it.
 
     Under our own preprocessing wrappers, the driver is put in as the innermost one's `env` (or
@@ -150,13 +147,13 @@ def direct_driver(env: AnyParallelEnv, direct: bool | None) -> AnyParallelEnv:
     return env
 
 
-def is_direct(driver: AnyParallelEnv) -> bool:
+def is_direct(driver: Parallel) -> bool:
     """Tell whether stepping `driver`, a result of `direct_driver`, takes the direct path."""
     _, inner = _beneath_our_wrappers(driver)
     return isinstance(inner, DirectEnv) and isinstance(inner._route, Route)
 
 
-def _beneath_our_wrappers(env: AnyParallelEnv) -> tuple[ParallelWrapper | None, AnyParallelEnv]:
+def _beneath_our_wrappers(env: Parallel) -> tuple[ParallelWrapper | None, Parallel]:
     """Return the innermost of our wrappers that `env` starts with, if any, and what it holds."""
     holder = None
     while isinstance(env, ParallelWrapper):

@@ -91,12 +91,11 @@ class Collector:
 
     def renew(self) -> None:
         """Put new, unwritten arrays in the place of those that were lent."""
-        if self.lent:
-            arrays, leaves = self._buffers.observations, self._team.observation.leaves
-            for which, leaf in enumerate(leaves):
-                if self._large[which]:
-                    arrays[which] = np.empty((len(self._everyone), *leaf.shape), leaf.dtype)
-            self.lent = False
+        arrays, leaves = self._buffers.observations, self._team.observation.leaves
+        for which, leaf in enumerate(leaves):
+            if self._large[which]:
+                arrays[which] = np.empty((len(self._everyone), *leaf.shape), leaf.dtype)
+        self.lent = False
 
     def _infos(self, report: Report, rows: NDArray[np.intp] | None) -> InfoBatch:
         b, index = self._buffers, self._index
