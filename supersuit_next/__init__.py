@@ -4,21 +4,21 @@ import importlib as _importlib
 import typing as _typing
 
 from supersuit_next import wrappers
-from supersuit_next._direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
-from supersuit_next._errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
-from supersuit_next._evaluate import Estimate, Evaluation, evaluate
-from supersuit_next._infos import InfoBatch, batch_infos, unbatch_infos
-from supersuit_next._make.constructors import (
+from supersuit_next._api.constructors import (
     ConcatVecEnv,
     ProcConcatVecEnv,
     concat_vec_envs,
     make_vec,
     pettingzoo_env_to_vec_env,
 )
-from supersuit_next._options import Options
-from supersuit_next._policy import Policy
-from supersuit_next._teams import ReadyTeams, TeamsVecEnv, TeamView, make_teams
-from supersuit_next._vector_env import MultiAgentVecEnv, ReadyBatch
+from supersuit_next._api.policy import Policy
+from supersuit_next._api.teams import ReadyTeams, TeamsVecEnv, TeamView, make_teams
+from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
+from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
+from supersuit_next._envs.direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
+from supersuit_next._evaluate import Estimate, Evaluation, evaluate
+from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
+from supersuit_next._util.options import Options
 
 __all__ = [
     "ConcatVecEnv",

@@ -14,21 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._core import queries
-from supersuit_next._core.arrays import brief
-from supersuit_next._core.masks import mask_width
-from supersuit_next._core.spaces import SpaceTree
-from supersuit_next._errors import (
-    VecEnvStateError,
-    VecEnvTypeError,
-    VecEnvValueError,
-    import_extra,
-)
-from supersuit_next._infos import unbatch_infos
-from supersuit_next._make.sources import EnvKwargs, EnvSource
-from supersuit_next._make.start import start_engine
-from supersuit_next._options import Options, dict_per_copy
-from supersuit_next._same_step import (
+from supersuit_next._api.same_step import (
     Ending,
     close_quietly,
     require_same_step,
@@ -37,8 +23,22 @@ from supersuit_next._same_step import (
     same_step_options,
     split_infos,
 )
-from supersuit_next._seeding import per_copy
-from supersuit_next._vector_env import MultiAgentVecEnv
+from supersuit_next._api.sources import EnvKwargs, EnvSource
+from supersuit_next._api.start import start_engine
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._data.infos import unbatch_infos
+from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._shard import queries
+from supersuit_next._shard.masks import mask_width
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import (
+    VecEnvStateError,
+    VecEnvTypeError,
+    VecEnvValueError,
+    import_extra,
+)
+from supersuit_next._util.options import Options, dict_per_copy
+from supersuit_next._util.seeding import per_copy
 from supersuit_next.wrappers import RecordEpisodeStatistics
 from supersuit_next.wrappers._base import vector_layers
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from supersuit_next._backends.limits import check_fits
 from supersuit_next._backends.protocol import Answer
-from supersuit_next._core.buffers import Buffers, buffer_size
-from supersuit_next._core.layout import Layout
-from supersuit_next._core.messages import Command
-from supersuit_next._core.shard import Shard
+from supersuit_next._data.buffers import Buffers, buffer_size
+from supersuit_next._data.layout import Layout
+from supersuit_next._shard.commands import Command
+from supersuit_next._shard.shard import Shard
+from supersuit_next._util.limits import check_fits
 
 
 class InProcess:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
-from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.layout import Layout
-from supersuit_next._core.messages import Command, Reply
-from supersuit_next._errors import VecEnvError
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Layout
+from supersuit_next._shard.commands import Command, Reply
+from supersuit_next._util.errors import VecEnvError
 
 # An error in place of a reply means that the whole command failed.
 Answer: TypeAlias = Reply | VecEnvError

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 import pettingzoo
 
-from supersuit_next import _pickling
+from supersuit_next._util import pickling
 
 
 def export_registries() -> bytes:
@@ -23,7 +23,7 @@ def export_registries() -> bytes:
         entries = {}
         for name, spec in list(registry.items()):
             with contextlib.suppress(Exception):
-                entries[name] = _pickling.dumps(_deferred(portable(spec)))
+                entries[name] = pickling.dumps(_deferred(portable(spec)))
         exported.append(entries)
     return pickle.dumps(exported)
 
@@ -35,7 +35,7 @@ def import_registries(exported: bytes | bytearray) -> None:
     for registry, entries in zip(_registries(), pickle.loads(exported), strict=True):
         for name, data in entries.items():
             with contextlib.suppress(Exception):
-                registry[name] = _pickling.loads(data)
+                registry[name] = pickling.loads(data)
 
 
 def portable(spec: Any) -> Any:
@@ -52,13 +52,13 @@ def _deferred(spec: Any) -> Any:
     Gymnasium reads the attributes of its entry points, so they stay as they are.
     """
     if isinstance(spec, pettingzoo.EnvSpec) and callable(spec.entry_point):
-        entry_point = partial(_load_and_call, _pickling.dumps(spec.entry_point))
+        entry_point = partial(_load_and_call, pickling.dumps(spec.entry_point))
         return dataclasses.replace(spec, entry_point=entry_point)
     return spec
 
 
 def _load_and_call(pickled: bytes, /, **kwargs: Any) -> Any:
-    return _pickling.loads(pickled)(**kwargs)
+    return pickling.loads(pickled)(**kwargs)
 
 
 def _registries() -> list[dict[str, Any]]:

@@ -12,14 +12,14 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from supersuit_next import _pickling
 from supersuit_next._backends.protocol import Answer, name_copies
-from supersuit_next._core.buffers import Buffers, Parcel, Part
-from supersuit_next._core.layout import Layout
-from supersuit_next._core.messages import Build, Command, Park, Reply, Reset, Step
-from supersuit_next._core.shard import Shard
-from supersuit_next._errors import VecEnvError, VecEnvTypeError
-from supersuit_next._seeding import seed_globals
+from supersuit_next._data.buffers import Buffers, Parcel, Part
+from supersuit_next._data.layout import Layout
+from supersuit_next._shard.commands import Build, Command, Park, Reply, Reset, Step
+from supersuit_next._shard.shard import Shard
+from supersuit_next._util import pickling
+from supersuit_next._util.errors import VecEnvError, VecEnvTypeError
+from supersuit_next._util.seeding import seed_globals
 
 _NOTHING_TO_TELL = Reply()
 
@@ -27,7 +27,7 @@ _NOTHING_TO_TELL = Reply()
 def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
     """Pickle a value that a worker needs, or say why that cannot be done."""
     try:
-        return _pickling.dumps(value)
+        return pickling.dumps(value)
     except Exception as error:
         what, cure = "An argument or option", "Pass plain data"
         if factory:
@@ -60,7 +60,7 @@ class CallerEnd:
         if not data:
             return Reply()
         try:
-            message: tuple[Answer, list[Parcel]] = _pickling.loads(data)
+            message: tuple[Answer, list[Parcel]] = pickling.loads(data)
         except Exception as error:
             return VecEnvTypeError(
                 f"A result of {name_copies(self._copies)} could not be unpickled here ({error!r}). "
@@ -112,7 +112,7 @@ class ShardEnd:
 
     def _read(self, data: bytes | bytearray) -> Command:
         try:
-            message: tuple[Command, Parcel | None] = _pickling.loads(data)
+            message: tuple[Command, Parcel | None] = pickling.loads(data)
         except Exception as error:
             raise VecEnvTypeError(
                 f"The worker of {name_copies(self._step_all.copies)} could not unpickle a factory "
@@ -153,7 +153,7 @@ class ShardEnd:
         with contextlib.suppress(Exception):
             return pickle.dumps((reply, parcels), pickle.HIGHEST_PROTOCOL)
         try:
-            return _pickling.dumps((reply, parcels))
+            return pickling.dumps((reply, parcels))
         except Exception as error:
             raise VecEnvTypeError(
                 f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
@@ -174,7 +174,7 @@ class ShardEnd:
 
 def _can_pickle(value: Any) -> bool:
     try:
-        _pickling.dumps(value)
+        pickling.dumps(value)
     except Exception:
         return False
     return True

@@ -11,11 +11,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import as_numbers, brief, cast, first_row
-from supersuit_next._core.buffers import TeamBuffers
-from supersuit_next._core.layout import Team
-from supersuit_next._core.spaces import Leaf, bounds
-from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._data.buffers import TeamBuffers
+from supersuit_next._data.layout import Team
+from supersuit_next._data.spaces import Leaf, bounds
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.arrays import as_numbers, cast, first_row
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 Rows: TypeAlias = slice | NDArray[np.intp]
 ALL = slice(None)

@@ -15,20 +15,20 @@ from numpy.typing import NDArray
 from supersuit_next._backends.in_process import InProcess
 from supersuit_next._backends.protocol import Backend, name_copies
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.layout import CopySpec, TeamRule, make_layout
-from supersuit_next._core.messages import Apply, Factory, Park, Rules
-from supersuit_next._core.stepper import Stepper
-from supersuit_next._engine.collect import Batch
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import CopySpec, TeamRule, make_layout
+from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.episodes import Episodes, inherited_options
 from supersuit_next._engine.exchange import Exchange
-from supersuit_next._engine.fleet import Fleet
-from supersuit_next._engine.phase import AT_REST, OPEN, Phase
+from supersuit_next._engine.phases import AT_REST, OPEN, Phase
 from supersuit_next._engine.ready import ReadyQueue
+from supersuit_next._engine.recovery import Fleet
 from supersuit_next._engine.selection import copies_to_reset
 from supersuit_next._engine.turns import Turn, Turns
-from supersuit_next._errors import VecEnvError, VecEnvStateError
-from supersuit_next._options import AutoresetOptions, read_options
+from supersuit_next._shard.commands import Apply, Factory, Park, Rules
+from supersuit_next._shard.stepper import Stepper
+from supersuit_next._util.errors import VecEnvError, VecEnvStateError
+from supersuit_next._util.options import AutoresetOptions, read_options
 
 __all__ = ["CLOSE_TIMEOUT", "Engine", "Phase"]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._core.layout import CopySpec
-from supersuit_next._core.messages import EnvOptions, Order
-from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._options import AutoresetOptions, dict_per_copy
-from supersuit_next._seeding import derive, entropy, mix, per_copy
+from supersuit_next._data.layout import CopySpec
+from supersuit_next._shard.commands import EnvOptions, Order
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.options import AutoresetOptions, dict_per_copy
+from supersuit_next._util.seeding import derive, entropy, mix, per_copy
 
 
 class Start(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from gymnasium.vector import AutoresetMode
 
-from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.layout import Layout
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Layout
 from supersuit_next._engine.actions import ActionWriter
+from supersuit_next._engine.batches import Batch, Collector, Report
 from supersuit_next._engine.check import Checker
-from supersuit_next._engine.collect import Batch, Collector, Report
 from supersuit_next._engine.turns import Turn
-from supersuit_next._options import Settings
+from supersuit_next._util.options import Settings
 
 
 class Exchange:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from supersuit_next._core import queries
-from supersuit_next._core.buffers import Buffers, Part
-from supersuit_next._core.layout import Layout
-from supersuit_next._core.messages import Apply, Command, Park, Reply, Reset, Revive, Step
-from supersuit_next._core.stepper import Stepper
-from supersuit_next._engine.dispatch import Job
+from supersuit_next._data.buffers import Buffers, Part
+from supersuit_next._data.layout import Layout
+from supersuit_next._engine.scheduler import Job
+from supersuit_next._shard import queries
+from supersuit_next._shard.commands import Apply, Command, Park, Reply, Reset, Revive, Step
+from supersuit_next._shard.stepper import Stepper
 
 
 class Handover:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from supersuit_next._backends.protocol import name_copies
-from supersuit_next._core.messages import Build, Reply, Reset, Step
-from supersuit_next._engine.dispatch import Job
-from supersuit_next._errors import EnvError, WorkerError
-from supersuit_next._options import Settings
+from supersuit_next._engine.scheduler import Job
+from supersuit_next._shard.commands import Build, Reply, Reset, Step
+from supersuit_next._util.errors import EnvError, WorkerError
+from supersuit_next._util.options import Settings
 
 logger = logging.getLogger("supersuit_next")
 

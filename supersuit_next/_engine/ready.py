@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 
-from supersuit_next._engine.fleet import Fleet
+from supersuit_next._engine.recovery import Fleet
 from supersuit_next._engine.turns import Turn, Turns
 
 

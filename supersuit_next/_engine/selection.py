@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import as_numbers, brief
-from supersuit_next._core.layout import Team
-from supersuit_next._errors import VecEnvValueError
+from supersuit_next._data.layout import Team
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.errors import VecEnvValueError
 
 _Mask = TypeVar("_Mask")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from supersuit_next._core.messages import Reply, Reset, Step
-from supersuit_next._engine.dispatch import Job
 from supersuit_next._engine.episodes import Episodes, Start
-from supersuit_next._engine.fleet import Fleet
-from supersuit_next._errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
+from supersuit_next._engine.recovery import Fleet
+from supersuit_next._engine.scheduler import Job
+from supersuit_next._shard.commands import Reply, Reset, Step
+from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
 
 
 @dataclass(slots=True, eq=False)

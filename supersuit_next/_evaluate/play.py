@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._core.layout import TeamRule
-from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._evaluate.referee import Referee
+from supersuit_next._api.policy import Actor, Policy
+from supersuit_next._api.vector_env import Seed
+from supersuit_next._data.layout import TeamRule
+from supersuit_next._evaluate.recorder import Referee
 from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.stack import Stack
-from supersuit_next._options import choose, count
-from supersuit_next._policy import Actor, Policy
-from supersuit_next._seeding import per_copy
-from supersuit_next._vector_env import Seed
-from supersuit_next.wrappers._arguments import number
+from supersuit_next._util.arguments import brief, choose, count, number
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.seeding import per_copy
 from supersuit_next.wrappers._base import AnyVectorEnv, nearest
 from supersuit_next.wrappers._statistics import team_columns
 

@@ -10,9 +10,9 @@ from typing import Any
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._errors import VecEnvTypeError
-from supersuit_next._vector_env import MultiAgentVecEnv
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers import MultiAgentVecWrapper, RecordEpisodeStatistics, RecordVideo
 from supersuit_next.wrappers._base import AnyVectorEnv, vector_layers
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NoReturn
 
-from supersuit_next._errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
 
 _MODULES = ("generic_wrappers", "lambda_wrappers", "multiagent_wrappers", "vector")
 _INTERNALS = {  # of supersuit.vector, with what to use instead

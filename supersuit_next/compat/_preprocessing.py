@@ -12,13 +12,21 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from supersuit_next._errors import VecEnvValueError
-from supersuit_next._transforms import actions, arrays, functions, history, images, padding, rewards
-from supersuit_next._transforms.black_death import keep_the_dead
-from supersuit_next._transforms.checks import possible_agents
-from supersuit_next._transforms.frame_skip import skip_frames
-from supersuit_next._transforms.identity import AgentIndicator
-from supersuit_next._transforms.wrappers import EnvT, MultiAgentEnvT, wrap
+from supersuit_next._envs.transforms import (
+    actions,
+    arrays,
+    functions,
+    history,
+    images,
+    padding,
+    rewards,
+)
+from supersuit_next._envs.transforms.black_death import keep_the_dead
+from supersuit_next._envs.transforms.checks import possible_agents
+from supersuit_next._envs.transforms.frame_skip import skip_frames
+from supersuit_next._envs.transforms.identity import AgentIndicator
+from supersuit_next._envs.transforms.wrappers import EnvT, MultiAgentEnvT, wrap
+from supersuit_next._util.errors import VecEnvValueError
 
 
 def color_reduction_v0(env: EnvT, mode: str = "full") -> EnvT:

@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._errors import VecEnvTypeError, import_extra
-from supersuit_next._make.sources import factories
-from supersuit_next._options import choose, count
+from supersuit_next._api.sources import factories
+from supersuit_next._util.arguments import brief, choose, count
+from supersuit_next._util.errors import VecEnvTypeError, import_extra
 from supersuit_next.compat._old_names import no_tensorflow
 from supersuit_next.compat._vector_classes import (
     ConcatVecEnv,

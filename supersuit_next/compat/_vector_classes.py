@@ -10,21 +10,21 @@ from gymnasium import Space
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
-from supersuit_next._infos import InfoBatch
-from supersuit_next._make.constructors import pettingzoo_env_to_vec_env
-from supersuit_next._make.start import start_engine
-from supersuit_next._options import ResetOptions, count
-from supersuit_next._same_step import (
+from supersuit_next._api.constructors import pettingzoo_env_to_vec_env
+from supersuit_next._api.same_step import (
     close_quietly,
     rows_wrapped,
     same_step_env,
     same_step_options,
     split_infos,
 )
-from supersuit_next._seeding import per_copy
-from supersuit_next._vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._api.start import start_engine
+from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._util.arguments import brief, count
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.seeding import per_copy
 
 Factories: TypeAlias = Iterable[Callable[[], Any]]
 Infos: TypeAlias = list[dict[str, Any]]

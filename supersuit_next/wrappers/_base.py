@@ -11,11 +11,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
-from supersuit_next._infos import InfoBatch
-from supersuit_next._options import ResetOptions
-from supersuit_next._vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
+from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
+from supersuit_next._util.options import ResetOptions
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
 Flags: TypeAlias = NDArray[np.bool_]

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._errors import VecEnvOSError, VecEnvTypeError
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvOSError, VecEnvTypeError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

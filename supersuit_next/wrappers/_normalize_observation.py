@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._core.spaces import Leaf, SpaceTree
-from supersuit_next._errors import VecEnvTypeError
-from supersuit_next._infos import InfoBatch
-from supersuit_next._vector_env import StepResult
+from supersuit_next._api.vector_env import StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._data.spaces import Leaf, SpaceTree
+from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
 from supersuit_next.wrappers._running import Normalizer, new_statistics
 

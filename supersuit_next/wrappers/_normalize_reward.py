@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._infos import InfoBatch
-from supersuit_next._vector_env import StepResult
-from supersuit_next.wrappers._arguments import number
+from supersuit_next._api.vector_env import StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._util.arguments import number
 from supersuit_next.wrappers._base import AnyVectorEnv, Change
 from supersuit_next.wrappers._running import Normalizer, new_statistics
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 from numpy.typing import NDArray
 
-from supersuit_next._errors import VecEnvValueError
-from supersuit_next.wrappers._arguments import positive
+from supersuit_next._util.arguments import positive
+from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
 from supersuit_next.wrappers._files import FilePath, explained, read_path, replacing
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import brief
-from supersuit_next._core.layout import TeamRule, group_agents, name_prefix
-from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._infos import InfoBatch
-from supersuit_next._options import count
-from supersuit_next._teams.view import TeamView
-from supersuit_next._vector_env import MultiAgentVecEnv, StepResult
+from supersuit_next._api.teams.view import TeamView
+from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._data.layout import TeamRule, group_agents, name_prefix
+from supersuit_next._util.arguments import brief, count
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
 
 

@@ -11,17 +11,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
-from supersuit_next._copies import Copies
-from supersuit_next._core.arrays import brief
+from supersuit_next._api.copies import Copies
+from supersuit_next._api.vector_env import StepResult
+from supersuit_next._data.infos import InfoBatch
 from supersuit_next._engine.selection import chosen_copies
-from supersuit_next._errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._infos import InfoBatch
-from supersuit_next._options import choose, count
-from supersuit_next._vector_env import StepResult
-from supersuit_next.wrappers._arguments import positive
+from supersuit_next._util.arguments import brief, choose, count, positive
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
 from supersuit_next.wrappers._files import FilePath, explained, read_path
-from supersuit_next.wrappers._film import FORMATS, Clip, Frame, require_encoder, write_video
+from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
 
 
 class RecordVideo(MultiAgentVecWrapper):

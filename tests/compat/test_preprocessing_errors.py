@@ -11,10 +11,10 @@ from pettingzoo.classic import tictactoe_v3
 from pettingzoo.test.example_envs import generated_agents_parallel_v0
 
 from supersuit_next import compat
-from supersuit_next._errors import VecEnvError
-from supersuit_next._transforms import images
+from supersuit_next._envs.transforms import images
+from supersuit_next._util.errors import VecEnvError
 from tests.compat.preprocessing_cases import ALL, MULTI_AGENT
-from tests.transforms.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
+from tests.envs.transforms.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
 
 CHOICE = Discrete(3)
 WIDEST = np.finfo(np.float32).max

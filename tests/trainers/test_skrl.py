@@ -14,8 +14,8 @@ from skrl.trainers.torch import SequentialTrainer
 from skrl.utils import set_seed
 
 import supersuit_next as sn
+from tests.api.teams.loop import Loop
 from tests.reference import assert_same
-from tests.teams.loop import Loop
 from tests.toys import Toy
 
 STEPS = 24

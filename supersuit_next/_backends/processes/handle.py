@@ -13,7 +13,7 @@ import sys
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import Channel
 from supersuit_next._backends.protocol import Progress, name_copies
-from supersuit_next._errors import WorkerError
+from supersuit_next._util.errors import WorkerError
 
 # A new interpreter, never a fork, so the caller's threads and locks do not matter. It imports the
 # library from the caller's `sys.path`, and never runs the caller's script.

@@ -15,10 +15,10 @@ from supersuit_next._backends.processes.system import SharedMemory, uninterrupte
 from supersuit_next._backends.protocol import Answer, Progress, split
 from supersuit_next._backends.registries import export_registries
 from supersuit_next._backends.wire import CallerEnd
-from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.layout import Layout
-from supersuit_next._core.messages import Command
-from supersuit_next._errors import VecEnvOSError
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Layout
+from supersuit_next._shard.commands import Command
+from supersuit_next._util.errors import VecEnvOSError
 
 _EXIT_GRACE = 2.0  # seconds for workers to exit by themselves, running their `atexit` handlers
 _POLL_EVERY = 0.1  # seconds between asking the system whether a silent worker is alive

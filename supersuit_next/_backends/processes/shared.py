@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.buffers import Buffers, buffer_size
-from supersuit_next._core.layout import Layout
+from supersuit_next._data.buffers import Buffers, buffer_size
+from supersuit_next._data.layout import Layout
 
 
 class Shared(NamedTuple):

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeAlias
 
-from supersuit_next._backends.limits import check_fits, no_room
+from supersuit_next._util.limits import check_fits, no_room
 
 # Whether to use the calls that only Linux has. Tests clear it to run the portable path.
 LINUX = sys.platform == "linux"

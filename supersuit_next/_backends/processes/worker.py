@@ -14,8 +14,8 @@ from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wai
 from supersuit_next._backends.processes.shared import Shared, shared_size, view
 from supersuit_next._backends.registries import import_registries
 from supersuit_next._backends.wire import ShardEnd
-from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.layout import Layout
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Layout
 
 
 class Startup(NamedTuple):

@@ -1,0 +1,1 @@
+"""The vector envs that users hold, and their constructors."""

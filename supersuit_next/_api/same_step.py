@@ -1,0 +1,93 @@
+"""What the adapters share whose callers expect same-step resets and a dict of infos per row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._data.infos import unbatch_infos
+from supersuit_next._engine.engine import Engine
+from supersuit_next._envs.layers import layers
+from supersuit_next._shard.stepper import Stepper
+from supersuit_next._util.errors import VecEnvError, VecEnvValueError
+from supersuit_next._util.options import read_mode
+
+_FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
+
+
+class Ending(NamedTuple):
+    """The last observation and info of an agent that has just finished."""
+
+    observation: Any
+    info: dict[str, Any]
+
+
+def same_step_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with SAME_STEP selected. Asking for another mode is an error."""
+    require_same_step(options.get("autoreset_mode", AutoresetMode.SAME_STEP))
+    return {**options, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+
+def same_step_env(engine: Engine) -> MultiAgentVecEnv:
+    """The engine's vector env, unless a factory's one-copy vector env asked for another mode."""
+    envs = MultiAgentVecEnv(engine)
+    try:
+        same_step_options(engine.spec.options)
+    except BaseException:
+        close_quietly(envs)
+        raise
+    return envs
+
+
+def require_same_step(mode: Any) -> None:
+    """Raise unless the autoreset mode is SAME_STEP."""
+    mode = read_mode(mode)
+    if mode is not AutoresetMode.SAME_STEP:
+        raise VecEnvValueError(
+            "Stable-Baselines3 and SuperSuit's names need autoreset_mode SAME_STEP, but got "
+            f'{mode.name}. Make the vector env with autoreset_mode="SameStep".'
+        )
+
+
+def close_quietly(envs: MultiAgentVecEnv) -> None:
+    """Close after an error, which a second one must not hide."""
+    with suppress(VecEnvError):
+        envs.close()
+
+
+def split_infos(
+    infos: Mapping[str, Any], num_rows: int
+) -> tuple[list[dict[str, Any]], dict[int, Ending]]:
+    """A new dict for each row's current observation, and by row the endings of this step."""
+    if "final_obs" not in infos:
+        return unbatch_infos(infos, num_rows), {}
+    last_observations = infos["final_obs"]
+    last_infos = unbatch_infos(infos["final_info"], num_rows)
+    endings = {
+        row: Ending(last_observations[row], last_infos[row])
+        for row in np.flatnonzero(infos["_final_obs"]).tolist()
+    }
+    current = {key: value for key, value in infos.items() if key not in _FINAL_KEYS}
+    return unbatch_infos(current, num_rows), endings
+
+
+def rows_wrapped(envs: MultiAgentVecEnv, wrapper_class: type) -> list[bool]:
+    """For each row: whether its copy has a layer of that class."""
+    # The class goes by name, because to load one of SB3's a worker would import torch.
+    by_copy = envs._apply("look for a wrapper", partial(_has_layer, _full_name(wrapper_class)))
+    return [by_copy[copy] for copy in envs.row_copies]
+
+
+def _has_layer(name: tuple[str, str], stepper: Stepper) -> bool:
+    kinds = (kind for layer in layers(stepper.env) for kind in type(layer).__mro__)
+    return name in map(_full_name, kinds)
+
+
+def _full_name(kind: type) -> tuple[str, str]:
+    return kind.__module__, kind.__name__

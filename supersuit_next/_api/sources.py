@@ -1,0 +1,126 @@
+"""Each way of naming an env becomes a factory: a callable, an id, a module or an instance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import gymnasium
+import pettingzoo
+from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+from supersuit_next._backends.registries import portable
+from supersuit_next._envs.building import check_kind, unwrap
+from supersuit_next._shard.commands import Factory
+from supersuit_next._shard.queries import own_copy
+from supersuit_next._util import pickling
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.options import dict_per_copy
+
+_One: TypeAlias = (
+    Callable[..., Any]
+    | str
+    | ModuleType
+    | ParallelEnv[Any, Any, Any]
+    | gymnasium.Env[Any, Any]
+    | VectorEnv[Any, Any, Any]
+)
+EnvSource: TypeAlias = _One | Sequence[_One]
+EnvKwargs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+
+_INSTANCES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A factory with its arguments. Each env gets its own copy of them, as on a worker."""
+
+    function: Callable[..., Any]
+    kwargs: dict[str, Any]
+
+    def __call__(self) -> Any:
+        return self.function(**{name: own_copy(value) for name, value in self.kwargs.items()})
+
+
+@dataclass(frozen=True)
+class Clone:
+    """A factory of clones of an env, as it was when pickled."""
+
+    pickled: bytes
+
+    def __call__(self) -> Any:
+        try:
+            return pickling.loads(self.pickled)
+        except Exception as error:
+            raise _cannot_clone(error) from error
+
+
+def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> list[Factory]:
+    """A factory for each copy. `local` says that they will be called in this process."""
+    all_kwargs = dict_per_copy("env_kwargs", env_kwargs, num_copies)
+    sources = env if isinstance(env, list | tuple) else [env] * num_copies
+    made: dict[int, Callable[..., Any]] = {}
+    result: list[Factory] = []
+    for source, kwargs in zip(sources, all_kwargs, strict=True):
+        if id(source) not in made:
+            made[id(source)] = _factory(source, local)
+        factory = made[id(source)]
+        if kwargs and isinstance(factory, Clone):
+            raise VecEnvValueError(
+                "env_kwargs cannot be applied to an env that is already built. Pass its factory, "
+                "such as parallel_env without the brackets."
+            )
+        result.append(
+            Call(factory, {k: own_copy(v) for k, v in kwargs.items()}) if kwargs else factory
+        )
+    return result
+
+
+def _factory(source: Any, local: bool) -> Callable[..., Any]:
+    if isinstance(source, str):
+        return _registered(source)
+    if isinstance(source, ModuleType):
+        if not callable(getattr(source, "parallel_env", None)):
+            raise VecEnvTypeError(
+                f"The module {source.__name__} has no parallel_env. Pass the module of one "
+                "parallel env, such as mpe2.simple_spread_v4, or a factory."
+            )
+        return source.parallel_env  # type: ignore[no-any-return]
+    if isinstance(source, _INSTANCES) or hasattr(type(source), "_only_copy"):
+        check_kind(unwrap(source)[0], "The env")
+        try:
+            return Clone(pickling.dumps(source, stays_here=local))
+        except Exception as error:
+            raise _cannot_clone(error) from error
+    if callable(source):
+        return source  # type: ignore[no-any-return]
+    raise VecEnvTypeError(
+        "Expected a factory, a list of factories, a registry id, an env module or an env to clone, "
+        f"got {brief(source)}."
+    )
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    """Look the id up here, so that the worker needs only its entry."""
+    try:
+        return partial(pettingzoo.make, "parallel", portable(pettingzoo.spec("parallel", name)))
+    except PettingZooRegistryError as error:
+        if name in gymnasium.registry:
+            return partial(gymnasium.make, portable(gymnasium.registry[name]))
+        raise VecEnvValueError(
+            f"No parallel env is registered as {name!r}: {error} Import the package that registers "
+            "it, or pass a factory. pettingzoo.pprint_registry() lists the ids."
+        ) from error
+
+
+def _cannot_clone(error: Exception) -> VecEnvTypeError:
+    return VecEnvTypeError(
+        f"The env cannot be cloned ({error!r}). Instead of an instance, pass a factory that builds "
+        "one: make_vec(lambda: MyEnv(...), num_copies)."
+    )

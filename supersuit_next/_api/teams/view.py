@@ -1,0 +1,164 @@
+"""One team as an ordinary vector env, with policies playing the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._api.policy import Policy
+from supersuit_next._api.teams.names import by_team
+from supersuit_next._api.teams.opponent import Move, Opponent
+from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._engine.batches import Batch
+from supersuit_next._engine.engine import Engine, Phase
+from supersuit_next._engine.selection import copies_to_reset
+from supersuit_next._util.arguments import choose
+from supersuit_next._util.errors import VecEnvStateError, VecEnvTypeError
+from supersuit_next._util.options import ResetOptions
+
+CANNOT_CLONE = (
+    "A vector env of teams, or a view of one, can be neither cloned nor used as a copy. Call "
+    "make_teams again with the factory, and with num_copies for more copies."
+)
+
+
+@dataclass
+class Control:
+    """Shared by the views of the same copies, to tell which has seen their latest results."""
+
+    holder: object = None  # that view's token, if any view has
+
+
+class TeamView(MultiAgentVecEnv):
+    """The rows of one team, in games whose other teams are played by policies.
+
+    Make one with `TeamsVecEnv.view`. It shares the copies, so closing it closes them, and once
+    anything else has stepped or reset them, it refuses to step until it has been reset.
+
+    If the team dies out first, its rows are padding while the game plays on to its end. So a
+    `reset_mask` leaves such a game alone, unless it selects every row, which resets every copy.
+
+    Attributes:
+        team: The name of the team whose rows these are.
+    """
+
+    def __init__(
+        self,
+        _engine: Engine,
+        _control: Control,
+        team: str,
+        opponents: Mapping[str, Policy],
+        deterministic: bool,
+    ) -> None:
+        names = [each.name for each in _engine.layout.teams]
+        self.team: str = choose("the team", team, names)
+        super().__init__(_engine, names.index(team))
+        self._control, self._token = _control, object()
+        self._deterministic = choose("deterministic", deterministic, (True, False))
+        self._others = {name: index for index, name in enumerate(names) if name != team}
+        self._opponents: dict[int, Opponent] = {}
+        policies = by_team("opponents", opponents, list(self._others))
+        for name, policy in zip(self._others, policies, strict=True):
+            self.set_opponent(name, policy)
+
+    def set_opponent(self, team: str, policy: Policy, *, deterministic: bool | None = None) -> None:
+        """Have `policy` play `team` from the next step on, even in the middle of games.
+
+        A recurrent model starts with an empty memory.
+
+        Args:
+            team: Any team but the viewed one.
+            policy: A function from a batch of observations to a batch of actions, or an SB3 model.
+            deterministic: Whether a model takes its likeliest action. None is as in `view`.
+        """
+        index = self._others[choose("the opponent's team", team, list(self._others))]
+        deterministic = self._deterministic if deterministic is None else deterministic
+        self._opponents[index] = Opponent(self._engine, index, policy, deterministic)
+
+    def step_async(self, actions: Any) -> None:
+        """Call each opponent once and start a step. If one fails, no copy steps."""
+        self._require_control("step", Phase.READY)
+        moves = self._moves(range(self.num_copies))
+        self._engine.start_step(self._in_order(actions, {i: m.actions for i, m in moves.items()}))
+        self._played(moves)
+
+    def step_wait(self) -> StepResult:
+        """Wait for the step that `step_async` started, and return what `step` does."""
+        self._require_control("collect a step", Phase.STEPPING)
+        return self._own(self._engine.finish_step())[:]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, team={self.team!r})"
+
+    def _reset(self, seed: Seed, options: ResetOptions, mask: NDArray[np.bool_] | None) -> Batch:
+        masks = None if mask is None or mask.all() else self._with_opponents(mask)
+        batches = self._engine.reset(seed, options, masks)
+        if self._control.holder is not self._token:  # the opponents have missed some steps
+            for opponent in self._opponents.values():
+                opponent.forget(range(self.num_copies))
+            self._control.holder = self._token
+        return self._own(batches)
+
+    def _send(self, actions: Any, rows: NDArray[np.intp], copies: list[int]) -> None:
+        self._require_control("send actions", Phase.READY, Phase.SENDING)
+        self._engine.require_idle("send actions", copies)
+        if copies:  # a policy need not cope with an empty batch
+            moves = self._moves(copies)
+            self._engine.send(
+                self._in_order(actions, {index: move.actions for index, move in moves.items()}),
+                self._in_order(rows, {index: move.rows for index, move in moves.items()}),
+                copies,
+            )
+            self._played(moves)
+
+    def _receive(self, num_copies: int | None) -> tuple[list[int], Batch]:
+        self._require_control("receive", Phase.SENDING, Phase.READY)
+        copies, batches = self._engine.receive(num_copies)
+        return copies, self._own(batches)
+
+    def _only_copy(self) -> NoReturn:
+        raise VecEnvTypeError(CANNOT_CLONE)
+
+    def _require_control(self, doing: str, *phases: Phase) -> None:
+        self._engine.require(doing, *phases)
+        if self._control.holder is not self._token:
+            raise VecEnvStateError(
+                f"Cannot {doing}, because the copies were last stepped or reset through the teams "
+                f"env or another view, so the view of team {self.team!r} has missed their "
+                "observations. Call its reset()."
+            )
+
+    def _moves(self, copies: Sequence[int]) -> dict[int, Move]:
+        return {
+            index: opponent.propose(copies, partial(self._action_masks, index, copies))
+            for index, opponent in self._opponents.items()
+        }
+
+    def _played(self, moves: Mapping[int, Move]) -> None:
+        for index, move in moves.items():
+            self._opponents[index].played(move)
+
+    def _in_order(self, own: Any, others: Mapping[int, Any]) -> list[Any]:
+        """An entry for each team, as the engine takes them."""
+        return [others.get(index, own) for index in range(len(others) + 1)]
+
+    def _own(self, batches: list[Batch]) -> Batch:
+        """This team's part of a result, once the opponents know which games are new."""
+        for opponent in self._opponents.values():
+            opponent.forget(self._engine.began)
+        return batches[self._team]
+
+    def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
+        """Every team's reset mask: an opponent is selected where a live row of this team is."""
+        self._engine.require("reset only some copies", Phase.READY)
+        live, teams = self._engine.buffers.teams[self._team].mask, self._engine.layout.teams
+        selected = np.zeros(self.num_copies, np.bool_)
+        selected[copies_to_reset([mask & live], [live], self.num_copies)] = True
+        return self._in_order(
+            mask, {index: selected.repeat(len(teams[index].agents)) for index in self._opponents}
+        )

@@ -1,0 +1,140 @@
+"""The caller's hold on one actor."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections import deque
+from typing import Any, TypeAlias
+
+from supersuit_next._backends.protocol import Progress, name_copies
+from supersuit_next._backends.ray.cluster import Session
+from supersuit_next._backends.ray.plan import Plan, refusal
+from supersuit_next._backends.ray.remote import TICKET
+from supersuit_next._util.errors import WorkerError
+
+Ref: TypeAlias = Any  # a `ray.ObjectRef`
+
+_VISIT_PATIENCE = 10.0  # seconds for a visit, for which Ray may have to start a process
+_VISIT_AGAIN = 1.0  # seconds between visits to a call that is over the limit and still allowed
+
+
+class ActorHandle:
+    """An actor, and the replies that it owes. Methods that reach Ray need a live session.
+
+    Attributes:
+        starting: Ready when the actor is.
+        owed: The replies that are wanted, oldest first. None stands for one that cannot come.
+        gone: How the actor ended, once it has.
+    """
+
+    # About the oldest command that is owed a reply:
+    _since: float  # when it became the oldest
+    _question: Ref | None  # a visit that is under way
+    _asked: float  # when that began
+    _seen: Progress | None  # what the last visit found
+    _next_visit: float
+
+    def __init__(self, session: Session, plan: Plan, copies: range) -> None:
+        self._session = session
+        self.copies = copies
+        self.owed: deque[Ref | None] = deque()
+        self.gone: str | None = None
+        self._sent = self._unwanted = 0  # tickets
+        self._place: tuple[str, Any] = ("", None)  # its node, and the address of its board
+        self._nudge: Ref | None = None
+        self._restart_clock()
+        try:
+            self._actor = session.actor_class.options(**plan.options).remote()
+        except (TypeError, ValueError) as error:
+            raise refusal(error) from error
+        self.starting: Ref = self._actor.start.remote(copies, plan.setup)
+
+    def finish_start(self) -> None:
+        """Take the result of `starting`, which must be ready."""
+        ray = self._session.ray
+        try:
+            self._place = ray.get(self.starting)
+        except ray.exceptions.RayError as error:
+            raise self.error(
+                "could not start. Every node needs supersuit_next and the env's packages, "
+                f"installed or from a runtime_env. Ray says:\n\n{error}"
+            ) from None
+
+    def send(self, payload: bytes) -> None:
+        """Send a command."""
+        if not self.owed:
+            self._restart_clock()
+        self._sent += 1
+        message = struct.pack(TICKET, self._sent) + payload
+        self.owed.append(None if self.gone else self._actor.serve.remote(message))
+
+    def take(self) -> None:
+        """Note that the oldest reply has come."""
+        self.owed.popleft()
+        self._restart_clock()
+
+    def forget(self) -> None:
+        """Stop wanting the replies to all commands so far."""
+        self._unwanted = self._sent
+        self.owed.clear()
+
+    def progress(self, limit: float) -> Progress | None:
+        """What the last visit found. One is made only when a call may be `limit` seconds old.
+
+        The seconds are never extrapolated, since the actor may have gone on to another copy.
+        """
+        now = time.monotonic()
+        if self._question is None:
+            if now < max(self._since + limit, self._next_visit) or self._place[1] is None:
+                return self._seen
+            if self._next_visit == self._since:
+                # Until the first visit is back, keep the engine from blaming all the copies.
+                self._seen = Progress(self.copies[0], 0.0)
+            self._question, self._asked = self._visit(unwanted=0), now
+        if not self._is_ready(self._question):
+            return self._seen if now - self._asked < _VISIT_PATIENCE else None
+        try:
+            found = self._session.ray.get(self._question)
+        except self._session.ray.exceptions.RayError:
+            found = None
+        self._question, self._seen = None, Progress(*found) if found else None
+        left = limit - found[1] if found else -1.0
+        self._next_visit = now + (left if left >= 0 else _VISIT_AGAIN)
+        return self._seen
+
+    def interrupt(self) -> None:
+        """Make it give up a command that was forgotten."""
+        if self._nudge is None or self._is_ready(self._nudge):
+            self._nudge = self._visit(self._unwanted)
+
+    def ask_to_exit(self) -> Ref:
+        """Let it close its envs and run its `atexit` handlers. The result is ready once it has."""
+        return self._actor.stop.remote()
+
+    def kill(self, how: str = "was killed") -> None:
+        """End it, or withdraw the request for it. Ray ends what its envs have started."""
+        if not self.gone and self._session.alive:
+            self._session.ray.kill(self._actor)
+        self.gone = self.gone or how
+
+    def error(self, what: str) -> WorkerError:
+        """The error that says that this actor did `what`."""
+        error = WorkerError(f"The Ray actor of {name_copies(self.copies)} {what}")
+        error.copies = tuple(self.copies)
+        return error
+
+    def _restart_clock(self) -> None:
+        self._since = self._asked = self._next_visit = time.monotonic()
+        self._question = self._seen = None
+
+    def _visit(self, unwanted: int) -> Ref | None:
+        node, address = self._place
+        if address is None:
+            return None
+        strategies = self._session.ray.util.scheduling_strategies
+        there = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+        return self._session.visit.options(scheduling_strategy=there).remote(address, unwanted)
+
+    def _is_ready(self, ref: Ref) -> bool:
+        return bool(self._session.ray.wait([ref], timeout=0)[0])

@@ -1,0 +1,84 @@
+"""The code that Ray carries to the nodes.
+
+It travels by value and imports only the standard library. So an actor can set its import path and
+thread limits before it loads NumPy or this package, and a visit starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import struct
+import sys
+import time
+from typing import Any, NamedTuple
+
+# An actor's board is three doubles: the copy that it is in, when that call began on the node's
+# monotonic clock (0 between commands), and the last ticket that the caller has given up on.
+COPY, BEGAN, UNWANTED = range(3)
+BOARD_SIZE = 24
+TICKET = "<Q"  # the number that starts each command; a second argument would cost Ray more
+
+
+class Setup(NamedTuple):
+    """What an actor takes over from the caller."""
+
+    path_before: list[str]  # the caller's `sys.path`, up to the standard library
+    path_after: list[str]
+    environ: dict[str, str]
+    environ_defaults: dict[str, str]
+    registries: bytes
+
+
+class EnvWorker:
+    """The actor. It has one thread, so commands run in order and envs are on the main thread."""
+
+    def start(self, copies: range, setup: Setup) -> tuple[str, tuple[int, int, str] | None]:
+        """Get ready for commands. Returns the node's id, and where `visit` finds the board."""
+        os.environ.update({**setup.environ_defaults, **os.environ, **setup.environ})
+        # What a runtime_env provides is already at the front, and stays there.
+        before, after = split_path()
+        sys.path[:] = dict.fromkeys([*before, *setup.path_before, *after, *setup.path_after])
+        module = importlib.import_module("supersuit_next._backends.ray.worker")
+        self._worker = module.Worker(copies, setup.registries)
+        return sys.modules["ray"].get_runtime_context().get_node_id(), self._worker.address
+
+    def serve(self, message: bytes) -> Any:
+        """Answer a command."""
+        return self._worker.serve(message)
+
+    def stop(self) -> None:
+        """Close any envs that are still open, and exit."""
+        self._worker.close()
+        sys.modules["ray"].actor.exit_actor()
+
+
+def visit(address: tuple[int, int, str], unwanted: int) -> tuple[int, float] | None:
+    """A task on an actor's node: which copy is the actor in, and for how many seconds?
+
+    With an `unwanted` ticket, also make it give up its command if that is no later. This needs no
+    help from the actor, so it works even while an env hangs with the GIL held.
+    """
+    pid, descriptor, name = address
+    path = f"/proc/{pid}/fd/{descriptor}"
+    try:
+        if name not in os.readlink(path):  # the pid is another process's by now
+            return None
+        with open(path, "r+b", 0) as file:
+            board = struct.unpack("3d", file.read(BOARD_SIZE))
+            if unwanted and board[BEGAN]:
+                file.seek(UNWANTED * 8)
+                file.write(struct.pack("d", unwanted))
+                os.kill(pid, signal.SIGUSR1)
+    except OSError:
+        return None
+    return (int(board[COPY]), time.monotonic() - board[BEGAN]) if board[BEGAN] else None
+
+
+def split_path() -> tuple[list[str], list[str]]:
+    """The entries of `sys.path` before the standard library, and the rest."""
+    path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+    library = os.path.dirname(os.path.abspath(struct.__file__))
+    cut = path.index(library) if library in path else 0
+    return path[:cut], path[cut:]

@@ -1,1 +1,0 @@
-"""What runs beside the envs, on every backend: layout, buffers, the stepper and the shard."""

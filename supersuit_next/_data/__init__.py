@@ -1,0 +1,1 @@
+"""Spaces, rows and infos, and the arrays that hold them."""

@@ -1,0 +1,177 @@
+"""Which agent of which copy is in which row, and the spaces of those rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._util.errors import VecEnvValueError
+
+Agent: TypeAlias = Any  # usually a str; PettingZoo allows any hashable
+TeamRule: TypeAlias = Mapping[Any, Any] | Callable[[Any], str]
+
+
+@dataclass(frozen=True)
+class CopySpec:
+    """What one copy says about itself before it is reset."""
+
+    agents: tuple[Agent, ...]
+    teams: dict[str, tuple[Agent, ...]]
+    observation_spaces: dict[Agent, Space[Any]]
+    action_spaces: dict[Agent, Space[Any]]
+    state_space: Space[Any] | None  # only if it was asked for
+    render_mode: str | None
+    metadata: dict[str, Any]
+    options: dict[str, Any]  # those of the one-copy vector env that the factory returned
+    replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
+
+
+@dataclass(frozen=True)
+class Team:
+    """Agents that share their spaces and one batch: row `c * A + j` is `agents[j]` of copy `c`."""
+
+    name: str
+    agents: tuple[Agent, ...]
+    observation: SpaceTree
+    action: SpaceTree
+    takes_nan: bool  # every copy replaces NaN in Box actions, so they are not refused
+
+    def rows(self, copies: range) -> slice:
+        """The rows of some neighbouring copies."""
+        return slice(copies.start * len(self.agents), copies.stop * len(self.agents))
+
+    def row_numbers(self, copies: Sequence[int]) -> NDArray[np.intp]:
+        """The rows of any copies."""
+        width = len(self.agents)
+        return (np.array(copies, np.intp)[:, None] * width + np.arange(width)).reshape(-1)
+
+    def who(self, row: int) -> str:
+        """The copy and agent of a row, for error messages."""
+        copy, place = divmod(row, len(self.agents))
+        return f"copy {copy}, agent {self.agents[place]!r}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that is needed to lay out the buffers. A plain vector env has one team."""
+
+    num_copies: int
+    agents: tuple[Agent, ...]
+    teams: tuple[Team, ...]
+    state: SpaceTree | None
+    keeps_final_obs: bool
+
+
+def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
+    """The layout of these copies, which must agree with each other."""
+    first = specs[0]
+    for copy, spec in enumerate(specs[1:], start=1):
+        check_same(first, spec, copy)
+    teams = tuple(
+        Team(
+            name,
+            agents,
+            _shared_space("observation", first.observation_spaces, name, agents),
+            _shared_space("action", first.action_spaces, name, agents),
+            takes_nan=all(spec.replaces_nan for spec in specs),
+        )
+        for name, agents in first.teams.items()
+    )
+    state = None if first.state_space is None else SpaceTree(first.state_space)
+    return Layout(len(specs), first.agents, teams, state, keeps_final_obs)
+
+
+def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
+    """Raise unless copy number `copy` has the agents and spaces that copy 0 was built with."""
+    pairs: list[tuple[str, Any, Any]] = [("possible_agents", first.agents, other.agents)]
+    if first.agents == other.agents:
+        pairs += [("teams", first.teams, other.teams)]
+        pairs += [("options", _comparable(first.options), _comparable(other.options))]
+        pairs += [("state_space", first.state_space, other.state_space)]
+        for agent in first.agents:
+            pairs += [
+                (f"{kind} space for agent {agent!r}", ours[agent], theirs[agent])
+                for kind, ours, theirs in (
+                    ("observation", first.observation_spaces, other.observation_spaces),
+                    ("action", first.action_spaces, other.action_spaces),
+                )
+            ]
+    # Comparing spaces is slow, and most agents share the same pair of objects.
+    compared: set[Hashable] = set()
+    for what, expected, found in pairs:
+        if (id(expected), id(found)) not in compared and expected != found:
+            raise VecEnvValueError(
+                f"Copy {copy} differs from copy 0 in its {what}: expected {expected}, got {found}. "
+                "Build every copy with the same agents and spaces."
+            )
+        compared.add((id(expected), id(found)))
+
+
+def group_agents(agents: Sequence[Agent], rule: TeamRule | None) -> dict[str, tuple[Agent, ...]]:
+    """Sort agents into teams, both in the order of `agents`. With no rule, all are in one team."""
+    if rule is None:
+        return {"": tuple(agents)}
+    team_of = _team_by_agent(rule, agents).get if isinstance(rule, Mapping) else rule
+    teams: dict[str, list[Agent]] = {}
+    for agent in agents:
+        name = team_of(agent)
+        if not isinstance(name, str) or not name:
+            raise VecEnvValueError(
+                f"teams= must give each of {list(agents)} a team name (a non-empty str), but agent "
+                f"{agent!r} got {name!r}."
+            )
+        teams.setdefault(name, []).append(agent)
+    return {name: tuple(members) for name, members in teams.items()}
+
+
+def name_prefix(agent: Agent) -> str:
+    """The default team of an agent: `adversary_0` is in `adversary`."""
+    prefix, _, number = str(agent).rpartition("_")
+    return prefix if prefix and number.isdigit() else str(agent)
+
+
+def _comparable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options in which copies must agree."""
+    return {name: value for name, value in options.items() if name != "autoreset_options"}
+
+
+def _team_by_agent(rule: Mapping[Any, Any], agents: Sequence[Agent]) -> dict[Agent, Any]:
+    """Read a mapping either way round: agent to team, or team to agents."""
+    if all(isinstance(value, list | tuple | set | frozenset) for value in rule.values()):
+        pairs = [(agent, team) for team, members in rule.items() for agent in members]
+    else:
+        pairs = list(rule.items())
+    team_of: dict[Agent, Any] = {}
+    for agent, team in pairs:
+        if agent not in agents or agent in team_of:
+            problem = "twice" if agent in team_of else "but the env has no such agent"
+            raise VecEnvValueError(
+                f"teams= names {agent!r} {problem}. Name each of {list(agents)} once."
+            )
+        team_of[agent] = team
+    return team_of
+
+
+def _shared_space(
+    kind: str, spaces: Mapping[Agent, Space[Any]], team: str, agents: Sequence[Agent]
+) -> SpaceTree:
+    space = spaces[agents[0]]
+    for agent in agents:
+        if spaces[agent] is not space and spaces[agent] != space:
+            regroup = (
+                f"split team {team!r} with teams="
+                if team
+                else "use make_teams to get a batch per team"
+            )
+            raise VecEnvValueError(
+                f"The rows of a batch share one {kind} space, but agent {agents[0]!r} has {space} "
+                f"and agent {agent!r} has {spaces[agent]}. Pass pad=True to pad them to a common "
+                f"space, or {regroup}."
+            )
+    return SpaceTree(space)

@@ -1,0 +1,1 @@
+"""One env: its layers, preprocessing, direct drive, and building it."""

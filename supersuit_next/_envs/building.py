@@ -1,0 +1,122 @@
+"""From a factory to a parallel env that is ready to be stepped, and its description."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium import Space
+from pettingzoo import AECEnv, ParallelEnv
+
+from supersuit_next._data.layout import Agent, CopySpec, group_agents
+from supersuit_next._envs.direct import direct_driver
+from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.single_agent import SingleAgentEnv
+from supersuit_next._envs.transforms.actions import ReplaceNan
+from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
+from supersuit_next._envs.transforms.wrappers import Parallel, runs
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+# The options that shape a copy. Only these travel to where it is built.
+BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct")
+
+
+class Built(NamedTuple):
+    """A copy that has been built."""
+
+    source: Any  # the env as the factory made it
+    innermost: Any  # the env inside all wrappers
+    env: Parallel  # with the wrappers that the options ask for
+    driver: Parallel  # what `reset` and `step` are called on: `env`, or a quicker way in
+    padder: PaddedAgents | None
+    spec: CopySpec
+
+
+def unwrap(made: Any) -> tuple[Any, dict[str, Any]]:
+    """The env that a factory made and, if it came in a vector env of ours, that one's options."""
+    return made._only_copy() if hasattr(type(made), "_only_copy") else (made, {})
+
+
+def check_kind(env: Any, origin: str) -> None:
+    """Raise unless `env` is a kind of env that can be a copy. `origin` says where it came from."""
+    if isinstance(env, AECEnv):
+        raise VecEnvTypeError(
+            f"{origin} is a turn-based (AEC) env, {env}, but expected a parallel one. Use the "
+            "env's parallel_env(), or pettingzoo.utils.aec_to_parallel(env) if all agents move "
+            "once per cycle."
+        )
+    if not isinstance(env, ParallelEnv | gymnasium.Env):
+        raise VecEnvTypeError(
+            f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env or "
+            "a one-copy vector env of this library."
+        )
+
+
+def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
+    """Wrap and describe an env as the options ask, without resetting it."""
+    options = {**inherited, **options}
+    env: Parallel = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
+    agents = tuple(getattr(env, "possible_agents", ()))
+    if not agents or len(set(agents)) != len(agents):
+        raise VecEnvValueError(
+            f"Copy {copy}: expected possible_agents to list each agent once, got {list(agents)}. "
+            "Set it in the env's constructor: every agent that can appear needs a row."
+        )
+    teams = group_agents(agents, options.get("teams"))
+    if options.get("pad"):
+        env = pad_agents(env, list(teams.values()))
+    padder = env if isinstance(env, PaddedAgents) else None
+    if options.get("agent_id"):
+        env = add_agent_id(env)
+    spec = CopySpec(
+        agents=agents,
+        teams=teams,
+        observation_spaces=_spaces(copy, "observation_space", env.observation_space, agents),
+        action_spaces=_spaces(copy, "action_space", env.action_space, agents),
+        state_space=_state_space(copy, env) if options.get("with_state") else None,
+        render_mode=find_attribute(env, "render_mode", None),
+        metadata=dict(find_attribute(env, "metadata", None) or {}),
+        options=inherited,
+        replaces_nan=any(map(_replaces_nan, layers(source))),
+    )
+    driver = direct_driver(env, options.get("direct"))
+    return Built(source, layers(source)[-1], env, driver, padder, spec)
+
+
+def _spaces(
+    copy: int, name: str, space_of: Callable[[Agent], Any], agents: tuple[Agent, ...]
+) -> dict[Agent, Space[Any]]:
+    """Each agent's space. Equal neighbours share one object, which is then sent only once."""
+    spaces = {}
+    previous = None
+    for agent in agents:
+        space = space_of(agent)
+        if not isinstance(space, Space):
+            raise VecEnvTypeError(
+                f"Copy {copy}: expected {name}({agent!r}) to be a Gymnasium space, got "
+                f"{brief(space)}."
+            )
+        if previous is None or (space is not previous and space != previous):
+            previous = space
+        spaces[agent] = previous
+    return spaces
+
+
+def _replaces_nan(layer: Any) -> bool:
+    """Whether it is one of our wrappers for that, or PettingZoo's, which older versions lack."""
+    kind = type(layer)
+    theirs = kind.__module__.startswith("pettingzoo.") and kind.__name__.startswith("Nan")
+    return theirs or runs(layer, ReplaceNan)
+
+
+def _state_space(copy: int, env: Parallel) -> Space[Any]:
+    space = find_attribute(env, "state_space", None)
+    if not isinstance(space, Space):
+        raise VecEnvValueError(
+            f"Copy {copy}: with_state=True needs an env with state() and a state_space, but its "
+            f"state_space is {space!r}. Add both to the env, or leave with_state out and give the "
+            "critic the agents' observations."
+        )
+    return space

@@ -1,0 +1,148 @@
+"""Transforms of actions."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from supersuit_next._envs.transforms.arrays import box_between
+from supersuit_next._envs.transforms.blank import blank
+from supersuit_next._envs.transforms.checks import action_box, real_number
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError
+
+
+class ClipAction(Transform):
+    """Clips actions to their Box."""
+
+    def __init__(self, agent: AgentSpec) -> None:
+        super().__init__(agent)
+        space = action_box(agent, "Clipping")
+        self._low, self._high = space.low, space.high
+
+    def action(self, action: Any) -> Any:
+        """Clip."""
+        return np.minimum(np.maximum(action, self._low), self._high)
+
+
+class ScaleAction(Transform):
+    """Multiplies actions by `scale`, and the bounds that it offers too."""
+
+    def __init__(self, agent: AgentSpec, scale: float) -> None:
+        super().__init__(agent)
+        space = action_box(agent, "Scaling")
+        for each in np.ravel(scale):  # An array gives each cell its own.
+            real_number("scale", each)
+        self._scale = scale
+        low, high = (np.asarray(bound * scale, np.float32) for bound in (space.low, space.high))
+        self.action_space = box_between(low, high)
+
+    def action(self, action: Any) -> Any:
+        """Multiply."""
+        return np.multiply(action, self._scale)
+
+
+class StickyAction(Transform):
+    """Repeats the last action that the env got, with the given probability."""
+
+    def __init__(self, agent: AgentSpec, probability: float) -> None:
+        super().__init__(agent)
+        if not 0 <= real_number("repeat_action_probability", probability) < 1:
+            raise VecEnvValueError(
+                f"repeat_action_probability must be at least 0 and below 1, but got {probability}."
+            )
+        self._probability = probability
+        self._random: np.random.Generator | None = None
+        self._last: Any = None
+
+    def seed(self, seed: int) -> None:
+        """Restart the draws."""
+        self._random = np.random.default_rng(seed)
+
+    def restart(self) -> None:
+        """Forget the last action."""
+        self._last = None
+
+    def action(self, action: Any) -> Any:
+        """Keep or replace."""
+        if self._random is None:  # Made late, so that clones of an unused env differ.
+            self._random = np.random.default_rng()
+        if self._last is not None and self._random.random() < self._probability:
+            return snapshot(self._last)
+        self._last = snapshot(action)
+        return action
+
+
+class ReplaceNan(Transform):
+    """Warns of an action that holds a NaN, and takes `replacement` instead."""
+
+    def __init__(self, agent: AgentSpec, replacement: Any) -> None:
+        super().__init__(agent)
+        self._owner = "The env" if agent.name is None else f"Agent {agent.name!r}"
+        self._replacement = replacement
+
+    def action(self, action: Any) -> Any:
+        """Keep or replace."""
+        if not _has_nan(action):
+            return action
+        replacement = self._replace()
+        warnings.warn(f"{self._owner} got a NaN action, which was replaced.", stacklevel=2)
+        return replacement
+
+    def _replace(self) -> Any:
+        return snapshot(self._replacement)
+
+
+class NanToZeros(ReplaceNan):
+    """Replaces an action that holds a NaN by zeros."""
+
+    def __init__(self, agent: AgentSpec) -> None:
+        super().__init__(agent, blank(agent.action_space))
+
+
+class NanToRandom(ReplaceNan):
+    """Replaces an action that holds a NaN by a random one that the observed mask allows."""
+
+    has_memory = True
+
+    def __init__(self, agent: AgentSpec) -> None:
+        super().__init__(agent, None)
+        self._position = agent.position
+        self._seed: int | None = None
+        self._sampler: Any = None
+        self._mask: Any = None
+
+    def seed(self, seed: int) -> None:
+        """Restart the draws."""
+        self._seed = seed
+        self._sampler = None
+
+    def observation(self, observation: Any) -> Any:
+        """Note the mask."""
+        if isinstance(observation, dict) and isinstance(self.action_space, Discrete):
+            self._mask = snapshot(observation.get("action_mask"))
+        return observation
+
+    def _replace(self) -> Any:
+        if self._sampler is None:
+            # A space of our own, since the user may be drawing from the env's.
+            self._sampler = copy.deepcopy(self.action_space)
+            entropy = np.random.SeedSequence(self._seed, spawn_key=(self._position,))
+            self._sampler.seed(int(entropy.generate_state(1)[0]))
+        mask = None if self._mask is None else np.asarray(self._mask, bool).astype(np.int8)
+        return self._sampler.sample(mask)
+
+
+def _has_nan(action: Any) -> bool:
+    if isinstance(action, np.ndarray):
+        return action.dtype.kind == "f" and bool(np.count_nonzero(np.isnan(action)))
+    if isinstance(action, dict):
+        return any(map(_has_nan, action.values()))
+    if isinstance(action, tuple | list):
+        return any(map(_has_nan, action))
+    return bool(np.any(action != action)) if not isinstance(action, int | np.integer) else False

@@ -1,0 +1,114 @@
+"""Transforms of an observation's type, shape and range."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import DTypeLike, NDArray
+
+from supersuit_next._envs.transforms.checks import observation_box, real_number, unsuitable
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+
+def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
+    """The Box with these two corners, in their dtype."""
+    low, high = np.asarray(np.minimum(one, other)), np.asarray(np.maximum(one, other))
+    return Box(low, high, dtype=low.dtype.type)
+
+
+class Cast(Transform):
+    """Converts observations to another dtype."""
+
+    def __init__(self, agent: AgentSpec, dtype: DTypeLike) -> None:
+        super().__init__(agent)
+        space = observation_box(agent, "Changing the dtype")
+        try:
+            self._dtype = np.dtype(dtype)
+        except TypeError as error:
+            raise VecEnvTypeError(f"dtype must be a NumPy dtype, but got {dtype!r}.") from error
+        if self._dtype.kind not in "biuf":
+            raise VecEnvTypeError(f"dtype must be a real number type or bool, but got {dtype!r}.")
+        low, high = self._bound(agent, space.low), self._bound(agent, space.high)
+        if self._dtype.kind == "b":
+            low, high = (space.low > 0) | (space.high < 0), low | high
+        self.observation_space = box_between(low, high)
+
+    def observation(self, observation: Any) -> Any:
+        """Convert."""
+        return np.array(observation, self._dtype)
+
+    def _bound(self, agent: AgentSpec, bound: NDArray[Any]) -> NDArray[Any]:
+        if self._dtype.kind not in "iu":
+            return bound.astype(self._dtype)
+        limits = np.iinfo(self._dtype.name)
+        finite = np.where(np.isinf(bound), 0, bound)
+        if int(finite.min()) < limits.min or int(finite.max()) > limits.max:
+            needs = f"Converting to {self._dtype} needs bounds from {limits.min} to {limits.max}"
+            raise unsuitable(agent, agent.observation_space, needs)
+        result = finite.astype(self._dtype)
+        result[np.isneginf(bound)], result[np.isposinf(bound)] = limits.min, limits.max
+        return result
+
+
+class Reshape(Transform):
+    """Gives observations another shape, in which one size may be -1."""
+
+    def __init__(self, agent: AgentSpec, shape: tuple[int, ...]) -> None:
+        super().__init__(agent)
+        space = observation_box(agent, "Reshaping")
+        try:
+            low, high = space.low.reshape(shape), space.high.reshape(shape)
+        except (TypeError, ValueError) as error:
+            needs = f"Reshaping to {shape!r} needs integers whose product is the observation's size"
+            raise unsuitable(agent, space, needs) from error
+        self._shape = low.shape
+        self.observation_space = box_between(low, high)
+
+    def observation(self, observation: Any) -> Any:
+        """Reshape, as a view where NumPy can."""
+        return observation.reshape(self._shape)
+
+
+class Flatten(Reshape):
+    """Copies observations into one dimension."""
+
+    def __init__(self, agent: AgentSpec) -> None:
+        super().__init__(agent, (-1,))
+
+    def observation(self, observation: Any) -> Any:
+        """Flatten."""
+        return observation.flatten()
+
+
+class Normalize(Transform):
+    """Maps each cell's bounds linearly to `low` and `high`. A constant cell becomes `low`."""
+
+    def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
+        super().__init__(agent)
+        space = observation_box(agent, "Normalising")
+        if space.low.dtype.kind != "f":
+            raise unsuitable(agent, space, "Normalising needs floats (apply dtype_v0 first)")
+        with np.errstate(over="ignore"):  # Some envs write the largest float for "unbounded".
+            width = space.high - space.low
+        if not np.isfinite(width).all():
+            raise unsuitable(agent, space, "Normalising needs bounds a finite distance apart")
+        if real_number("env_min", low) >= real_number("env_max", high):
+            raise VecEnvValueError(f"env_min must be below env_max, but got {low} and {high}.")
+        self._dtype = dtype = space.low.dtype
+        self._old_low = space.low
+        self._old_width = np.where(width > 0, width, 1)
+        self._low, self._width = float(low), float(high) - float(low)
+        self.observation_space = Box(dtype.type(low), dtype.type(high), space.shape, dtype.type)
+
+    def observation(self, observation: Any) -> Any:
+        """Rescale."""
+        result = np.subtract(observation, self._old_low, dtype=self._dtype)
+        result /= self._old_width
+        if self._width != 1:
+            result *= self._width
+        if self._low:
+            result += self._low
+        return result

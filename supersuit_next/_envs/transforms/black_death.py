@@ -1,0 +1,108 @@
+"""Keep every agent in the game until it ends."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
+
+from supersuit_next._envs.transforms.blank import blank_observation
+from supersuit_next._envs.transforms.wrappers import (
+    ByAgent,
+    MultiAgentEnvT,
+    Options,
+    Parallel,
+    ParallelStep,
+    ParallelWrapper,
+    game_over,
+    not_an_env,
+)
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError
+
+
+def keep_the_dead(env: MultiAgentEnvT) -> MultiAgentEnvT:
+    """Apply `BlackDeath` to a parallel env, or to an AEC env that can be run as one."""
+    if isinstance(env, ParallelEnv):
+        return BlackDeath(env)
+    if not isinstance(env, AECEnv):
+        raise not_an_env(env, "a PettingZoo parallel or AEC env")
+    if not env.metadata.get("is_parallelizable"):
+        raise VecEnvValueError(
+            f"Black death needs an env whose agents act together, but {env} does not have "
+            'metadata["is_parallelizable"] set.'
+        )
+    return parallel_to_aec(BlackDeath(aec_to_parallel(env)))
+
+
+class BlackDeath(ParallelWrapper):
+    """Gives agents that are out of the game blank observations and no reward.
+
+    No flag is set until the game's last step. Then each agent gets the flags with which it
+    finished, and one that never played gets the game's.
+    """
+
+    def __init__(self, env: Parallel) -> None:
+        super().__init__(env)
+        self._blanks: ByAgent = {}
+        self._enrol(getattr(env, "possible_agents", []))
+
+    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+        """Reset the env. Every possible agent is in the game from the start."""
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self.agents = list(getattr(self.env, "possible_agents", self.env.agents))
+        self._enrol(self.agents)
+        self._endings: dict[Any, tuple[bool, bool]] = {}
+        return self._fill_in(observations, infos)
+
+    def step(self, actions: ByAgent) -> ParallelStep:
+        """Step the agents that are really there; the others' actions are ignored."""
+        played = {agent: actions[agent] for agent in self.env.agents}
+        observations, rewards, terminations, truncations, infos = self.env.step(played)
+        playing = self.env.agents
+        if playing != list(played) or any(terminations.values()) or any(truncations.values()):
+            self._note_changes(played, playing, terminations, truncations)
+            over = game_over(playing, terminations, truncations)
+        else:
+            over = not playing
+        observations, infos = self._fill_in(observations, infos)
+        rewards = {**dict.fromkeys(self.agents, 0.0), **rewards}
+        if not over:
+            running = dict.fromkeys(self.agents, False)
+            return observations, rewards, running, running.copy(), infos
+        timed_out = any(truncations.values())
+        endings = {
+            agent: self._endings.get(agent, (not timed_out, timed_out)) for agent in self.agents
+        }
+        self.agents = []
+        terminations = {agent: ending[0] for agent, ending in endings.items()}
+        truncations = {agent: ending[1] for agent, ending in endings.items()}
+        return observations, rewards, terminations, truncations, infos
+
+    def _note_changes(
+        self, played: ByAgent, playing: list[Any], terminations: ByAgent, truncations: ByAgent
+    ) -> None:
+        present = dict.fromkeys(playing)
+        for agent in {**played, **present}:
+            terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
+            if terminated or truncated:
+                self._endings[agent] = terminated, truncated
+            elif agent not in present:
+                self._endings[agent] = True, False
+        self.agents = list({**dict.fromkeys(self.agents), **present})
+        self._enrol(self.agents)
+
+    def _enrol(self, agents: list[Any]) -> None:
+        for agent in agents:
+            if agent not in self._blanks:
+                self._blanks[agent] = blank_observation(self.env.observation_space(agent))
+
+    def _fill_in(self, observations: ByAgent, infos: ByAgent) -> tuple[ByAgent, ByAgent]:
+        observations, infos = dict(observations), dict(infos)
+        for agent in self.agents:
+            if agent not in observations:
+                observations[agent] = snapshot(self._blanks[agent])
+            if agent not in infos:
+                infos[agent] = {}
+        return observations, infos

@@ -1,0 +1,216 @@
+"""Hold each action for several steps, and add up the rewards."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseWrapper
+
+from supersuit_next._envs.transforms.checks import whole_number
+from supersuit_next._envs.transforms.wrappers import (
+    AEC,
+    ByAgent,
+    EnvT,
+    Gym,
+    GymStep,
+    Options,
+    Parallel,
+    ParallelStep,
+    ParallelWrapper,
+    game_over,
+    not_an_env,
+)
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError
+
+
+def skip_frames(env: EnvT, frames: int | tuple[int, int], default_action: Any) -> EnvT:
+    """Hold actions for `frames` steps, or for a number drawn from that inclusive range."""
+    is_range = isinstance(frames, tuple | list) and len(frames) == 2
+    bounds: Any = frames if is_range else (frames, frames)
+    low = whole_number("num_frames", bounds[0], minimum=1)
+    high = whole_number("The upper end of num_frames", bounds[1], minimum=low)
+    if isinstance(env, ParallelEnv):
+        return FrameSkipParallel(env, low, high, default_action)
+    if isinstance(env, AECEnv):
+        if low != high:
+            raise VecEnvValueError(
+                f"On an AEC env num_frames must be one integer, but got {frames}. A range needs "
+                "the parallel env."
+            )
+        return FrameSkipAEC(env, low)
+    if isinstance(env, gymnasium.Env):
+        return FrameSkipGym(env, low, high)
+    raise not_an_env(env)
+
+
+class FrameSkipParallel(ParallelWrapper):
+    """Frame skipping on a parallel env.
+
+    An agent born during a skip plays `default_action` until the skip ends. If it also finishes
+    before then, it is never reported.
+    """
+
+    def __init__(self, env: Parallel, low: int, high: int, default_action: Any) -> None:
+        super().__init__(env)
+        self._low, self._high = low, high
+        self._default_action = default_action
+        self._random: np.random.Generator | None = None
+
+    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+        """Reset the env."""
+        if seed is not None or self._random is None:
+            self._random = np.random.default_rng(seed)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: ByAgent) -> ParallelStep:
+        """Step until the skip or the game ends. Each agent's entries are its latest."""
+        totals: ByAgent = {}
+        latest: tuple[ByAgent, ...] = {}, {}, {}, {}
+        held = actions
+        for remaining in reversed(range(self._draw())):
+            observations, rewards, terminations, truncations, infos = self.env.step(held)
+            for agent, reward in rewards.items():
+                totals[agent] = totals.get(agent, 0.0) + reward
+            latest[0].update(observations)
+            latest[1].update(terminations)
+            latest[2].update(truncations)
+            latest[3].update(infos)
+            agents = self.env.agents
+            if not remaining or game_over(agents, terminations, truncations):
+                break
+            if agents != list(held):
+                held = {agent: self._held_action(agent, actions) for agent in agents}
+                for agent in observations.keys() - held.keys():  # The env may reuse their memory.
+                    latest[0][agent] = snapshot(observations[agent])
+                    latest[3][agent] = snapshot(infos.get(agent, {}))
+        for agent in totals.keys() - actions.keys():
+            if agent not in agents:
+                for entries in (totals, *latest):
+                    entries.pop(agent, None)
+        return latest[0], totals, latest[1], latest[2], latest[3]
+
+    def _draw(self) -> int:
+        if self._low == self._high:
+            return self._low
+        # The env's own generator, where it has one, gives the skips that SuperSuit gives.
+        random = getattr(self.env.unwrapped, "np_random", None)
+        if not isinstance(random, np.random.Generator):
+            random = np.random.default_rng(self._random)
+        return int(random.integers(self._low, self._high + 1))
+
+    def _held_action(self, agent: Any, actions: ByAgent) -> Any:
+        if agent in actions:
+            return actions[agent]
+        if self._default_action is None:
+            raise VecEnvValueError(
+                f"Agent {agent!r} joined during a frame skip, so it has no action to hold. Give "
+                "frame_skip_v0 a default_action."
+            )
+        return self._default_action
+
+
+class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
+    """Frame skipping on an AEC env: an agent is asked for an action on every n-th of its turns.
+
+    The env runs ahead of the caller, so this wrapper keeps its own books, and gives an agent that
+    finished meanwhile its last turn afterwards.
+    """
+
+    def __init__(self, env: AEC, frames: int) -> None:
+        super().__init__(env)
+        self._frames = frames
+
+    def reset(self, seed: int | None = None, options: Options = None) -> None:
+        """Reset the env and the books."""
+        self.env.reset(seed=seed, options=options)
+        self.agents = []
+        self.rewards, self._cumulative_rewards = {}, {}
+        self.terminations, self.truncations, self.infos = {}, {}, {}
+        self._held: dict[Any, list[Any]] = {}
+        self._last_observations: ByAgent = {}
+        self._catch_up()
+
+    def observe(self, agent: Any) -> Any:
+        """The agent's observation, which for a finished agent is the last that it had."""
+        if agent in self._last_observations:
+            return self._last_observations[agent]
+        return self.env.observe(agent)
+
+    def step(self, action: Any) -> None:
+        """Play held actions until the turn comes to an agent that has none left."""
+        agent = self.agent_selection
+        if agent in self._last_observations:
+            self._was_dead_step(action)
+            del self._last_observations[agent]
+        else:
+            self._cumulative_rewards[agent] = 0.0
+            self.rewards = dict.fromkeys(self.agents, 0.0)
+            self._held[agent] = [snapshot(action)] * self._frames
+            self._play(agent)
+        self._catch_up()
+
+    def _play(self, agent: Any) -> None:
+        env = self.env
+        while self._held.get(agent):
+            env.step(self._held[agent].pop())
+            for name, reward in env.rewards.items():
+                if name not in self.rewards:
+                    self._enrol(name)
+                self.rewards[name] += reward
+                self._cumulative_rewards[name] += reward
+            agent = self._retire_finished()
+
+    def _retire_finished(self) -> Any:
+        """Take the env through the last turns of finished agents, and say whose turn follows."""
+        env = self.env
+        while env.agents:
+            agent = env.agent_selection
+            terminated, truncated = env.terminations[agent], env.truncations[agent]
+            if not (terminated or truncated):
+                return agent
+            self.terminations[agent], self.truncations[agent] = terminated, truncated
+            self.infos[agent] = snapshot(env.infos[agent])
+            self._last_observations[agent] = snapshot(env.observe(agent))
+            self._held.pop(agent, None)
+            env.step(None)
+        return None
+
+    def _enrol(self, agent: Any) -> None:
+        self.agents.append(agent)
+        self.rewards[agent] = self._cumulative_rewards[agent] = 0.0
+        self.terminations[agent] = self.truncations[agent] = False
+
+    def _catch_up(self) -> None:
+        finished, infos = self._last_observations, self.env.infos
+        for agent in self.env.agents:
+            if agent not in self.rewards:
+                self._enrol(agent)
+            if agent not in finished:
+                self.infos[agent] = infos[agent]
+        if finished:
+            self.agent_selection = next(agent for agent in self.agents if agent in finished)
+        else:
+            self.agent_selection = self.env.agent_selection
+
+
+class FrameSkipGym(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Frame skipping on a Gymnasium env."""
+
+    def __init__(self, env: Gym, low: int, high: int) -> None:
+        super().__init__(env)
+        self._low, self._high = low, high
+
+    def step(self, action: Any) -> GymStep:
+        """Step until the skip or the episode ends."""
+        low, high = self._low, self._high
+        total: Any = 0.0
+        for _ in range(low if low == high else self.np_random.integers(low, high + 1)):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info

@@ -1,0 +1,170 @@
+"""Transforms that remember an agent's earlier observations."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import deque
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from numpy import ndarray
+from numpy.typing import NDArray
+
+from supersuit_next._envs.transforms.arrays import box_between
+from supersuit_next._envs.transforms.blank import blank, blank_observation
+from supersuit_next._envs.transforms.checks import unsuitable, whole_number
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError
+
+
+class StackFrames(Transform):
+    """Joins the last `size` observations, oldest first, on the first or last axis.
+
+    Grey images gain that axis. Discrete observations become the digits of one number. Frames from
+    before the episode are blank, or repeat its first frame if `repeat_first`.
+    """
+
+    has_memory = True
+
+    def __init__(self, agent: AgentSpec, size: int, axis: int, repeat_first: bool) -> None:
+        super().__init__(agent)
+        self._size = size = whole_number("stack_size", size, minimum=1)
+        if not isinstance(axis, Integral) or int(axis) not in (0, -1):
+            raise VecEnvValueError(f"stack_dim must be 0 or -1, but got {axis!r}.")
+        self._axis: int = axis
+        self._repeat_first: bool = repeat_first
+        self._own: Any = agent.observation_space
+        self._stack: _Frames | _Digits | None = None
+        space = agent.observation_space
+        if isinstance(space, Discrete):
+            if int(space.n) ** size >= 2**63:
+                raise unsuitable(agent, space, f"A stack of {size} needs n ** {size} < 2 ** 63")
+            self.observation_space = Discrete(int(space.n) ** size)
+        elif isinstance(space, Box) and 1 <= len(space.shape) <= 3:
+            self.observation_space = box_between(self._tile(space.low), self._tile(space.high))
+        else:
+            needs = "Stacking needs a Discrete observation space, or a Box of 1 to 3 dimensions"
+            raise unsuitable(agent, space, needs)
+
+    def restart(self) -> None:
+        """Empty the stack."""
+        self._stack = None
+
+    def fork(self) -> Self:
+        """Copy the stack too."""
+        fork = super().fork()
+        fork._stack = copy.copy(self._stack)
+        return fork
+
+    def observation(self, observation: Any) -> Any:
+        """Push a frame."""
+        if self._stack is None:
+            self._stack = self._start(observation)
+        return self._stack.push(observation)
+
+    def _start(self, first: Any) -> _Frames | _Digits:
+        space = self._own
+        if isinstance(space, Discrete):
+            digits = _Digits(int(space.n), int(space.start), self._size)
+            for _ in range(self._size if self._repeat_first else 0):
+                digits.push(first)
+            return digits
+        frame = np.asarray(first, space.dtype) if self._repeat_first else blank(space)
+        return _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
+
+    def _tile(self, frame: NDArray[Any]) -> NDArray[Any]:
+        frames = [frame] * self._size
+        return (
+            np.stack(frames, self._axis) if frame.ndim == 2 else np.concatenate(frames, self._axis)
+        )
+
+
+class _Frames:
+    """`size` frames side by side on the first or last axis of one array."""
+
+    def __init__(self, array: NDArray[Any], axis: int, size: int, grey: bool) -> None:
+        self._array, self._layout = np.array(array, order="C"), (axis, size, grey)
+        depth = array.shape[axis] // size
+        # Moving the flat array is one memmove, where moving channels is a strided copy. What it
+        # carries over from the next pixel lands in the newest frame's cells, which are rewritten.
+        flat, shift = self._array.ravel(), array.size // size if axis == 0 else depth
+        self._older, self._newer = flat[:-shift], flat[shift:]
+        newest = self._array[-depth:] if axis == 0 else self._array[..., -depth:]
+        self._newest = newest.squeeze(axis) if grey else newest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must lay its own views.
+        return _Frames, (self._array, *self._layout)
+
+    def push(self, frame: NDArray[Any]) -> NDArray[Any]:
+        self._older[...] = self._newer
+        self._newest[...] = frame
+        return self._array.copy()
+
+
+@dataclass
+class _Digits:
+    """`size` Discrete values as the digits of one number."""
+
+    base: int
+    start: int
+    size: int
+    number: int = 0
+
+    def push(self, value: Any) -> np.int64:
+        self.number = (self.number * self.base + int(value) - self.start) % self.base**self.size
+        return np.int64(self.number)
+
+
+class _Recent(Transform):
+    """Keeps copies of an agent's latest observations, oldest first."""
+
+    has_memory = True
+    _recent: deque[Any]
+
+    def restart(self) -> None:
+        self._recent.clear()
+
+    def fork(self) -> Self:
+        fork = super().fork()
+        fork._recent = deque(map(snapshot, self._recent), self._recent.maxlen)
+        return fork
+
+
+class MaxObservation(_Recent):
+    """Gives the cell-wise maximum of the last `memory` observations."""
+
+    def __init__(self, agent: AgentSpec, memory: int) -> None:
+        super().__init__(agent)
+        self._recent = deque(maxlen=whole_number("memory", memory, minimum=1))
+        if not isinstance(agent.observation_space, Box | Discrete | MultiDiscrete | MultiBinary):
+            needs = "A maximum needs observations that are arrays or numbers"
+            raise unsuitable(agent, agent.observation_space, needs)
+
+    def observation(self, observation: Any) -> Any:
+        """Take in a frame."""
+        recent = self._recent
+        recent.append(snapshot(observation))
+        return functools.reduce(np.maximum, recent) if len(recent) > 1 else snapshot(observation)
+
+
+class DelayObservation(_Recent):
+    """Gives the observation of `delay` steps ago, or a blank one that allows every action."""
+
+    def __init__(self, agent: AgentSpec, delay: int) -> None:
+        super().__init__(agent)
+        self._delay = whole_number("delay", delay, minimum=0)
+        self._recent = deque()
+        self._blank = blank_observation(agent.observation_space)
+
+    def observation(self, observation: Any) -> Any:
+        """Take in a frame."""
+        recent = self._recent
+        # Without a copy, an env that reuses its array would not be delayed at all.
+        recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))
+        return recent.popleft() if len(recent) > self._delay else snapshot(self._blank)

@@ -1,0 +1,138 @@
+"""Transforms of images, which have their channels last."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from supersuit_next._envs.transforms.arrays import box_between
+from supersuit_next._envs.transforms.checks import observation_box, unsuitable, whole_number
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.errors import VecEnvValueError, import_extra
+
+_CHANNELS = {"R": 0, "G": 1, "B": 2, "full": None}
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+
+
+class ReduceColor(Transform):
+    """Keeps one channel of an RGB image, or its luma if `mode` is "full"."""
+
+    def __init__(self, agent: AgentSpec, mode: str) -> None:
+        super().__init__(agent)
+        if not isinstance(mode, str) or mode not in _CHANNELS:
+            raise VecEnvValueError(f"mode must be one of {list(_CHANNELS)}, but got {mode!r}.")
+        space = observation_box(agent, "Colour reduction")
+        if len(space.shape) != 3 or space.shape[2] != 3:
+            raise unsuitable(agent, space, "Colour reduction needs the shape (height, width, 3)")
+        self._channel = _CHANNELS[mode]
+        # Bytes would wipe out an image whose values run from 0 to 1, or do not fit in them.
+        fits_bytes = space.low.min() >= 0 and 1 < space.high.max() <= 255
+        self._grey_dtype = np.uint8 if fits_bytes else space.low.dtype
+        self.observation_space = box_between(*map(self.observation, (space.low, space.high)))
+
+    def observation(self, observation: Any) -> Any:
+        """Reduce."""
+        if self._channel is None:
+            return (observation.astype(np.float32) @ _LUMA).astype(self._grey_dtype)
+        return observation[:, :, self._channel]
+
+
+class _Resize(Transform):
+    """Checks the arguments of a resize. A subclass lays its grid of samples in `_prepare`."""
+
+    def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
+        super().__init__(agent)
+        space = observation_box(agent, "Resizing")
+        if len(space.shape) not in (2, 3):
+            raise unsuitable(agent, space, "Resizing needs the shape (height, width[, channels])")
+        height = whole_number("y_size", height, minimum=1)
+        width = whole_number("x_size", width, minimum=1)
+        self._shape = (height, width, *space.shape[2:])
+        self.observation_space = self._prepare(space)
+
+    def _prepare(self, space: Box) -> Box:
+        raise NotImplementedError
+
+
+class ResizeNearest(_Resize):
+    """Resizes by taking the pixel under each new pixel's centre."""
+
+    def _prepare(self, space: Box) -> Box:
+        # Single precision decides the ties as SuperSuit does.
+        self._rows, self._columns = (
+            (_centres(new) * (np.float32(old) / np.float32(new))).astype(np.intp)
+            for old, new in zip(space.shape[:2], self._shape[:2], strict=True)
+        )
+        return box_between(self.observation(space.low), self.observation(space.high))
+
+    def observation(self, observation: Any) -> Any:
+        """Resize."""
+        return observation.take(self._rows, axis=0).take(self._columns, axis=1)
+
+
+class ResizeBilinear(_Resize):
+    """Resizes by interpolating at `(i + 0.5) * (old - 1) / new`.
+
+    That is SuperSuit's grid, which trained policies expect. It is not the grid of `cv2.resize`,
+    hence `cv2.remap`.
+    """
+
+    def _prepare(self, space: Box) -> Box:
+        rows, columns = (
+            _centres(new) * np.float32((old - 1) / new)
+            for old, new in zip(space.shape[:2], self._shape[:2], strict=True)
+        )
+        self._x, self._y = np.meshgrid(columns, rows)
+        self._dtype = space.low.dtype
+        self._low = self._bound(space.low, space.low.min())
+        self._high = self._bound(space.high, space.high.max())
+        version = _opencv().__version__  # A missing extra is reported now, not at the first reset.
+        if int(version.split(".")[0]) < 5:
+            warnings.warn(
+                f"OpenCV {version} interpolates in steps of 1/32 pixel, so sharp edges can be "
+                "several grey levels from SuperSuit's. OpenCV 5 stays within one.",
+                stacklevel=2,
+            )
+        return box_between(self._low, self._high)
+
+    def observation(self, observation: Any) -> Any:
+        """Resize."""
+        result = self._interpolate(observation)
+        if self._dtype.kind == "f":  # Rounding can step just outside the bounds.
+            result.clip(self._low, self._high, out=result)
+        return result
+
+    def _bound(self, bound: NDArray[Any], extreme: Any) -> NDArray[Any]:
+        if (bound == extreme).all() or not np.isfinite(bound).all():
+            return np.full(self._shape, extreme, self._dtype)
+        return self._interpolate(bound)
+
+    def _interpolate(self, image: NDArray[Any]) -> NDArray[Any]:
+        if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
+            # OpenCV has only a coarser method for these.
+            return np.stack([self._interpolate(each) for each in np.moveaxis(image, 2, 0)], 2)
+        cv2 = _opencv()
+        native = self._dtype.char in "Bf"
+        source = np.ascontiguousarray(image, self._dtype if native else np.float32)
+        result: NDArray[Any] = cv2.remap(
+            source, self._x, self._y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        ).reshape(self._x.shape + image.shape[2:])
+        if native:
+            return result
+        return (result if self._dtype.kind == "f" else np.rint(result)).astype(self._dtype)
+
+
+def _centres(count: int) -> NDArray[np.float32]:
+    return np.arange(count, dtype=np.float32) + np.float32(0.5)
+
+
+@functools.cache
+def _opencv() -> ModuleType:
+    # Looked up at each use: a module held by a transform could not be deep-copied.
+    return import_extra("cv2", "image")

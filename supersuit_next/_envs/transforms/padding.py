@@ -1,0 +1,166 @@
+"""Spaces that hold several agents' spaces, and the way into and out of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from numpy.typing import NDArray
+
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.errors import VecEnvValueError
+
+Role = Literal["observation", "action"]
+SpaceByAgent = Mapping[Hashable, Space[Any]]
+
+
+class PadObservation(Transform):
+    """Puts observations in the first corner of a larger space, with zeros around them."""
+
+    def __init__(self, agent: AgentSpec, common: SpaceByAgent) -> None:
+        super().__init__(agent)
+        self.observation_space = common[agent.name]
+
+    def observation(self, observation: Any) -> Any:
+        """Pad."""
+        return widen(observation, self.observation_space)
+
+
+class PadAction(Transform):
+    """Offers a larger action space, and drops the part that the agent does not have."""
+
+    def __init__(self, agent: AgentSpec, common: SpaceByAgent) -> None:
+        super().__init__(agent)
+        self._own = agent.action_space
+        self.action_space = common[agent.name]
+
+    def action(self, action: Any) -> Any:
+        """Map back."""
+        return narrow(action, self.action_space, self._own)
+
+
+def common_space(spaces: SpaceByAgent, role: Role) -> Space[Any]:
+    """The space that every agent's space is padded to.
+
+    Discrete observations keep their values. Discrete actions keep their place in the order, so
+    that masks line up even if the spaces start at different numbers.
+    """
+    each: list[Any] = list(spaces.values())
+    first = each[0]
+    if all(space == first for space in each):
+        return first  # type: ignore[no-any-return]
+    for kind in (Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple):
+        if all(isinstance(space, kind) for space in each):
+            break
+    else:
+        need = "all be Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, and not a mix"
+        raise _cannot_pad(spaces, role, need)
+
+    if kind is Dict:
+        if any(set(space.keys()) != set(first.keys()) for space in each):
+            raise _cannot_pad(spaces, role, "have the same keys")
+        return Dict([(key, common_space(_parts(spaces, key), role)) for key in first])
+    if kind is Tuple:
+        if any(len(space) != len(first) for space in each):
+            raise _cannot_pad(spaces, role, "have the same length")
+        return Tuple(common_space(_parts(spaces, index), role) for index in range(len(first)))
+
+    if any(len(space.shape) != len(first.shape) for space in each):
+        raise _cannot_pad(spaces, role, "have the same number of dimensions")
+    shape = tuple(max(sizes) for sizes in zip(*(space.shape for space in each), strict=True))
+    dtype = np.result_type(*(space.dtype for space in each))
+    if kind is MultiBinary:
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if kind is Box:
+        if role == "action" and len({space.dtype.kind == "f" for space in each}) > 1:
+            raise _cannot_pad(spaces, role, "be all floats or all integers")
+        return _common_box(each, shape, dtype)
+    start, count = _common_range(each, shape, role)
+    if kind is Discrete:
+        return Discrete(int(count), start=int(start), dtype=dtype)
+    return MultiDiscrete(count, start=start, dtype=dtype)
+
+
+def widen(observation: Any, common: Space[Any]) -> Any:
+    """An agent's observation as a member of `common`."""
+    if isinstance(common, Box | MultiDiscrete | MultiBinary):
+        return pad(np.asarray(observation, common.dtype), common.shape)
+    if isinstance(common, Dict):
+        return {key: widen(observation[key], part) for key, part in common.items()}
+    if isinstance(common, Tuple):
+        return tuple(widen(*pair) for pair in zip(observation, common, strict=True))
+    return observation
+
+
+def narrow(action: Any, common: Any, own: Space[Any]) -> Any:
+    """An action from `common` as one of `own`. A padded choice becomes the first real one."""
+    if isinstance(own, Discrete):
+        index = action - int(common.start)
+        # What is outside the common space too is a mistake, and is left for the env to refuse.
+        if own.n <= index < common.n:
+            return own.start
+        if own.start == common.start and own.dtype == common.dtype:
+            return action
+        return own.start + int(index)
+    if isinstance(own, Box | MultiBinary):
+        return np.array(np.asarray(action)[_corner(own.shape)], own.dtype)
+    if isinstance(own, MultiDiscrete):
+        indices = (np.asarray(action) - common.start)[_corner(own.shape)]
+        padded = (own.nvec <= indices) & (indices < common.nvec[_corner(own.shape)])
+        return (own.start + np.where(padded, 0, indices)).astype(own.dtype)
+    if isinstance(own, Dict):
+        return {key: narrow(action[key], common[key], part) for key, part in own.items()}
+    if isinstance(own, Tuple):
+        return tuple(narrow(*parts) for parts in zip(action, common, own, strict=True))
+    return action
+
+
+def pad(array: NDArray[Any], shape: tuple[int, ...], fill: Any = 0) -> NDArray[Any]:
+    """A new array of `shape` with `array` in its first corner."""
+    if array.shape == shape:
+        return array.copy()
+    padded = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
+    padded[_corner(array.shape)] = array
+    return padded
+
+
+def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(map(slice, shape))
+
+
+def _parts(spaces: Mapping[Hashable, Any], key: str | int) -> SpaceByAgent:
+    return {agent: space[key] for agent, space in spaces.items()}
+
+
+def _common_box(boxes: Sequence[Box], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box:
+    # Padded cells take in zero, and never have zero width, which normalising would divide by.
+    lows = [pad(box.low, shape, box.low.min(initial=0)) for box in boxes]
+    highs = [pad(box.high, shape, max(1e-5, box.high.max(initial=0))) for box in boxes]
+    return Box(np.min(lows, axis=0), np.max(highs, axis=0), shape, dtype.type)
+
+
+def _common_range(
+    spaces: Sequence[Discrete | MultiDiscrete], shape: tuple[int, ...], role: Role
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The first value and the number of values in each cell. A padded cell holds only zero."""
+    sizes = [space.n if isinstance(space, Discrete) else space.nvec for space in spaces]
+    counts = np.array([pad(np.asarray(size, np.int64), shape, 1) for size in sizes])
+    starts = np.array([pad(np.asarray(space.start, np.int64), shape) for space in spaces])
+    start = starts.min(axis=0)
+    if role == "action":
+        return start, counts.max(axis=0)
+    return start, (starts + counts).max(axis=0) - start
+
+
+def _cannot_pad(spaces: SpaceByAgent, role: Role, need: str) -> VecEnvValueError:
+    examples: dict[str, Hashable] = {}
+    for agent, space in spaces.items():
+        examples.setdefault(str(space), agent)
+    found = "; ".join(f"{agent!r} has {space}" for space, agent in examples.items())
+    return VecEnvValueError(
+        f"To be padded, {role} spaces must {need}, but {found}. Convert them first, or put "
+        "these agents in separate teams."
+    )

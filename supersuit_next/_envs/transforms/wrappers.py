@@ -1,0 +1,296 @@
+"""The wrappers that run transforms, one for each kind of env."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable
+from typing import Any, Generic, SupportsFloat, TypeAlias, TypeVar
+
+import gymnasium
+from gymnasium import Space
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.errors import VecEnvTypeError
+
+Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
+AEC: TypeAlias = AECEnv[Any, Any, Any]
+Gym: TypeAlias = gymnasium.Env[Any, Any]
+ByAgent: TypeAlias = dict[Any, Any]
+Options: TypeAlias = dict[str, Any] | None
+ParallelStep: TypeAlias = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
+GymStep: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+EnvT = TypeVar("EnvT", Parallel, AEC, Gym)
+MultiAgentEnvT = TypeVar("MultiAgentEnvT", Parallel, AEC)
+_Inner = TypeVar("_Inner", bound=Parallel | AEC)
+
+_HOOKS = ("observation", "action", "reward", "restart")
+
+
+def wrap(env: EnvT, kind: type[Transform], *args: Any) -> EnvT:
+    """Give each agent of `env` its own `kind(agent, *args)`. The result is the same kind of env."""
+    if isinstance(env, ParallelEnv):
+        return TransformedParallel(env, kind, *args)
+    if isinstance(env, AECEnv):
+        return TransformedAEC(env, kind, *args)
+    if isinstance(env, gymnasium.Env):
+        return TransformedGym(env, kind, *args)
+    raise not_an_env(env)
+
+
+def runs(layer: object, kind: type[Transform]) -> bool:
+    """Whether this layer of an env is a wrapper that runs a transform of that kind."""
+    return isinstance(layer, _PerAgent | TransformedGym) and issubclass(layer._kind, kind)
+
+
+def not_an_env(
+    thing: object, expected: str = "a PettingZoo parallel or AEC env, or a Gymnasium env"
+) -> VecEnvTypeError:
+    """The error for something that a wrapper cannot take."""
+    return VecEnvTypeError(
+        f"This wrapper takes {expected}, but got a {type(thing).__name__}. Wrap an instance of one "
+        "env, before it is made into a vector env."
+    )
+
+
+def game_over(agents: list[Any], terminations: ByAgent, truncations: ByAgent) -> bool:
+    """Whether no one plays on. Some envs leave finished agents in `agents`."""
+    return all(terminations.get(agent) or truncations.get(agent) for agent in agents)
+
+
+class ParallelWrapper(BaseParallelWrapper[Any, Any, Any]):
+    """The base of all our parallel wrappers.
+
+    Each reaches the env inside through `self.env` at the time of the call, so `env` may be
+    replaced by an equivalent. Public attributes that a wrapper lacks are read from it.
+    """
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}<{self.env}>"
+
+
+class _PerAgent(Generic[_Inner]):
+    """What the two PettingZoo wrappers share: a transform for each agent, and their spaces."""
+
+    env: _Inner
+
+    def __init__(self, env: _Inner, kind: type[Transform], *args: Any) -> None:
+        self.env = env
+        self._kind = kind
+        self._args = args
+        self._observes, self._acts, self._pays, self._restarts = map(kind.overrides, _HOOKS)
+        self._invents_agents = not hasattr(env, "possible_agents")
+        self._seed: int | None = None
+        self._transforms = _Lazy(self._build)
+        for agent in getattr(env, "possible_agents", ()):
+            self._transforms[agent] = self._build(agent)
+
+    def observation_space(self, agent: Any) -> Space[Any]:
+        return self._transforms[agent].observation_space
+
+    def action_space(self, agent: Any) -> Space[Any]:
+        return self._transforms[agent].action_space
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "_cumulative_rewards":
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        # The env's own deprecated dicts of spaces describe what it gives, not what we give.
+        if name == "observation_spaces":
+            return {agent: each.observation_space for agent, each in self._transforms.items()}
+        if name == "action_spaces":
+            return {agent: each.action_space for agent, each in self._transforms.items()}
+        return getattr(self.env, name)
+
+    def __str__(self) -> str:
+        return f"{self._kind.__name__}<{self.env}>"
+
+    def _build(self, agent: Hashable) -> Transform:
+        position = len(self._transforms)
+        spaces = self.env.observation_space(agent), self.env.action_space(agent)
+        transform = self._kind(AgentSpec(agent, position, *spaces), *self._args)
+        if self._seed is not None:
+            transform.seed(self._seed + position)
+        return transform
+
+    def _begin_episode(self, seed: int | None) -> None:
+        if seed is not None:
+            self._seed = int(seed)
+        if self._invents_agents:
+            # Names would pile up, and one that is used again may have other spaces.
+            if seed is None and self._seed is not None:
+                self._seed += len(self._transforms)
+            self._transforms.clear()
+        for transform in self._transforms.values():
+            if seed is not None:
+                transform.seed(int(seed))
+            transform.restart()
+
+
+class _Lazy(dict[Hashable, Transform]):
+    """Builds a transform on first use, for envs that invent agents as they go."""
+
+    def __init__(self, build: Callable[[Hashable], Transform]) -> None:
+        self._build = build
+
+    def __missing__(self, agent: Hashable) -> Transform:
+        self[agent] = self._build(agent)
+        return self[agent]
+
+
+class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
+    """A parallel env with a transform on each agent."""
+
+    def __init__(self, env: Parallel, kind: type[Transform], *args: Any) -> None:
+        super().__init__(env, kind, *args)
+        self._playing: list[Any] = []
+
+    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+        """Reset the env and every transform."""
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._begin_episode(seed)
+        self._playing = list(self.env.agents)
+        if self._observes:
+            observations = self._observe(observations, self._playing)
+        return observations, infos
+
+    def step(self, actions: ByAgent) -> ParallelStep:
+        """Step the env, through the transforms."""
+        transforms = self._transforms
+        if self._acts:
+            actions = {
+                agent: None if action is None else transforms[agent].action(action)
+                for agent, action in actions.items()
+            }
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        if self._observes:
+            observations = self._observe(observations, terminations)
+        if self._pays:
+            rewards = {agent: transforms[agent].reward(each) for agent, each in rewards.items()}
+        if self._restarts and (playing := self.env.agents) != self._playing:
+            # An agent that comes back under the same name starts a new life.
+            for agent in set(self._playing).difference(playing):
+                transforms[agent].restart()
+            self._playing = list(playing)
+        return observations, rewards, terminations, truncations, infos
+
+    def _observe(self, observations: ByAgent, agents: Container[Any]) -> ByAgent:
+        transforms = self._transforms
+        # PettingZoo allows entries that are no agent's, such as "common".
+        return {
+            key: transforms[key].observation(value) if key in transforms or key in agents else value
+            for key, value in observations.items()
+        }
+
+
+class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
+    """An AEC env with a transform on each agent.
+
+    A transform with memory takes in one observation per turn of its agent. Observing an agent out
+    of turn shows what it would see if the turn were its own, and changes nothing.
+    """
+
+    def __init__(self, env: AEC, kind: type[Transform], *args: Any) -> None:
+        super().__init__(env, kind, *args)
+        self._this_turn: ByAgent = {}
+
+    @property
+    def agent_selection(self) -> Any:
+        """Whose turn it is. It is read several times a turn, and `__getattr__` is slow."""
+        return self.env.agent_selection
+
+    def reset(self, seed: int | None = None, options: Options = None) -> None:
+        """Reset the env and every transform."""
+        self.env.reset(seed=seed, options=options)
+        self._begin_episode(seed)
+        if self._pays:
+            self.rewards = self._rewards()
+            self._cumulative_rewards = dict(self.rewards)
+            self._owed: ByAgent = {}
+        if self._kind.has_memory:
+            self._begin_turn()
+
+    def step(self, action: Any) -> None:
+        """Step the selected agent, through its transform."""
+        env = self.env
+        if self._acts or self._pays or self._restarts:
+            agent = env.agent_selection
+            if self._restarts and (env.terminations.get(agent) or env.truncations.get(agent)):
+                # It is leaving the game. SuperSuit's stateful wrappers forgive it an action.
+                self._transforms[agent].restart()
+                action = None
+            elif self._acts and action is not None:
+                action = self._transforms[agent].action(action)
+        env.step(action)
+        if self._pays:
+            self.rewards = self._rewards()
+            owed = self._owed
+            owed[agent] = 0
+            self._owed = {name: owed.get(name, 0) + each for name, each in self.rewards.items()}
+            self._cumulative_rewards = self._owed
+        if self._kind.has_memory:
+            self._begin_turn()
+
+    def observe(self, agent: Any) -> Any:
+        """The agent's transformed observation."""
+        if not self._observes:
+            return self.env.observe(agent)
+        transform = self._transforms[agent]
+        if self._kind.has_memory:
+            if agent in self._this_turn:
+                return self._this_turn[agent]
+            transform = transform.fork()
+        return self._observe(agent, transform)
+
+    def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """What the selected agent knows. One call inward is quicker than five forwarded reads."""
+        _, reward, terminated, truncated, info = self.env.last(observe=False)
+        agent = self.env.agent_selection
+        if self._pays:
+            reward = self._cumulative_rewards[agent]
+        return self.observe(agent) if observe else None, reward, terminated, truncated, info
+
+    def _observe(self, agent: Any, transform: Transform) -> Any:
+        observation = self.env.observe(agent)
+        return None if observation is None else transform.observation(observation)
+
+    def _begin_turn(self) -> None:
+        self._this_turn = {}
+        if self.env.agents:
+            agent = self.env.agent_selection
+            self._this_turn[agent] = self._observe(agent, self._transforms[agent])
+
+    def _rewards(self) -> ByAgent:
+        transforms = self._transforms
+        return {agent: transforms[agent].reward(each) for agent, each in self.env.rewards.items()}
+
+
+class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A Gymnasium env with a transform on its one agent."""
+
+    def __init__(self, env: Gym, kind: type[Transform], *args: Any) -> None:
+        super().__init__(env)
+        self._kind = kind
+        self._transform = kind(AgentSpec(None, 0, env.observation_space, env.action_space), *args)
+        self.observation_space = self._transform.observation_space
+        self.action_space = self._transform.action_space
+        self._observes, self._acts, self._pays, _ = map(kind.overrides, _HOOKS)
+
+    def reset(self, seed: int | None = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the env and the transform."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        if seed is not None:
+            self._transform.seed(int(seed))
+        self._transform.restart()
+        return self._transform.observation(observation), info
+
+    def step(self, action: Any) -> GymStep:
+        """Step the env, through the transform."""
+        if self._acts:
+            action = self._transform.action(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._observes:
+            observation = self._transform.observation(observation)
+        if self._pays:
+            reward = self._transform.reward(reward)
+        return observation, reward, terminated, truncated, info

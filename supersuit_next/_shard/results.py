@@ -1,0 +1,99 @@
+"""Reading what an env returned: whether it keeps the API, who is live, and whose info is whose."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from supersuit_next._data.layout import Agent
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+RESET_FIELDS = ("observations", "infos")
+STEP_FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
+
+
+class Turnover(NamedTuple):
+    """Who is in the game after a step."""
+
+    live: set[Agent]
+    finished: dict[Agent, tuple[bool, bool]]  # (terminated, truncated), of agents that acted
+
+
+def check_result(copy: int, method: str, fields: Sequence[str], result: Any) -> None:
+    """Raise unless `result` has a dict for each of `fields`."""
+    if not isinstance(result, tuple | list) or len(result) != len(fields):
+        found = f"{len(result)} values" if isinstance(result, tuple) else brief(result)
+        raise VecEnvTypeError(
+            f"Copy {copy}: expected {method}() to return {len(fields)} values "
+            f"({', '.join(fields)}), got {found}. Update an env with the old API, in which step() "
+            "returns 4 values and reset() returns observations alone."
+        )
+    for name, value in zip(fields, result, strict=True):
+        if not isinstance(value, Mapping):
+            raise VecEnvTypeError(
+                f"Copy {copy}: expected {method}() to return its {name} as a dict by agent, got "
+                f"{brief(value)}."
+            )
+
+
+def check_known(copy: int, known: frozenset[Agent], where: str, agents: Collection[Agent]) -> None:
+    """Raise if one of `agents` has no row."""
+    if not known.issuperset(agents):
+        stranger = next(agent for agent in agents if agent not in known)
+        raise VecEnvValueError(
+            f"Copy {copy}: agent {stranger!r} is in {where}, but expected only possible_agents "
+            f"({brief(sorted(known, key=str))}). List every agent that can appear there."
+        )
+
+
+def turnover(
+    acted: Collection[Agent],
+    lingering: Collection[Agent],
+    listed: Sequence[Agent],
+    result: Sequence[Mapping[Agent, Any]],
+) -> Turnover:
+    """Work out who finished on a step and who plays on.
+
+    Args:
+        acted: The agents that were live before the step.
+        lingering: Those that had finished but were still in `env.agents`.
+        listed: `env.agents` after the step.
+        result: What `step` returned.
+    """
+    observations, _, terminations, truncations, _ = result
+    live = {
+        agent
+        for agent in listed
+        if not (terminations.get(agent) or truncations.get(agent))
+        and (agent not in lingering or agent in observations)
+    }
+    finished = {}
+    for agent in acted:
+        if agent not in live:
+            truncated = bool(truncations.get(agent))
+            finished[agent] = (bool(terminations.get(agent)) or not truncated, truncated)
+    return Turnover(live, finished)
+
+
+def agent_infos(
+    copy: int, known: frozenset[Agent], agents: Sequence[Agent], infos: Mapping[Any, Any]
+) -> Sequence[Mapping[Any, Any]]:
+    """An info for each of `agents`: its own, with the entries that are no agent's."""
+    common = {} if known.issuperset(infos) else {k: v for k, v in infos.items() if k not in known}
+    result: list[Mapping[Any, Any]] = []
+    for agent in agents:
+        own = infos.get(agent)
+        if own is None:
+            own = {}
+        elif not isinstance(own, dict | Mapping):
+            raise VecEnvTypeError(
+                f"Copy {copy}, agent {agent!r}: expected its info to be a dict, got {brief(own)}."
+            )
+        if common and (clash := common.keys() & own.keys()):
+            raise VecEnvValueError(
+                f"Copy {copy}, agent {agent!r}: the info key {clash.pop()!r} is both in its own "
+                "info and beside the agents' infos. Rename one of them."
+            )
+        result.append({**own, **common} if common else own)
+    return result

@@ -1,0 +1,1 @@
+"""Errors, argument checks, copying, pickling, seeds, options and the machine's limits."""

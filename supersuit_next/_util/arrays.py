@@ -1,0 +1,46 @@
+"""Turning values into arrays without changing what they mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def as_numbers(value: Any) -> NDArray[Any] | None:
+    """`value` (an array, nested list or CPU tensor) as an array of real numbers, else None."""
+    try:
+        if hasattr(value, "detach"):  # a torch tensor, which may carry a gradient
+            value = value.detach()
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            array = np.asarray(array.tolist())
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def cast(
+    array: NDArray[Any], dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """Convert numbers to `dtype`, and mark the elements whose meaning changed (None if none can).
+
+    Rounding to a narrower float keeps the meaning. Overflow and lost fractions do not.
+    """
+    if array.dtype == dtype:
+        return array, None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if dtype.kind == "f":
+        return converted, np.isinf(converted) & np.isfinite(array)
+    return converted, converted != array
+
+
+def first_row(flags: NDArray[np.bool_], among: NDArray[np.bool_] | None = None) -> int | None:
+    """The first row of `flags` that has any element set, counting only the rows in `among`."""
+    if not np.count_nonzero(flags):
+        return None
+    rows = flags.reshape(len(flags), -1).any(axis=1)
+    found = np.flatnonzero(rows if among is None else rows & among)
+    return int(found[0]) if len(found) else None

@@ -1,0 +1,71 @@
+"""One seed becomes a seed per copy, per episode and per restart."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import random
+import secrets
+from typing import Any
+
+import numpy as np
+
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+_HALF = 2**30  # derived seeds fill one half of the range below 2**31
+_STRIDE = 663_608_943  # odd, and _HALF over the golden ratio: its multiples spread most evenly
+
+
+def derive(seed: int, index: int) -> int:
+    """Seed number `index` of the family that `seed` starts: `seed` itself, then ints below 2**31.
+
+    A family never repeats a seed. Hashing would let nearby families collide by chance, so members
+    are placed far apart and then shuffled one to one: with up to 1,024 members each, the families
+    of the seeds 0 to 400,000 have no seed in common.
+    """
+    if index == 0:
+        return seed
+    high, low = divmod(seed, _HALF)
+    value = (low + index * _STRIDE + (mix(high) if high else 0)) % _HALF
+    for multiplier in (0x2C1B3C6D, 0x297A2D39):
+        value = (value ^ value >> 15) * multiplier % _HALF
+    value ^= value >> 15
+    return value if high == 1 else value + _HALF  # the half that `seed` is not in
+
+
+def mix(*parts: int | str) -> int:
+    """A seed below 2**31 that depends on all of `parts` and nothing else."""
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def entropy() -> int:
+    """A seed from the operating system, which leaves the caller's generators untouched."""
+    return secrets.randbits(31)
+
+
+def per_copy(seed: Any, num_copies: int) -> list[int | None]:
+    """Read the `seed` argument of `reset`: an int, or one int or None per copy."""
+    if not (isinstance(seed, list | tuple | range) or np.ndim(seed) == 1):
+        root = _as_seed(seed)
+        return [derive(root, copy) for copy in range(num_copies)]
+    if len(seed) != num_copies:
+        raise VecEnvValueError(
+            f"Expected one seed per copy ({num_copies}), not per row, but got {len(seed)}. "
+            "Pass that many, or a single int."
+        )
+    return [None if each is None else _as_seed(each) for each in seed]
+
+
+def seed_globals(seed: int, copy: int) -> None:
+    """Seed a worker's `random` and `numpy.random`, apart from its envs and from other workers."""
+    random.seed(mix("random", seed, copy))
+    np.random.seed(mix("numpy", seed, copy))
+
+
+def _as_seed(seed: Any) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
+        raise VecEnvTypeError(f"A seed is an int, or a list with one per copy, but got {seed!r}.")
+    if seed < 0:
+        raise VecEnvValueError(f"A seed is 0 or more, but got {seed}.")
+    return operator.index(seed)

@@ -1,0 +1,124 @@
+"""From frames to a file: a clip per game, a grid of clips, and the encoders."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._util.errors import import_extra
+from supersuit_next.wrappers._files import explained, replacing
+
+Frame: TypeAlias = NDArray[np.uint8]  # height x width x 3
+
+FORMATS = ("mp4", "gif")
+_GAP = 2  # pixels between tiles
+_GREY = 128  # shows against both light and dark games
+
+
+class Clip:
+    """The frames of one game.
+
+    They wait on disk, because the other games of the same video may end much later.
+    """
+
+    def __init__(self, folder: str) -> None:
+        with (
+            explained("keep frames"),
+            tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
+        ):
+            self._path = Path(file.name)
+        self._frames: list[tuple[int, tuple[int, ...]]] = []  # bytes on disk, and shape
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __iter__(self) -> Iterator[Frame]:
+        with self._path.open("rb") as file:
+            for size, shape in self._frames:
+                yield np.frombuffer(zlib.decompress(file.read(size)), np.uint8).reshape(shape)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each frame."""
+        return [shape for _, shape in self._frames]
+
+    def add(self, frame: Frame, scale: float) -> None:
+        """Append a frame, resized."""
+        if scale != 1:
+            image = _pillow().fromarray(frame)
+            frame = np.asarray(image.resize([max(1, round(side * scale)) for side in image.size]))
+        packed = zlib.compress(frame.tobytes(), 1)
+        with explained("keep frames"), self._path.open("ab") as file:
+            file.write(packed)
+        self._frames.append((len(packed), frame.shape))
+
+    def discard(self) -> None:
+        """Free the disk space."""
+        self._path.unlink(missing_ok=True)
+
+
+def require_encoder(video_format: str) -> None:
+    """Raise now if the extra is missing, and not once a game has been played."""
+    _pillow()
+    if video_format == "mp4":
+        import_extra("imageio_ffmpeg", "video")
+
+
+def write_video(path: Path, clips: Sequence[Clip], fps: float) -> None:
+    """Write the clips side by side, in the format that the path's suffix names."""
+    frames = _grid(clips)
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".gif":
+            images = map(_pillow().fromarray, frames)
+            # Viewers slow down any frame that is shorter than 20 ms.
+            duration = max(20, round(100 / fps) * 10)
+            next(images).save(draft, save_all=True, append_images=images, duration=duration, loop=0)
+        else:
+            _write_mp4(draft, frames, fps)
+
+
+def _write_mp4(path: Path, frames: Iterator[Frame], fps: float) -> None:
+    ffmpeg, first = import_extra("imageio_ffmpeg", "video"), next(frames)
+    writer = ffmpeg.write_frames(
+        str(path),
+        (first.shape[1], first.shape[0]),
+        fps=fps,
+        codec="libx264",
+        macro_block_size=1,
+        ffmpeg_log_level="error",
+        output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"],  # H.264 needs even sides
+    )
+    with closing(writer):
+        writer.send(None)
+        writer.send(first)
+        for frame in frames:
+            writer.send(frame)
+
+
+def _grid(clips: Sequence[Clip]) -> Iterator[Frame]:
+    """Frames that show all the clips, row by row. One that has ended keeps its last frame."""
+    height, width, _ = np.max([shape for clip in clips for shape in clip.shapes], axis=0)
+    rows = math.isqrt(len(clips))
+    columns, down, across = math.ceil(len(clips) / rows), height + _GAP, width + _GAP
+    canvas = np.full((rows * down - _GAP, columns * across - _GAP, 3), _GREY, np.uint8)
+    playing = [iter(clip) for clip in clips]
+    for _ in range(max(map(len, clips))):
+        for index, frames in enumerate(playing):
+            frame = next(frames, None)
+            if frame is not None:
+                tile = canvas[index // columns * down :, index % columns * across :]
+                tile[:height, :width] = _GREY
+                tile[: frame.shape[0], : frame.shape[1]] = frame
+        yield canvas.copy()
+
+
+def _pillow() -> Any:
+    return import_extra("PIL.Image", "video")
