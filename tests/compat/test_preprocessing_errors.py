@@ -10,9 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 from pettingzoo.classic import tictactoe_v3
 from pettingzoo.test.example_envs import generated_agents_parallel_v0
 
-from supersuit_next import compat
+from supersuit_next import VecEnvError, compat
 from supersuit_next._envs.transforms import images
-from supersuit_next._util.errors import VecEnvError
 from tests.compat.preprocessing_cases import ALL, MULTI_AGENT
 from tests.envs.transforms.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
 
@@ -33,32 +32,32 @@ def refused(error, message, wrapper, *arguments):
         ("action_lambda_v1", VECTOR, (1, 2), TypeError, "takes a function"),
         ("action_lambda_v1", VECTOR, (max, lambda space: 3), TypeError, "must return a .* space"),
         ("clip_actions_v0", CHOICE, (), ValueError, "Box action space, but .* Discrete"),
-        ("clip_reward_v0", VECTOR, (1, -1), ValueError, "must not exceed"),
-        ("clip_reward_v0", VECTOR, (None, 1), TypeError, "lower_bound must be a number"),
+        ("clip_reward_v0", VECTOR, (1, -1), ValueError, r"lower_bound \(1\) or more"),
+        ("clip_reward_v0", VECTOR, (None, 1), TypeError, "lower_bound to be a number"),
         ("clip_reward_v0", VECTOR, (0, np.nan), ValueError, "upper_bound"),
         ("color_reduction_v0", RGB, ("grey",), ValueError, "'R', 'G', 'B', 'full'"),
         ("color_reduction_v0", GREY, (), ValueError, "height, width, 3"),
-        ("delay_observations_v0", VECTOR, (-1,), ValueError, "at least 0"),
+        ("delay_observations_v0", VECTOR, (-1,), ValueError, "0 or more"),
         ("delay_observations_v0", Text(3), (1,), ValueError, "fills in zeros"),
         ("dtype_v0", VECTOR, ("floaty",), TypeError, "NumPy dtype"),
         ("dtype_v0", VECTOR, (str,), TypeError, "real number"),
         ("dtype_v0", GREY, (np.int8,), ValueError, "from -128 to 127"),
         ("flatten_v0", Dict(a=VECTOR), (), ValueError, "needs a Box"),
-        ("frame_skip_v0", VECTOR, (0,), ValueError, "at least 1"),
-        ("frame_skip_v0", VECTOR, (2.5,), TypeError, "integer"),
-        ("frame_skip_v0", VECTOR, ((3, 2),), ValueError, "at least 3"),
-        ("frame_stack_v1", VECTOR, (0,), ValueError, "at least 1"),
-        ("frame_stack_v1", VECTOR, (True,), TypeError, "integer"),
-        ("frame_stack_v2", VECTOR, (2, 1), ValueError, "0 or -1"),
+        ("frame_skip_v0", VECTOR, (0,), ValueError, "1 or more"),
+        ("frame_skip_v0", VECTOR, (2.5,), TypeError, "an int"),
+        ("frame_skip_v0", VECTOR, ((3, 2),), ValueError, "3 or more"),
+        ("frame_stack_v1", VECTOR, (0,), ValueError, "1 or more"),
+        ("frame_stack_v1", VECTOR, (True,), TypeError, "an int"),
+        ("frame_stack_v2", VECTOR, (2, 1), ValueError, r"\[0, -1\]"),
         ("frame_stack_v1", Box(0, 1, (1, 1, 1, 1)), (), ValueError, "1 to 3 dimensions"),
         ("frame_stack_v1", Discrete(1000), (8,), ValueError, "63"),
-        ("max_observation_v0", VECTOR, (0,), ValueError, "at least 1"),
+        ("max_observation_v0", VECTOR, (0,), ValueError, "1 or more"),
         ("max_observation_v0", Dict(a=VECTOR), (2,), ValueError, "arrays or numbers"),
         ("normalize_obs_v0", GREY, (), ValueError, "dtype_v0 first"),
         ("normalize_obs_v0", Box(0, np.inf, (1,)), (), ValueError, "finite"),
         ("normalize_obs_v0", Box(-WIDEST, WIDEST, (1,)), (), ValueError, "finite"),
-        ("normalize_obs_v0", VECTOR, (1, 1), ValueError, "below env_max"),
-        ("normalize_obs_v0", VECTOR, (0, np.inf), ValueError, "env_max must be a finite"),
+        ("normalize_obs_v0", VECTOR, (1, 1), ValueError, "above env_min"),
+        ("normalize_obs_v0", VECTOR, (0, np.inf), ValueError, "env_max to be finite"),
         ("observation_lambda_v0", CHOICE, (lambda o, s: o,), ValueError, "change_obs_space_fn"),
         ("observation_lambda_v0", VECTOR, (lambda o: o,), TypeError, r"take \(value, space"),
         ("reshape_v0", VECTOR, ((3,),), ValueError, "product"),
@@ -67,9 +66,9 @@ def refused(error, message, wrapper, *arguments):
         ("resize_v1", GREY, (2, 2.0), TypeError, "y_size"),
         ("reward_lambda_v0", VECTOR, (None,), TypeError, "takes a function"),
         ("scale_actions_v0", CHOICE, (2,), ValueError, "Box action space"),
-        ("scale_actions_v0", VECTOR, ("2",), TypeError, "scale must be a number"),
+        ("scale_actions_v0", VECTOR, ("2",), TypeError, "scale to be a number"),
         ("sticky_actions_v0", VECTOR, (1,), ValueError, "below 1"),
-        ("sticky_actions_v0", VECTOR, ("0.2",), TypeError, "must be a number"),
+        ("sticky_actions_v0", VECTOR, ("0.2",), TypeError, "to be a number"),
     ],
 )
 def test_bad_arguments_and_spaces(name, space, arguments, error, message):
@@ -96,6 +95,11 @@ def test_envs_that_a_wrapper_cannot_serve():
     refused(ValueError, "'red_1' has Discrete", compat.pad_action_space_v0, mixed)
     late = compat.frame_skip_v0(toy("parallel", lives={"red_1": [(1, 5)]}), 3)
     refused(ValueError, "'red_1' joined .* default_action", play, late)
+
+
+def test_numpy_numbers_are_arguments_too():
+    env = compat.frame_stack_v1(toy("gym", RGB), np.int8(2), np.int64(0))
+    assert compat.sticky_actions_v0(env, np.float32(0.5)).observation_space.shape == (12, 5, 3)
 
 
 def test_type_only_needs_types():

@@ -15,10 +15,11 @@ from gymnasium.spaces import Discrete, Space
 from pettingzoo import ParallelEnv
 
 from supersuit_next._envs.direct.driver import direct_driver
-from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel
+from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, game_over
+from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
-Policy = Callable[[Any, Any], Any]
+AgentPolicy = Callable[[Any, Any], Any]
 
 _RESET_FIELDS = ("observation", "info")
 _STEP_FIELDS = ("observation", "reward", "terminated", "truncated", "info")
@@ -99,7 +100,7 @@ def check_direct_drive(
     episodes: int = 3,
     seed: int = 0,
     max_steps: int = 1000,
-    policy: Policy | None = None,
+    policy: AgentPolicy | None = None,
 ) -> DirectDriveReport:
     """Find out whether `direct=True` changes an env's results.
 
@@ -128,21 +129,23 @@ def check_direct_drive(
         )
     if policy is not None and not callable(policy):
         raise VecEnvTypeError(f"Expected a function policy(agent, observation), got {policy!r}.")
-    limits = (("episodes", episodes, 1), ("max_steps", max_steps, 1), ("seed", seed, 0))
-    for name, value, least in limits:
-        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-            raise VecEnvValueError(f"Expected {name} to be an integer >= {least}, got {value!r}.")
+    try:
+        episodes = count("episodes", episodes, least=1)
+        max_steps = count("max_steps", max_steps, least=1)
+        seed = count("seed", seed, least=0)
+    except TypeError as error:  # Callers are promised a ValueError.
+        raise VecEnvValueError(str(error)) from None
 
     def against_plain(direct: bool) -> DirectDriveReport:
         with ExitStack() as stack:
-            plain = _Side(env_fn, False, int(seed), stack)
-            other = _Side(env_fn, direct, int(seed), stack)
+            plain = _Side(env_fn, False, seed, stack)
+            other = _Side(env_fn, direct, seed, stack)
             if plain.env.unwrapped is other.env.unwrapped:
                 raise VecEnvValueError(
                     "Expected env_fn to build a new env at each call, but it gave the same one "
                     "twice. Construct the env inside the function."
                 )
-            return _play(plain, other, episodes, int(seed), max_steps, policy)
+            return _play(plain, other, episodes, seed, max_steps, policy)
 
     report = against_plain(True)
     return report or replace(report, repeatable=bool(against_plain(False)))
@@ -184,7 +187,7 @@ class _Side:
     def is_over(self) -> bool:
         """Tell whether no agent is left to act."""
         terminated, truncated = (self.results.get(key, {}) for key in ("terminated", "truncated"))
-        return all(terminated.get(agent) or truncated.get(agent) for agent in self.env.agents)
+        return game_over(self.env.agents, terminated, truncated)
 
     @contextmanager
     def _own_generators(self) -> Iterator[None]:
@@ -203,7 +206,7 @@ def _swap_generators(states: tuple[Any, Any]) -> tuple[Any, Any]:
 
 
 def _play(
-    plain: _Side, other: _Side, episodes: int, seed: int, max_steps: int, policy: Policy | None
+    plain: _Side, other: _Side, episodes: int, seed: int, max_steps: int, policy: AgentPolicy | None
 ) -> DirectDriveReport:
     policy = policy or _random_policy(plain, seed)
     steps = finished = 0
@@ -241,7 +244,7 @@ def _play(
     return DirectDriveReport(difference=difference, steps=steps, finished_episodes=finished)
 
 
-def _random_policy(side: _Side, seed: int) -> Policy:
+def _random_policy(side: _Side, seed: int) -> AgentPolicy:
     rng = np.random.default_rng(seed)
     spaces: dict[Any, Space[Any]] = {}
 

@@ -9,9 +9,14 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from supersuit_next._envs.direct.route import Route, find_route
-from supersuit_next._envs.transforms import ParallelWrapper
-from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._envs.transforms.wrappers import (
+    ByAgent,
+    Parallel,
+    ParallelStep,
+    ParallelWrapper,
+    ResetOptions,
+)
+from supersuit_next._util.errors import VecEnvValueError
 
 
 class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
@@ -49,7 +54,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         return str(self.env)
 
     def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
+        self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
         """Return what `env.reset` would. Step aside if the env has been customised since."""
         route = self._route = find_route(self.env, force=self._force)
@@ -69,7 +74,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         }
         return observations, dict(raw.infos)
 
-    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+    def step(self, actions: ByAgent) -> ParallelStep:
         """Return what `env.step(actions)` would, and leave `env` as it would."""
         env, route = self.env, self._route
         # With no episode under way, the errors and warnings are the plain path's to give.
@@ -122,11 +127,8 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
             structure allows it.
 
     Raises:
-        VecEnvTypeError: `direct` is not None, True or False.
         VecEnvValueError: `direct` is True and the structure does not allow it.
     """
-    if direct is not None and not isinstance(direct, bool):
-        raise VecEnvTypeError(f"Expected direct to be None, True or False, got {direct!r}.")
     holder, inner = _beneath_our_wrappers(env)
     if isinstance(inner, DirectEnv):
         inner = inner.env

@@ -3,8 +3,3 @@
 A `Transform` changes one agent's observations, actions or rewards, and `wrap` gives each agent of
 an env its own. Frame skipping and black death change when agents act, so they are wrappers.
 """
-
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
-from supersuit_next._envs.transforms.wrappers import ParallelWrapper, wrap
-
-__all__ = ["AgentSpec", "ParallelWrapper", "Transform", "wrap"]

@@ -10,11 +10,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.blank import blank
-from supersuit_next._envs.transforms.checks import action_box, real_number
+from supersuit_next._envs.transforms.checks import action_box, blank
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.arguments import number
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError
 
 
 class ClipAction(Transform):
@@ -37,7 +36,7 @@ class ScaleAction(Transform):
         super().__init__(agent)
         space = action_box(agent, "Scaling")
         for each in np.ravel(scale):  # An array gives each cell its own.
-            real_number("scale", each)
+            number("scale", each)
         self._scale = scale
         low, high = (np.asarray(bound * scale, np.float32) for bound in (space.low, space.high))
         self.action_space = box_between(low, high)
@@ -52,11 +51,9 @@ class StickyAction(Transform):
 
     def __init__(self, agent: AgentSpec, probability: float) -> None:
         super().__init__(agent)
-        if not 0 <= real_number("repeat_action_probability", probability) < 1:
-            raise VecEnvValueError(
-                f"repeat_action_probability must be at least 0 and below 1, but got {probability}."
-            )
-        self._probability = probability
+        self._probability = number(
+            "repeat_action_probability", probability, "at least 0 and below 1", lambda p: 0 <= p < 1
+        )
         self._random: np.random.Generator | None = None
         self._last: Any = None
 

@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import DTypeLike, NDArray
 
-from supersuit_next._envs.transforms.checks import observation_box, real_number, unsuitable
+from supersuit_next._envs.transforms.checks import observation_box, unsuitable
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.arguments import number
+from supersuit_next._util.errors import VecEnvTypeError
 
 
 def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
@@ -95,8 +96,8 @@ class Normalize(Transform):
             width = space.high - space.low
         if not np.isfinite(width).all():
             raise unsuitable(agent, space, "Normalising needs bounds a finite distance apart")
-        if real_number("env_min", low) >= real_number("env_max", high):
-            raise VecEnvValueError(f"env_min must be below env_max, but got {low} and {high}.")
+        least = number("env_min", low)
+        number("env_max", high, f"finite and above env_min ({low})", lambda x: least < x < np.inf)
         self._dtype = dtype = space.low.dtype
         self._old_low = space.low
         self._old_width = np.where(width > 0, width, 1)

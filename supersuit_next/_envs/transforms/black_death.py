@@ -7,14 +7,14 @@ from typing import Any
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
-from supersuit_next._envs.transforms.blank import blank_observation
+from supersuit_next._envs.transforms.checks import blank_observation
 from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
     MultiAgentEnvT,
-    Options,
     Parallel,
     ParallelStep,
     ParallelWrapper,
+    ResetOptions,
     game_over,
     not_an_env,
 )
@@ -48,7 +48,9 @@ class BlackDeath(ParallelWrapper):
         self._blanks: ByAgent = {}
         self._enrol(getattr(env, "possible_agents", []))
 
-    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+    def reset(
+        self, seed: int | None = None, options: ResetOptions = None
+    ) -> tuple[ByAgent, ByAgent]:
         """Reset the env. Every possible agent is in the game from the start."""
         observations, infos = self.env.reset(seed=seed, options=options)
         self.agents = list(getattr(self.env, "possible_agents", self.env.agents))

@@ -1,18 +1,20 @@
-"""Checks of a transform's arguments and spaces, made once, when the env is wrapped."""
+"""What transforms need of an env and its spaces, and the errors when they do not get it."""
 
 from __future__ import annotations
 
-import math
-from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from pettingzoo import AECEnv, ParallelEnv
 
+from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._envs.transforms.transform import AgentSpec
 from supersuit_next._envs.transforms.wrappers import not_an_env
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.errors import VecEnvValueError
+
+MASK = "action_mask"
 
 
 def unsuitable(agent: AgentSpec, space: Space[Any], needs: str) -> VecEnvValueError:
@@ -37,22 +39,25 @@ def action_box(agent: AgentSpec, doing: str) -> Box:
     return agent.action_space
 
 
-def whole_number(name: str, value: object, *, minimum: int) -> int:
-    """The argument `name` as an int."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise VecEnvTypeError(f"{name} must be an integer, but got {value!r}.")
-    if int(value) < minimum:
-        raise VecEnvValueError(f"{name} must be at least {minimum}, but got {value}.")
-    return int(value)
+def blank(space: Space[Any]) -> Any:
+    """New padding for a space whose values have a fixed size."""
+    tree = SpaceTree(space)
+    if not all(leaf.fixed for leaf in tree.leaves):
+        raise VecEnvValueError(
+            "This wrapper fills in zeros, so it needs Box, Discrete, MultiDiscrete or MultiBinary "
+            f"spaces, or a Dict or Tuple of them, but got {space}."
+        )
+    return tree.padding()
 
 
-def real_number(name: str, value: object, *, finite: bool = True) -> float:
-    """The argument `name` as a float that is not NaN."""
-    if not isinstance(value, Real):
-        raise VecEnvTypeError(f"{name} must be a number, but got {value!r}.")
-    if math.isnan(value) or (finite and math.isinf(value)):
-        raise VecEnvValueError(f"{name} must be a finite number, but got {value}.")
-    return float(value)
+def blank_observation(space: Space[Any]) -> Any:
+    """`blank`, but with an action mask that allows everything, since a policy must still choose."""
+    observation = blank(space)
+    if isinstance(space, Dict) and MASK in observation:
+        mask = observation[MASK]
+        is_tuple = isinstance(mask, tuple)
+        observation[MASK] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
+    return observation
 
 
 def possible_agents(env: object) -> list[Any]:

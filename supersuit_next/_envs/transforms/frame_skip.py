@@ -9,20 +9,20 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseWrapper
 
-from supersuit_next._envs.transforms.checks import whole_number
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
     ByAgent,
     EnvT,
     Gym,
     GymStep,
-    Options,
     Parallel,
     ParallelStep,
     ParallelWrapper,
+    ResetOptions,
     game_over,
     not_an_env,
 )
+from supersuit_next._util.arguments import count
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError
 
@@ -31,8 +31,8 @@ def skip_frames(env: EnvT, frames: int | tuple[int, int], default_action: Any) -
     """Hold actions for `frames` steps, or for a number drawn from that inclusive range."""
     is_range = isinstance(frames, tuple | list) and len(frames) == 2
     bounds: Any = frames if is_range else (frames, frames)
-    low = whole_number("num_frames", bounds[0], minimum=1)
-    high = whole_number("The upper end of num_frames", bounds[1], minimum=low)
+    low = count("num_frames", bounds[0], least=1)
+    high = count("The upper end of num_frames", bounds[1], least=low)
     if isinstance(env, ParallelEnv):
         return FrameSkipParallel(env, low, high, default_action)
     if isinstance(env, AECEnv):
@@ -60,7 +60,9 @@ class FrameSkipParallel(ParallelWrapper):
         self._default_action = default_action
         self._random: np.random.Generator | None = None
 
-    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+    def reset(
+        self, seed: int | None = None, options: ResetOptions = None
+    ) -> tuple[ByAgent, ByAgent]:
         """Reset the env."""
         if seed is not None or self._random is None:
             self._random = np.random.default_rng(seed)
@@ -124,7 +126,7 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
         super().__init__(env)
         self._frames = frames
 
-    def reset(self, seed: int | None = None, options: Options = None) -> None:
+    def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
         """Reset the env and the books."""
         self.env.reset(seed=seed, options=options)
         self.agents = []

@@ -15,11 +15,10 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.blank import blank, blank_observation
-from supersuit_next._envs.transforms.checks import unsuitable, whole_number
+from supersuit_next._envs.transforms.checks import blank, blank_observation, unsuitable
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError
 
 
 class StackFrames(Transform):
@@ -33,10 +32,8 @@ class StackFrames(Transform):
 
     def __init__(self, agent: AgentSpec, size: int, axis: int, repeat_first: bool) -> None:
         super().__init__(agent)
-        self._size = size = whole_number("stack_size", size, minimum=1)
-        if not isinstance(axis, Integral) or int(axis) not in (0, -1):
-            raise VecEnvValueError(f"stack_dim must be 0 or -1, but got {axis!r}.")
-        self._axis: int = axis
+        self._size = size = count("stack_size", size, least=1)
+        self._axis = choose("stack_dim", int(axis) if isinstance(axis, Integral) else axis, (0, -1))
         self._repeat_first: bool = repeat_first
         self._own: Any = agent.observation_space
         self._stack: _Frames | _Digits | None = None
@@ -141,7 +138,7 @@ class MaxObservation(_Recent):
 
     def __init__(self, agent: AgentSpec, memory: int) -> None:
         super().__init__(agent)
-        self._recent = deque(maxlen=whole_number("memory", memory, minimum=1))
+        self._recent = deque(maxlen=count("memory", memory, least=1))
         if not isinstance(agent.observation_space, Box | Discrete | MultiDiscrete | MultiBinary):
             needs = "A maximum needs observations that are arrays or numbers"
             raise unsuitable(agent, agent.observation_space, needs)
@@ -158,7 +155,7 @@ class DelayObservation(_Recent):
 
     def __init__(self, agent: AgentSpec, delay: int) -> None:
         super().__init__(agent)
-        self._delay = whole_number("delay", delay, minimum=0)
+        self._delay = count("delay", delay, least=0)
         self._recent = deque()
         self._blank = blank_observation(agent.observation_space)
 

@@ -12,9 +12,10 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import observation_box, unsuitable, whole_number
+from supersuit_next._envs.transforms.checks import observation_box, unsuitable
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
-from supersuit_next._util.errors import VecEnvValueError, import_extra
+from supersuit_next._util.arguments import choose, count
+from supersuit_next._util.errors import import_extra
 
 _CHANNELS = {"R": 0, "G": 1, "B": 2, "full": None}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
@@ -25,12 +26,10 @@ class ReduceColor(Transform):
 
     def __init__(self, agent: AgentSpec, mode: str) -> None:
         super().__init__(agent)
-        if not isinstance(mode, str) or mode not in _CHANNELS:
-            raise VecEnvValueError(f"mode must be one of {list(_CHANNELS)}, but got {mode!r}.")
+        self._channel = _CHANNELS[choose("mode", mode, list(_CHANNELS))]
         space = observation_box(agent, "Colour reduction")
         if len(space.shape) != 3 or space.shape[2] != 3:
             raise unsuitable(agent, space, "Colour reduction needs the shape (height, width, 3)")
-        self._channel = _CHANNELS[mode]
         # Bytes would wipe out an image whose values run from 0 to 1, or do not fit in them.
         fits_bytes = space.low.min() >= 0 and 1 < space.high.max() <= 255
         self._grey_dtype = np.uint8 if fits_bytes else space.low.dtype
@@ -51,8 +50,8 @@ class _Resize(Transform):
         space = observation_box(agent, "Resizing")
         if len(space.shape) not in (2, 3):
             raise unsuitable(agent, space, "Resizing needs the shape (height, width[, channels])")
-        height = whole_number("y_size", height, minimum=1)
-        width = whole_number("x_size", width, minimum=1)
+        height = count("y_size", height, least=1)
+        width = count("x_size", width, least=1)
         self._shape = (height, width, *space.shape[2:])
         self.observation_space = self._prepare(space)
 
@@ -128,8 +127,8 @@ class ResizeBilinear(_Resize):
         return (result if self._dtype.kind == "f" else np.rint(result)).astype(self._dtype)
 
 
-def _centres(count: int) -> NDArray[np.float32]:
-    return np.arange(count, dtype=np.float32) + np.float32(0.5)
+def _centres(size: int) -> NDArray[np.float32]:
+    return np.arange(size, dtype=np.float32) + np.float32(0.5)
 
 
 @functools.cache

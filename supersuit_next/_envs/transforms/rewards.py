@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from supersuit_next._envs.transforms.checks import real_number
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.arguments import number
 
 
 class ClipReward(Transform):
@@ -14,11 +14,8 @@ class ClipReward(Transform):
 
     def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
         super().__init__(agent)
-        lowest = real_number("lower_bound", low, finite=False)
-        if lowest > real_number("upper_bound", high, finite=False):
-            raise VecEnvValueError(
-                f"lower_bound must not exceed upper_bound, but got {low} and {high}."
-            )
+        number("lower_bound", low, "a number", lambda value: not math.isnan(value))
+        number("upper_bound", high, f"lower_bound ({low}) or more", lambda value: value >= low)
         self._low, self._high = low, high
 
     def reward(self, reward: Any) -> Any:

@@ -17,7 +17,7 @@ Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
 AEC: TypeAlias = AECEnv[Any, Any, Any]
 Gym: TypeAlias = gymnasium.Env[Any, Any]
 ByAgent: TypeAlias = dict[Any, Any]
-Options: TypeAlias = dict[str, Any] | None
+ResetOptions: TypeAlias = dict[str, Any] | None
 ParallelStep: TypeAlias = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 GymStep: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -145,7 +145,9 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         super().__init__(env, kind, *args)
         self._playing: list[Any] = []
 
-    def reset(self, seed: int | None = None, options: Options = None) -> tuple[ByAgent, ByAgent]:
+    def reset(
+        self, seed: int | None = None, options: ResetOptions = None
+    ) -> tuple[ByAgent, ByAgent]:
         """Reset the env and every transform."""
         observations, infos = self.env.reset(seed=seed, options=options)
         self._begin_episode(seed)
@@ -199,7 +201,7 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
         """Whose turn it is. It is read several times a turn, and `__getattr__` is slow."""
         return self.env.agent_selection
 
-    def reset(self, seed: int | None = None, options: Options = None) -> None:
+    def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
         """Reset the env and every transform."""
         self.env.reset(seed=seed, options=options)
         self._begin_episode(seed)
@@ -276,7 +278,9 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.action_space = self._transform.action_space
         self._observes, self._acts, self._pays, _ = map(kind.overrides, _HOOKS)
 
-    def reset(self, seed: int | None = None, options: Options = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, seed: int | None = None, options: ResetOptions = None
+    ) -> tuple[Any, dict[str, Any]]:
         """Reset the env and the transform."""
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:

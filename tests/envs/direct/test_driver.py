@@ -20,9 +20,9 @@ from pettingzoo.utils.wrappers import (
     OrderEnforcingWrapper,
 )
 
+import supersuit_next as sn
 from supersuit_next._envs.direct import direct_driver, is_direct
-from supersuit_next._envs.transforms import ParallelWrapper
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._envs.transforms.wrappers import ParallelWrapper
 from tests.envs.direct.helpers import Toy, assert_same, play_both, wrap
 
 spread = simple_spread_v4.parallel_env
@@ -46,10 +46,9 @@ def test_false_gives_the_env_itself():
     assert not is_direct(env)
 
 
-@pytest.mark.parametrize("direct", [0, 1, "auto"])
-def test_the_option_is_checked(direct):
-    with pytest.raises(VecEnvTypeError, match="None, True or False"):
-        direct_driver(spread(), direct)
+def test_the_option_is_checked():
+    with pytest.raises(sn.VecEnvError, match="direct"):
+        sn.make_vec(spread, direct="auto")
 
 
 @pytest.mark.parametrize(
@@ -113,8 +112,8 @@ class MyConversion(aec_to_parallel_wrapper):
 def test_an_unknown_structure_is_never_driven(make, why):
     env = make()
     assert direct_driver(env, None) is env
-    with pytest.raises(VecEnvValueError, match=why):
-        direct_driver(env, True)
+    with pytest.raises(ValueError, match=why):
+        sn.make_vec(make, direct=True)
 
 
 def test_it_steps_aside_at_the_reset_after_an_env_is_customised():
@@ -287,5 +286,5 @@ def test_a_foreign_wrapper_in_the_chain_stops_it():
     env = Shifted(BaseParallelWrapper(Shifted(spread())))
     assert not is_direct(direct_driver(env, None))
     assert type(env.env.env.env) is aec_to_parallel_wrapper
-    with pytest.raises(VecEnvValueError, match="BaseParallelWrapper"):
-        direct_driver(env, True)
+    with pytest.raises(ValueError, match="BaseParallelWrapper"):
+        sn.make_vec(lambda: env, direct=True)
