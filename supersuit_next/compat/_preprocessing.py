@@ -168,15 +168,13 @@ def black_death_v3(env: MultiAgentEnvT) -> MultiAgentEnvT:
 def pad_observations_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Pad every agent's observations with zeros, to one common space."""
     spaces = {agent: env.observation_space(agent) for agent in possible_agents(env)}
-    common = padding.common_space(spaces, "observation")
-    return wrap(env, padding.PadObservation, dict.fromkeys(spaces, common))
+    return wrap(env, padding.PadObservation, padding.common_space(spaces, "observation"))
 
 
 def pad_action_space_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Give every agent one action space. Extra cells are dropped; extra choices mean the first."""
     spaces = {agent: env.action_space(agent) for agent in possible_agents(env)}
-    common = padding.common_space(spaces, "action")
-    return wrap(env, padding.PadAction, dict.fromkeys(spaces, common))
+    return wrap(env, padding.PadAction, padding.common_space(spaces, "action"))
 
 
 def agent_indicator_v0(env: MultiAgentEnvT, type_only: bool = False) -> MultiAgentEnvT:

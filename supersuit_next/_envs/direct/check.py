@@ -17,6 +17,7 @@ from pettingzoo import ParallelEnv
 from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, game_over
 from supersuit_next._util.arguments import count
+from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 AgentPolicy = Callable[[Any, Any], Any]
@@ -181,7 +182,7 @@ class _Side:
         except Exception as error:
             self.results = {"error": error}
         else:
-            values = values if len(fields) > 1 else [values]
+            values = map(_keep, values if len(fields) > 1 else [values])
             self.results = dict(zip(fields, values, strict=True), agents=list(self.env.agents))
 
     def is_over(self) -> bool:
@@ -196,6 +197,14 @@ class _Side:
             yield
         finally:
             self._generators = _swap_generators(callers)
+
+
+def _keep(value: Any) -> Any:
+    """A copy if one can be made, since the other instance may write to the same memory."""
+    try:
+        return snapshot(value)
+    except Exception:
+        return value
 
 
 def _swap_generators(states: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -232,7 +241,8 @@ def _play(
         while difference is None and step < max_steps and not plain.is_over():
             step += 1
             observations = plain.results["observation"]
-            actions = {agent: policy(agent, observations.get(agent)) for agent in plain.env.agents}
+            agents = plain.env.agents
+            actions = {agent: snapshot(policy(agent, observations.get(agent))) for agent in agents}
             difference = both(_STEP_FIELDS, "step", actions)
             steps += difference is None
         over = difference is None and plain.is_over()

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import action_box, blank
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.checks import MASK, action_box, blank, mask_flags
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, subject
 from supersuit_next._util.arguments import number
 from supersuit_next._util.copying import snapshot
 
@@ -37,8 +37,10 @@ class ScaleAction(Transform):
         space = action_box(agent, "Scaling")
         for each in np.ravel(scale):  # An array gives each cell its own.
             number("scale", each)
-        self._scale = scale
-        low, high = (np.asarray(bound * scale, np.float32) for bound in (space.low, space.high))
+        self._scale = float(scale) if isinstance(scale, int) else scale  # Bytes would wrap round.
+        low, high = (
+            np.asarray(bound * self._scale, np.float32) for bound in (space.low, space.high)
+        )
         self.action_space = box_between(low, high)
 
     def action(self, action: Any) -> Any:
@@ -80,7 +82,6 @@ class ReplaceNan(Transform):
 
     def __init__(self, agent: AgentSpec, replacement: Any) -> None:
         super().__init__(agent)
-        self._owner = "The env" if agent.name is None else f"Agent {agent.name!r}"
         self._replacement = replacement
 
     def action(self, action: Any) -> Any:
@@ -88,7 +89,8 @@ class ReplaceNan(Transform):
         if not _has_nan(action):
             return action
         replacement = self._replace()
-        warnings.warn(f"{self._owner} got a NaN action, which was replaced.", stacklevel=2)
+        owner = subject(self.agent.name)
+        warnings.warn(f"{owner} got a NaN action, which was replaced.", stacklevel=2)
         return replacement
 
     def _replace(self) -> Any:
@@ -109,7 +111,6 @@ class NanToRandom(ReplaceNan):
 
     def __init__(self, agent: AgentSpec) -> None:
         super().__init__(agent, None)
-        self._position = agent.position
         self._seed: int | None = None
         self._sampler: Any = None
         self._mask: Any = None
@@ -122,17 +123,19 @@ class NanToRandom(ReplaceNan):
     def observation(self, observation: Any) -> Any:
         """Note the mask."""
         if isinstance(observation, dict) and isinstance(self.action_space, Discrete):
-            self._mask = snapshot(observation.get("action_mask"))
+            self._mask = snapshot(observation.get(MASK))
         return observation
 
     def _replace(self) -> Any:
         if self._sampler is None:
             # A space of our own, since the user may be drawing from the env's.
             self._sampler = copy.deepcopy(self.action_space)
-            entropy = np.random.SeedSequence(self._seed, spawn_key=(self._position,))
+            entropy = np.random.SeedSequence(self._seed, spawn_key=(self.agent.position,))
             self._sampler.seed(int(entropy.generate_state(1)[0]))
-        mask = None if self._mask is None else np.asarray(self._mask, bool).astype(np.int8)
-        return self._sampler.sample(mask)
+        if self._mask is None:
+            return self._sampler.sample()
+        legal = mask_flags(self.agent, self._mask, self._sampler.n)
+        return self._sampler.sample(legal.astype(np.int8))
 
 
 def _has_nan(action: Any) -> bool:

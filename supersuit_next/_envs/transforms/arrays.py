@@ -20,6 +20,16 @@ def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
     return Box(low, high, dtype=low.dtype.type)
 
 
+def convert(transform: Transform, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A copy in `dtype`. Fractions are dropped, but a value that would wrap round is refused."""
+    if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+        limits = np.iinfo(dtype)
+        for extreme in (array.min().item(), array.max().item()):
+            if not limits.min - 1 < extreme < limits.max + 1:
+                raise transform.misfit(f"comes to {extreme}, which {dtype} cannot hold")
+    return array.astype(dtype)
+
+
 class Cast(Transform):
     """Converts observations to another dtype."""
 
@@ -32,23 +42,23 @@ class Cast(Transform):
             raise VecEnvTypeError(f"dtype must be a NumPy dtype, but got {dtype!r}.") from error
         if self._dtype.kind not in "biuf":
             raise VecEnvTypeError(f"dtype must be a real number type or bool, but got {dtype!r}.")
-        low, high = self._bound(agent, space.low), self._bound(agent, space.high)
+        low, high = self._bound(space.low), self._bound(space.high)
         if self._dtype.kind == "b":
             low, high = (space.low > 0) | (space.high < 0), low | high
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
         """Convert."""
-        return np.array(observation, self._dtype)
+        return convert(self, np.asarray(self.shaped(observation)), self._dtype)
 
-    def _bound(self, agent: AgentSpec, bound: NDArray[Any]) -> NDArray[Any]:
+    def _bound(self, bound: NDArray[Any]) -> NDArray[Any]:
         if self._dtype.kind not in "iu":
             return bound.astype(self._dtype)
         limits = np.iinfo(self._dtype.name)
         finite = np.where(np.isinf(bound), 0, bound)
         if int(finite.min()) < limits.min or int(finite.max()) > limits.max:
             needs = f"Converting to {self._dtype} needs bounds from {limits.min} to {limits.max}"
-            raise unsuitable(agent, agent.observation_space, needs)
+            raise unsuitable(self.agent, self.agent.observation_space, needs)
         result = finite.astype(self._dtype)
         result[np.isneginf(bound)], result[np.isposinf(bound)] = limits.min, limits.max
         return result
@@ -65,11 +75,13 @@ class Reshape(Transform):
         except (TypeError, ValueError) as error:
             needs = f"Reshaping to {shape!r} needs integers whose product is the observation's size"
             raise unsuitable(agent, space, needs) from error
-        self._shape = low.shape
+        self._shape, self._size = low.shape, low.size
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
         """Reshape, as a view where NumPy can."""
+        if getattr(observation, "size", None) != self._size:
+            observation = self.shaped(observation)
         return observation.reshape(self._shape)
 
 
@@ -81,6 +93,8 @@ class Flatten(Reshape):
 
     def observation(self, observation: Any) -> Any:
         """Flatten."""
+        if getattr(observation, "size", None) != self._size:
+            observation = self.shaped(observation)
         return observation.flatten()
 
 
@@ -106,7 +120,7 @@ class Normalize(Transform):
 
     def observation(self, observation: Any) -> Any:
         """Rescale."""
-        result = np.subtract(observation, self._old_low, dtype=self._dtype)
+        result = np.subtract(self.shaped(observation), self._old_low, dtype=self._dtype)
         result /= self._old_width
         if self._width != 1:
             result *= self._width

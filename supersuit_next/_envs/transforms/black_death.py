@@ -60,17 +60,15 @@ class BlackDeath(ParallelWrapper):
 
     def step(self, actions: ByAgent) -> ParallelStep:
         """Step the agents that are really there; the others' actions are ignored."""
-        played = {agent: actions[agent] for agent in self.env.agents}
-        observations, rewards, terminations, truncations, infos = self.env.step(played)
+        played = list(self.env.agents)
+        result = self.env.step({agent: actions[agent] for agent in played})
+        observations, rewards, terminations, truncations, infos = result
         playing = self.env.agents
-        if playing != list(played) or any(terminations.values()) or any(truncations.values()):
+        if playing != played or any(terminations.values()) or any(truncations.values()):
             self._note_changes(played, playing, terminations, truncations)
-            over = game_over(playing, terminations, truncations)
-        else:
-            over = not playing
         observations, infos = self._fill_in(observations, infos)
         rewards = {**dict.fromkeys(self.agents, 0.0), **rewards}
-        if not over:
+        if not game_over(playing, terminations, truncations):
             running = dict.fromkeys(self.agents, False)
             return observations, rewards, running, running.copy(), infos
         timed_out = any(truncations.values())
@@ -83,10 +81,10 @@ class BlackDeath(ParallelWrapper):
         return observations, rewards, terminations, truncations, infos
 
     def _note_changes(
-        self, played: ByAgent, playing: list[Any], terminations: ByAgent, truncations: ByAgent
+        self, played: list[Any], playing: list[Any], terminations: ByAgent, truncations: ByAgent
     ) -> None:
         present = dict.fromkeys(playing)
-        for agent in {**played, **present}:
+        for agent in (*played, *playing):
             terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
             if terminated or truncated:
                 self._endings[agent] = terminated, truncated

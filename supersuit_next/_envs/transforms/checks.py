@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict
+from numpy.typing import NDArray
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._envs.transforms.transform import AgentSpec
+from supersuit_next._envs.transforms.transform import AgentSpec, subject
 from supersuit_next._envs.transforms.wrappers import not_an_env
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 MASK = "action_mask"
 
@@ -53,11 +56,34 @@ def blank(space: Space[Any]) -> Any:
 def blank_observation(space: Space[Any]) -> Any:
     """`blank`, but with an action mask that allows everything, since a policy must still choose."""
     observation = blank(space)
-    if isinstance(space, Dict) and MASK in observation:
+    if declares_mask(space):
         mask = observation[MASK]
         is_tuple = isinstance(mask, tuple)
         observation[MASK] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
     return observation
+
+
+def declares_mask(space: Space[Any]) -> bool:
+    """Whether an observation space has an entry for the action mask."""
+    return isinstance(space, Dict) and MASK in space.spaces
+
+
+def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:
+    """A flat mask of one of these widths. One of logits, cast to bool, would be inverted."""
+    array = as_numbers(mask)
+    if array is None or array.size not in widths or (array != array.astype(bool)).any():
+        raise VecEnvValueError(
+            f"{subject(agent.name)}: the action mask must have {widths[0]} entries, a 0 or 1 for "
+            f"each choice, but is {brief(mask)}."
+        )
+    return array.astype(bool).ravel()
+
+
+def bad_reward(agent: Any, reward: Any) -> VecEnvTypeError:
+    """The error for a reward that cannot be compared or added."""
+    return VecEnvTypeError(
+        f"{subject(agent)}: the reward should be a number, but is {brief(reward)}. Fix the env."
+    )
 
 
 def possible_agents(env: object) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseWrapper
 
+from supersuit_next._envs.transforms.checks import bad_reward
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
     ByAgent,
@@ -74,9 +75,13 @@ class FrameSkipParallel(ParallelWrapper):
         latest: tuple[ByAgent, ...] = {}, {}, {}, {}
         held = actions
         for remaining in reversed(range(self._draw())):
-            observations, rewards, terminations, truncations, infos = self.env.step(held)
+            # The env may change what it is given, so it gets copies until the last frame.
+            given = (
+                {agent: snapshot(each) for agent, each in held.items()} if remaining else {**held}
+            )
+            observations, rewards, terminations, truncations, infos = self.env.step(given)
             for agent, reward in rewards.items():
-                totals[agent] = totals.get(agent, 0.0) + reward
+                totals[agent] = _add(totals.get(agent, 0.0), reward, agent)
             latest[0].update(observations)
             latest[1].update(terminations)
             latest[2].update(truncations)
@@ -84,11 +89,13 @@ class FrameSkipParallel(ParallelWrapper):
             agents = self.env.agents
             if not remaining or game_over(agents, terminations, truncations):
                 break
-            if agents != list(held):
+            if agents != list(held) or any(terminations.values()) or any(truncations.values()):
                 held = {agent: self._held_action(agent, actions) for agent in agents}
-                for agent in observations.keys() - held.keys():  # The env may reuse their memory.
-                    latest[0][agent] = snapshot(observations[agent])
-                    latest[3][agent] = snapshot(infos.get(agent, {}))
+                # The entries of whoever leaves must outlast the frames that reuse their memory.
+                for kept, entries in ((latest[0], observations), (latest[3], infos)):
+                    for key, value in entries.items():
+                        if key not in held or terminations.get(key) or truncations.get(key):
+                            kept[key] = snapshot(value)
         for agent in totals.keys() - actions.keys():
             if agent not in agents:
                 for entries in (totals, *latest):
@@ -112,7 +119,7 @@ class FrameSkipParallel(ParallelWrapper):
                 f"Agent {agent!r} joined during a frame skip, so it has no action to hold. Give "
                 "frame_skip_v0 a default_action."
             )
-        return self._default_action
+        return snapshot(self._default_action)
 
 
 class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
@@ -151,7 +158,7 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
         else:
             self._cumulative_rewards[agent] = 0.0
             self.rewards = dict.fromkeys(self.agents, 0.0)
-            self._held[agent] = [snapshot(action)] * self._frames
+            self._held[agent] = [snapshot(action) for _ in range(self._frames)]
             self._play(agent)
         self._catch_up()
 
@@ -162,7 +169,7 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
             for name, reward in env.rewards.items():
                 if name not in self.rewards:
                     self._enrol(name)
-                self.rewards[name] += reward
+                self.rewards[name] = _add(self.rewards[name], reward, name)
                 self._cumulative_rewards[name] += reward
             agent = self._retire_finished()
 
@@ -210,9 +217,18 @@ class FrameSkipGym(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Step until the skip or the episode ends."""
         low, high = self._low, self._high
         total: Any = 0.0
-        for _ in range(low if low == high else self.np_random.integers(low, high + 1)):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += reward
+        frames = low if low == high else self.np_random.integers(low, high + 1)
+        for remaining in reversed(range(frames)):
+            given = snapshot(action) if remaining else action  # The env may change it.
+            observation, reward, terminated, truncated, info = self.env.step(given)
+            total = _add(total, reward, None)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
+
+
+def _add(total: Any, reward: Any, agent: Any) -> Any:
+    try:
+        return total + reward
+    except (TypeError, ValueError):
+        raise bad_reward(agent, reward) from None

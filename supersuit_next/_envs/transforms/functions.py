@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from gymnasium import Space
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import observation_box
+from supersuit_next._envs.transforms.checks import MASK, declares_mask, observation_box
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.errors import VecEnvTypeError
 
@@ -32,6 +33,12 @@ class MapObservation(Transform):
             self.observation_space = box_between(*bounds)
         else:
             self.observation_space = _new_space(change_space, agent.observation_space, agent)
+        if declares_mask(self._own) and not declares_mask(self.observation_space):
+            warnings.warn(
+                f"The new observation space has no {MASK!r}. Unless the env has masks elsewhere, "
+                "such as in its infos, action_masks() will report every action as legal.",
+                stacklevel=2,
+            )
 
     def observation(self, observation: Any) -> Any:
         """Apply the function."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 from collections import deque
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -35,8 +34,8 @@ class StackFrames(Transform):
         self._size = size = count("stack_size", size, least=1)
         self._axis = choose("stack_dim", int(axis) if isinstance(axis, Integral) else axis, (0, -1))
         self._repeat_first: bool = repeat_first
-        self._own: Any = agent.observation_space
-        self._stack: _Frames | _Digits | None = None
+        self._frames: _Frames | None = None
+        self._number: int | None = None
         space = agent.observation_space
         if isinstance(space, Discrete):
             if int(space.n) ** size >= 2**63:
@@ -50,29 +49,33 @@ class StackFrames(Transform):
 
     def restart(self) -> None:
         """Empty the stack."""
-        self._stack = None
+        self._frames = self._number = None
 
     def fork(self) -> Self:
         """Copy the stack too."""
         fork = super().fork()
-        fork._stack = copy.copy(self._stack)
+        fork._frames = copy.copy(self._frames)
         return fork
 
     def observation(self, observation: Any) -> Any:
         """Push a frame."""
-        if self._stack is None:
-            self._stack = self._start(observation)
-        return self._stack.push(observation)
+        self.check(observation)
+        space: Any = self.agent.observation_space
+        if self._is_discrete:
+            return self._push_digit(int(observation), int(space.start), int(space.n))
+        if self._frames is None:
+            frame = np.asarray(observation, space.dtype) if self._repeat_first else blank(space)
+            self._frames = _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
+        return self._frames.push(observation)
 
-    def _start(self, first: Any) -> _Frames | _Digits:
-        space = self._own
-        if isinstance(space, Discrete):
-            digits = _Digits(int(space.n), int(space.start), self._size)
-            for _ in range(self._size if self._repeat_first else 0):
-                digits.push(first)
-            return digits
-        frame = np.asarray(first, space.dtype) if self._repeat_first else blank(space)
-        return _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
+    def _push_digit(self, value: int, start: int, base: int) -> np.int64:
+        digit, size = value - start, self._size
+        if not 0 <= digit < base:  # It would carry over into the older digits.
+            raise self.misfit(f"should be in {self.agent.observation_space}, but is {value}")
+        if self._number is None:
+            self._number = sum(digit * base**k for k in range(size)) if self._repeat_first else 0
+        self._number = (self._number * base + digit) % base**size
+        return np.int64(self._number)
 
     def _tile(self, frame: NDArray[Any]) -> NDArray[Any]:
         frames = [frame] * self._size
@@ -104,20 +107,6 @@ class _Frames:
         return self._array.copy()
 
 
-@dataclass
-class _Digits:
-    """`size` Discrete values as the digits of one number."""
-
-    base: int
-    start: int
-    size: int
-    number: int = 0
-
-    def push(self, value: Any) -> np.int64:
-        self.number = (self.number * self.base + int(value) - self.start) % self.base**self.size
-        return np.int64(self.number)
-
-
 class _Recent(Transform):
     """Keeps copies of an agent's latest observations, oldest first."""
 
@@ -145,6 +134,7 @@ class MaxObservation(_Recent):
 
     def observation(self, observation: Any) -> Any:
         """Take in a frame."""
+        self.shaped(observation)
         recent = self._recent
         recent.append(snapshot(observation))
         return functools.reduce(np.maximum, recent) if len(recent) > 1 else snapshot(observation)

@@ -23,7 +23,7 @@ class AgentIndicator(Transform):
 
     def __init__(self, agent: AgentSpec, labels: Mapping[Hashable, int]) -> None:
         super().__init__(agent)
-        self._own = space = agent.observation_space
+        space = agent.observation_space
         self._label = labels[agent.name]
         self._count = count = max(labels.values()) + 1
         self._one_hot = (np.arange(count) == self._label).astype(np.float32)
@@ -54,13 +54,15 @@ class AgentIndicator(Transform):
 
     def observation(self, observation: Any) -> Any:
         """Add the label."""
-        if isinstance(self._own, Box | MultiBinary | MultiDiscrete):
+        self.check(observation)
+        own = self.agent.observation_space
+        if isinstance(own, Box | MultiBinary | MultiDiscrete):
             result = self._template.copy()
             result[self._place] = observation
             return result
-        if isinstance(self._own, Discrete):
+        if isinstance(own, Discrete):
             return np.int64(int(observation) * self._count + self._label)
-        if isinstance(self._own, Dict):
+        if isinstance(own, Dict):
             return {**observation, _KEY: self._one_hot.copy()}
         return (*observation, self._one_hot.copy())
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from supersuit_next._envs.transforms.arrays import box_between
+from supersuit_next._envs.transforms.arrays import box_between, convert
 from supersuit_next._envs.transforms.checks import observation_box, unsuitable
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.arguments import choose, count
@@ -32,14 +32,18 @@ class ReduceColor(Transform):
             raise unsuitable(agent, space, "Colour reduction needs the shape (height, width, 3)")
         # Bytes would wipe out an image whose values run from 0 to 1, or do not fit in them.
         fits_bytes = space.low.min() >= 0 and 1 < space.high.max() <= 255
-        self._grey_dtype = np.uint8 if fits_bytes else space.low.dtype
+        self._grey_dtype = np.dtype(np.uint8) if fits_bytes else space.low.dtype
         self.observation_space = box_between(*map(self.observation, (space.low, space.high)))
 
     def observation(self, observation: Any) -> Any:
         """Reduce."""
-        if self._channel is None:
-            return (observation.astype(np.float32) @ _LUMA).astype(self._grey_dtype)
-        return observation[:, :, self._channel]
+        image = self.shaped(observation)
+        if self._channel is not None:
+            return image[:, :, self._channel]
+        grey = image.astype(np.float32) @ _LUMA
+        if image.dtype == self._grey_dtype:  # A mean of values that fit needs no check.
+            return grey.astype(self._grey_dtype)
+        return convert(self, grey, self._grey_dtype)
 
 
 class _Resize(Transform):
@@ -72,7 +76,7 @@ class ResizeNearest(_Resize):
 
     def observation(self, observation: Any) -> Any:
         """Resize."""
-        return observation.take(self._rows, axis=0).take(self._columns, axis=1)
+        return self.shaped(observation).take(self._rows, axis=0).take(self._columns, axis=1)
 
 
 class ResizeBilinear(_Resize):
@@ -102,7 +106,8 @@ class ResizeBilinear(_Resize):
 
     def observation(self, observation: Any) -> Any:
         """Resize."""
-        result = self._interpolate(observation)
+        self.check(observation)
+        result = self._interpolate(np.asarray(observation))
         if self._dtype.kind == "f":  # Rounding can step just outside the bounds.
             result.clip(self._low, self._high, out=result)
         return result
@@ -124,6 +129,8 @@ class ResizeBilinear(_Resize):
         ).reshape(self._x.shape + image.shape[2:])
         if native:
             return result
+        if self._dtype.kind in "iu":  # float32 rounds the largest integers up, out of their range.
+            result = np.minimum(result, np.float32(np.iinfo(self._dtype.name).max * (1 - 2**-24)))
         return (result if self._dtype.kind == "f" else np.rint(result)).astype(self._dtype)
 
 

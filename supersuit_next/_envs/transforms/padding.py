@@ -10,7 +10,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.checks import MASK
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, subject
+from supersuit_next._util.arrays import cast
 from supersuit_next._util.errors import VecEnvValueError
 
 Role = Literal["observation", "action"]
@@ -20,26 +22,26 @@ SpaceByAgent = Mapping[Hashable, Space[Any]]
 class PadObservation(Transform):
     """Puts observations in the first corner of a larger space, with zeros around them."""
 
-    def __init__(self, agent: AgentSpec, common: SpaceByAgent) -> None:
+    def __init__(self, agent: AgentSpec, common: Space[Any]) -> None:
         super().__init__(agent)
-        self.observation_space = common[agent.name]
+        self.observation_space = common
 
     def observation(self, observation: Any) -> Any:
         """Pad."""
+        self.check(observation)
         return widen(observation, self.observation_space)
 
 
 class PadAction(Transform):
     """Offers a larger action space, and drops the part that the agent does not have."""
 
-    def __init__(self, agent: AgentSpec, common: SpaceByAgent) -> None:
+    def __init__(self, agent: AgentSpec, common: Space[Any]) -> None:
         super().__init__(agent)
-        self._own = agent.action_space
-        self.action_space = common[agent.name]
+        self.action_space = common
 
     def action(self, action: Any) -> Any:
         """Map back."""
-        return narrow(action, self.action_space, self._own)
+        return narrow(self.agent, action, self.action_space, self.agent.action_space)
 
 
 def common_space(spaces: SpaceByAgent, role: Role) -> Space[Any]:
@@ -89,32 +91,47 @@ def widen(observation: Any, common: Space[Any]) -> Any:
     if isinstance(common, Box | MultiDiscrete | MultiBinary):
         return pad(np.asarray(observation, common.dtype), common.shape)
     if isinstance(common, Dict):
-        return {key: widen(observation[key], part) for key, part in common.items()}
+        padded = {key: widen(observation[key], part) for key, part in common.items()}
+        if MASK in observation:  # The space need not declare it.
+            padded.setdefault(MASK, observation[MASK])
+        return padded
     if isinstance(common, Tuple):
         return tuple(widen(*pair) for pair in zip(observation, common, strict=True))
     return observation
 
 
-def narrow(action: Any, common: Any, own: Space[Any]) -> Any:
-    """An action from `common` as one of `own`. A padded choice becomes the first real one."""
+def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
+    """An action from `common` as one of `own`. A padded choice becomes the first real one.
+
+    A value that `own` cannot hold is kept whole, for the env to clip or refuse.
+    """
     if isinstance(own, Discrete):
         index = action - int(common.start)
-        # What is outside the common space too is a mistake, and is left for the env to refuse.
-        if own.n <= index < common.n:
+        if not 0 <= index < common.n or index % 1:
+            return np.int64(own.start) + index
+        if index >= own.n:
             return own.start
         if own.start == common.start and own.dtype == common.dtype:
             return action
         return own.start + int(index)
-    if isinstance(own, Box | MultiBinary):
-        return np.array(np.asarray(action)[_corner(own.shape)], own.dtype)
-    if isinstance(own, MultiDiscrete):
-        indices = (np.asarray(action) - common.start)[_corner(own.shape)]
-        padded = (own.nvec <= indices) & (indices < common.nvec[_corner(own.shape)])
-        return (own.start + np.where(padded, 0, indices)).astype(own.dtype)
+    if isinstance(own, Box | MultiBinary | MultiDiscrete):
+        array, corner = np.asarray(action), _corner(own.shape)
+        if array.shape not in (common.shape, own.shape):
+            raise VecEnvValueError(
+                f"{subject(agent.name)}: the action should have the padded shape {common.shape}, "
+                f"but has {array.shape}. Take it from the wrapper's action_space."
+            )
+        array = np.array(array[corner])
+        if isinstance(own, MultiDiscrete):
+            indices = array - common.start[corner]
+            padded = (own.nvec <= indices) & (indices < common.nvec[corner])
+            array = own.start + np.where(padded, 0, indices)
+        converted, changed = cast(array, np.dtype(own.dtype))
+        return array if changed is not None and changed.any() else converted
     if isinstance(own, Dict):
-        return {key: narrow(action[key], common[key], part) for key, part in own.items()}
+        return {key: narrow(agent, action[key], common[key], part) for key, part in own.items()}
     if isinstance(own, Tuple):
-        return tuple(narrow(*parts) for parts in zip(action, common, own, strict=True))
+        return tuple(narrow(agent, *parts) for parts in zip(action, common, own, strict=True))
     return action
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from supersuit_next._envs.transforms.checks import bad_reward
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.arguments import number
 
@@ -20,4 +21,8 @@ class ClipReward(Transform):
 
     def reward(self, reward: Any) -> Any:
         """Clip."""
-        return self._low if reward < self._low else self._high if reward > self._high else reward
+        low, high = self._low, self._high
+        try:
+            return low if reward < low else high if reward > high else reward
+        except (TypeError, ValueError):
+            raise bad_reward(self.agent.name, reward) from None

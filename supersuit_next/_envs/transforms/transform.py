@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Hashable
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from supersuit_next._data.spaces import Leaf, SpaceTree
+from supersuit_next._data.writers import Misfit, conform, pick_all
+from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.errors import VecEnvValueError
 
 
 class AgentSpec(NamedTuple):
@@ -20,6 +28,11 @@ class AgentSpec(NamedTuple):
     action_space: Space[Any]
 
 
+def subject(name: Hashable) -> str:
+    """How a message about the agent of this name begins."""
+    return "The env" if name is None else f"Agent {name!r}"
+
+
 class Transform:
     """Changes one agent's observations, actions or rewards. This base changes nothing.
 
@@ -27,14 +40,20 @@ class Transform:
     needs; the wrappers skip the others. A hook never writes to what it is given, keeps only copies
     of it, and returns nothing that shares memory with the transform. So a result is as safe to
     keep as the env's own, or safer.
+
+    A hook that would broadcast or cast an observation checks it first. Otherwise bad data would
+    come out looking good, or raise an error that a restart takes for a crash.
     """
 
     has_memory: ClassVar[bool] = False
     """Whether `observation` keeps something, and so must see each observation exactly once."""
 
     def __init__(self, agent: AgentSpec) -> None:
-        self.observation_space = agent.observation_space
+        self.agent = agent
+        self.observation_space = space = agent.observation_space
         self.action_space = agent.action_space
+        self._own_shape, self._own_dtype = space.shape, space.dtype
+        self._is_discrete = isinstance(space, Discrete)
 
     @classmethod
     def overrides(cls, hook: str) -> bool:
@@ -62,3 +81,38 @@ class Transform:
     def reward(self, reward: Any) -> Any:
         """Turn the env's reward into the agent's."""
         return reward
+
+    def check(self, observation: Any) -> None:
+        """Refuse an observation that the shapes and dtypes of the env's own space cannot hold."""
+        if type(observation) is np.ndarray:
+            if observation.shape == self._own_shape and observation.dtype == self._own_dtype:
+                return
+        elif self._is_discrete and type(observation) in (int, np.int64):
+            return
+        try:
+            for leaf in self._leaves:
+                (part,) = pick_all(leaf, [observation])
+                if leaf.fixed:
+                    conform(leaf, part)
+        except Misfit as misfit:
+            raise self.misfit(str(misfit)) from None
+
+    def shaped(self, observation: Any) -> Any:
+        """The observation as an array of the env's own shape, in whatever dtype it came."""
+        if getattr(observation, "shape", None) == self._own_shape:
+            return observation
+        array = as_numbers(observation)
+        if array is None or array.shape != self._own_shape:
+            self.check(observation)
+        return array
+
+    def misfit(self, problem: str) -> VecEnvValueError:
+        """The error for an observation that is not of the env's own space."""
+        return VecEnvValueError(
+            f"{subject(self.agent.name)}: the observation {problem}. Make the env and its "
+            "observation_space agree."
+        )
+
+    @functools.cached_property
+    def _leaves(self) -> tuple[Leaf, ...]:
+        return SpaceTree(self.agent.observation_space).leaves

@@ -10,23 +10,12 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
 
-from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._data.writers import Misfit, conform, pick_all
-from supersuit_next._envs.transforms.checks import possible_agents
+from supersuit_next._envs.transforms import padding
+from supersuit_next._envs.transforms.checks import MASK, mask_flags, possible_agents
 from supersuit_next._envs.transforms.identity import AgentId
-from supersuit_next._envs.transforms.padding import (
-    PadAction,
-    PadObservation,
-    Role,
-    SpaceByAgent,
-    common_space,
-    pad,
-)
-from supersuit_next._envs.transforms.transform import AgentSpec
+from supersuit_next._envs.transforms.padding import Role, SpaceByAgent
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._envs.transforms.wrappers import Parallel, TransformedParallel
-from supersuit_next._util.errors import VecEnvValueError
-
-_MASK = "action_mask"
 
 
 def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
@@ -61,7 +50,7 @@ def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
 def add_agent_id(env: Parallel) -> Parallel:
     """Add to each observation a one-hot over `possible_agents`; `AgentId` says where."""
     labels = {agent: label for label, agent in enumerate(possible_agents(env))}
-    return TransformedParallel(env, _CheckedAgentId, labels)
+    return TransformedParallel(env, AgentId, labels)
 
 
 class PaddedAgents(TransformedParallel):
@@ -75,16 +64,11 @@ class PaddedAgents(TransformedParallel):
         must choose something there.
 
         Args:
-            agent: Whose mask it is.
+            agent: Whose mask it is. Its action space must be of one of those kinds.
             own_mask: The env's flat mask, in the agent's own width or the common one, or None.
         """
-        layout = cast(_PadAgent, self._transforms[agent]).mask_layout
-        if layout is None:
-            raise VecEnvValueError(
-                "Action masks need a Discrete, MultiDiscrete or MultiBinary action space, but "
-                f"agent {agent!r} has {self.action_space(agent)}."
-            )
-        return layout.spread(agent, own_mask)
+        transform = cast(_PadAgent, self._transforms[agent])
+        return transform.masks[agent].spread(transform.agent, own_mask)
 
 
 class _MaskLayout:
@@ -92,31 +76,23 @@ class _MaskLayout:
 
     def __init__(self, own: Space[Any], common: Space[Any]) -> None:
         common_counts = np.asarray(_choices(common))
-        own_counts = pad(np.asarray(_choices(own)), common_counts.shape).ravel()
+        own_counts = padding.pad(np.asarray(_choices(own)), common_counts.shape).ravel()
         sizes = common_counts.ravel()
         firsts = np.cumsum(sizes) - sizes
         choice = np.arange(sizes.sum()) - np.repeat(firsts, sizes)
         self._places = np.flatnonzero(choice < np.repeat(own_counts, sizes))
         self._unmasked: NDArray[np.bool_] = choice < np.repeat(np.maximum(own_counts, 1), sizes)
 
-    def spread(self, agent: Hashable, mask: Any) -> NDArray[np.bool_]:
-        legal = self._unmasked.copy()
-        if mask is None:
-            return legal
-        flat = np.asarray(mask, bool).ravel()
-        if flat.size == legal.size:
-            flat = flat[self._places]
-        if flat.size != self._places.size:
-            raise VecEnvValueError(
-                f"The action mask of agent {agent!r} must have {self._places.size} entries, or "
-                f"{legal.size} for the padded space, but has {flat.size}."
-            )
-        legal[self._places] = flat
+    def spread(self, agent: AgentSpec, mask: Any) -> NDArray[np.bool_]:
+        legal, places = self._unmasked.copy(), self._places
+        if mask is not None:
+            flags = mask_flags(agent, mask, places.size, legal.size)
+            legal[places] = flags[places] if flags.size == legal.size else flags
         return legal
 
     def needs_moving(self, space: Space[Any]) -> bool:
         """Whether observations hold a flat mask that is narrower than the common one."""
-        mask = space.spaces.get(_MASK) if isinstance(space, Dict) else None
+        mask = space.spaces.get(MASK) if isinstance(space, Dict) else None
         return (
             isinstance(mask, Box | MultiBinary)
             and mask.shape == self._places.shape != self._unmasked.shape
@@ -125,43 +101,12 @@ class _MaskLayout:
     def resize_mask_in(self, space: Any) -> Any:
         if not self.needs_moving(space):
             return space
-        old, width = space[_MASK], self._unmasked.size
+        old, width = space[MASK], self._unmasked.size
         new = Box(0, 1, (width,), old.dtype) if isinstance(old, Box) else MultiBinary(width)
-        return Dict([(key, new if key == _MASK else part) for key, part in space.items()])
+        return Dict([(key, new if key == MASK else part) for key, part in space.items()])
 
 
-class _OwnSpaceCheck:
-    """Refuses an observation that does not fit its agent's own space.
-
-    Padding or marking it would broadcast or cast it into one that passes the vector env's check.
-    """
-
-    def __init__(self, agent: AgentSpec) -> None:
-        self._name = agent.name
-        self._leaves = [leaf for leaf in SpaceTree(agent.observation_space).leaves if leaf.fixed]
-
-    def __call__(self, observation: Any) -> None:
-        try:
-            for leaf in self._leaves:
-                conform(leaf, pick_all(leaf, [observation])[0])
-        except Misfit as misfit:
-            raise VecEnvValueError(
-                f"Agent {self._name!r}: the observation {misfit}. Make the env and its "
-                "observation_space agree."
-            ) from None
-
-
-class _CheckedAgentId(AgentId):
-    def __init__(self, agent: AgentSpec, labels: Mapping[Hashable, int]) -> None:
-        super().__init__(agent, labels)
-        self._check = _OwnSpaceCheck(agent)
-
-    def observation(self, observation: Any) -> Any:
-        self._check(observation)
-        return super().observation(observation)
-
-
-class _PadAgent(PadObservation):
+class _PadAgent(Transform):
     def __init__(
         self,
         agent: AgentSpec,
@@ -169,25 +114,20 @@ class _PadAgent(PadObservation):
         actions: SpaceByAgent,
         masks: Mapping[Hashable, _MaskLayout],
     ) -> None:
-        super().__init__(agent, observations)
-        self._name = agent.name
-        self._check = _OwnSpaceCheck(agent)
-        self._actions = PadAction(agent, actions)
-        self.action_space = self._actions.action_space
-        self.mask_layout = layout = masks.get(agent.name)
+        super().__init__(agent)
+        self.observation_space, self.action_space = observations[agent.name], actions[agent.name]
+        self.masks = masks
+        layout = masks.get(agent.name)
         self._mover = layout if layout and layout.needs_moving(agent.observation_space) else None
 
     def observation(self, observation: Any) -> Any:
-        self._check(observation)
+        self.check(observation)
         if self._mover:
-            observation = {**observation, _MASK: self._mover.spread(self._name, observation[_MASK])}
-        padded = super().observation(observation)
-        if isinstance(padded, dict) and _MASK in observation:  # the space need not declare it
-            padded.setdefault(_MASK, observation[_MASK])
-        return padded
+            observation = {**observation, MASK: self._mover.spread(self.agent, observation[MASK])}
+        return padding.widen(observation, self.observation_space)
 
     def action(self, action: Any) -> Any:
-        return self._actions.action(action)
+        return padding.narrow(self.agent, action, self.action_space, self.agent.action_space)
 
 
 def _choices(space: Space[Any]) -> NDArray[np.int64] | None:
@@ -207,5 +147,5 @@ def _by_group(
     common = dict(spaces)
     for group in filter(None, groups):
         members = {agent: spaces[agent] for agent in group}
-        common.update(dict.fromkeys(group, common_space(members, role)))
+        common.update(dict.fromkeys(group, padding.common_space(members, role)))
     return common

@@ -11,6 +11,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError
 
 Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
@@ -242,7 +243,8 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
             if agent in self._this_turn:
                 return self._this_turn[agent]
             transform = transform.fork()
-        return self._observe(agent, transform)
+        observation = self.env.observe(agent)
+        return None if observation is None else transform.observation(observation)
 
     def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """What the selected agent knows. One call inward is quicker than five forwarded reads."""
@@ -252,15 +254,14 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
             reward = self._cumulative_rewards[agent]
         return self.observe(agent) if observe else None, reward, terminated, truncated, info
 
-    def _observe(self, agent: Any, transform: Transform) -> Any:
-        observation = self.env.observe(agent)
-        return None if observation is None else transform.observation(observation)
-
     def _begin_turn(self) -> None:
         self._this_turn = {}
         if self.env.agents:
             agent = self.env.agent_selection
-            self._this_turn[agent] = self._observe(agent, self._transforms[agent])
+            own = self.env.observe(agent)
+            seen = None if own is None else self._transforms[agent].observation(own)
+            # The env may reuse its own array when another agent is observed.
+            self._this_turn[agent] = snapshot(seen) if seen is own else seen
 
     def _rewards(self) -> ByAgent:
         transforms = self._transforms

@@ -1,16 +1,17 @@
 """`check_direct_drive` on envs that agree, and on envs that really differ."""
 
 import random
+import threading
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from mpe2 import simple_spread_v4
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from supersuit_next._envs.direct import check_direct_drive
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next import VecEnvError, check_direct_drive
 from tests.envs.direct.helpers import Toy, wrap
 
 
@@ -113,6 +114,44 @@ def test_infos_are_compared_in_depth(pack):
     assert check(Steady)
 
 
+def test_an_array_that_both_instances_share_hides_no_difference():
+    scratch = np.zeros(2)
+
+    class Thrifty(Counting):
+        def observe(self, agent):
+            super().observe(agent)
+            scratch[:] = self.looks
+            return scratch
+
+    assert where(check(Thrifty)) == (0, 1, "a", "observation")
+
+
+def test_an_info_that_cannot_be_copied_is_still_compared():
+    lock = threading.Lock()
+
+    class Locked(Toy):
+        def step(self, action):
+            super().step(action)
+            self.infos["a"] = {"lock": lock}
+
+    assert check(Locked)
+
+
+def test_a_policy_may_reuse_its_array():
+    made, scratch = [], np.zeros(1, np.float32)
+
+    def make():
+        made.append(Toy(Box(0, 1, (1,))))
+        return wrap(made[-1])
+
+    def policy(agent, observation):
+        scratch[:] = agent == "b"
+        return scratch
+
+    assert check_direct_drive(make, policy=policy)
+    assert [action.item() for action in made[0].received[:2]] == [0, 1]
+
+
 def test_state_is_compared():
     class Stateful(Counting):
         def state(self):
@@ -186,16 +225,17 @@ def test_random_actions_vary_and_keep_to_the_mask():
 @pytest.mark.parametrize(
     ("env_fn", "options", "error", "message"),
     [
-        (wrap(Toy()), {}, VecEnvTypeError, "function that builds"),
-        (Toy, {}, VecEnvTypeError, "aec_to_parallel"),
-        (lambda env=Toy(): wrap(env), {}, VecEnvValueError, "same one"),  # noqa: B008
-        (lambda: BaseParallelWrapper(wrap(Toy())), {}, VecEnvValueError, "cannot be driven"),
-        (lambda: wrap(Toy()), {"episodes": 0}, VecEnvValueError, "episodes"),
-        (lambda: wrap(Toy()), {"max_steps": 1.5}, VecEnvValueError, "max_steps"),
-        (lambda: wrap(Toy()), {"seed": None}, VecEnvValueError, "seed"),
-        (lambda: wrap(Toy()), {"policy": "random"}, VecEnvTypeError, "policy"),
+        (wrap(Toy()), {}, TypeError, "function that builds"),
+        (Toy, {}, TypeError, "aec_to_parallel"),
+        (lambda env=Toy(): wrap(env), {}, ValueError, "same one"),  # noqa: B008
+        (lambda: BaseParallelWrapper(wrap(Toy())), {}, ValueError, "cannot be driven"),
+        (lambda: wrap(Toy()), {"episodes": 0}, ValueError, "episodes"),
+        (lambda: wrap(Toy()), {"max_steps": 1.5}, ValueError, "max_steps"),
+        (lambda: wrap(Toy()), {"seed": None}, ValueError, "seed"),
+        (lambda: wrap(Toy()), {"policy": "random"}, TypeError, "policy"),
     ],
 )
 def test_bad_arguments(env_fn, options, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as caught:
         check_direct_drive(env_fn, **options)
+    assert isinstance(caught.value, VecEnvError)

@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies as st
 from mpe2 import simple_world_comm_v3
 from pettingzoo.test import parallel_api_test
 
+import supersuit_next as sn
 from supersuit_next._envs.transforms.unify import add_agent_id, pad_agents
 from supersuit_next._util.errors import VecEnvValueError
 from tests.envs.transforms.toys import (
@@ -168,13 +169,17 @@ def test_legal_actions(spaces, unmasked, own_mask, masked):
         assert_equal(env.legal_actions("red_1", np.int8(mask)), np.array(masked, bool))
     assert_equal(env.legal_actions("red_1", np.ones(len(masked))), np.array(unmasked, bool))
     assert env.legal_actions("red_0", None).all()
-    with pytest.raises(VecEnvValueError, match=f"'red_1' must have {len(own_mask)} entries"):
+    with pytest.raises(VecEnvValueError, match=f"'red_1'.* must have {len(own_mask)} entries"):
         env.legal_actions("red_1", np.ones(20))
 
 
 def test_continuous_actions_have_no_mask():
-    with pytest.raises(VecEnvValueError, match="'red_1' has Box"):
-        padded(VECTOR, [VECTOR, Box(0, 1, (1,)), VECTOR]).legal_actions("red_1", None)
+    with sn.make_vec(
+        lambda: ToyParallel(VECTOR, [VECTOR, Box(0, 1, (1,)), VECTOR]), pad=True
+    ) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(sn.VecEnvError, match="Box"):
+            envs.action_masks()
 
 
 @pytest.mark.parametrize(
