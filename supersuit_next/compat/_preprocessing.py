@@ -12,15 +12,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from supersuit_next._envs.transforms import (
-    actions,
-    arrays,
-    functions,
-    history,
-    images,
-    padding,
-    rewards,
-)
+from supersuit_next._envs.transforms import actions, arrays, functions, history, images, padding
 from supersuit_next._envs.transforms.black_death import keep_the_dead
 from supersuit_next._envs.transforms.checks import possible_agents
 from supersuit_next._envs.transforms.frame_skip import skip_frames
@@ -47,12 +39,12 @@ def dtype_v0(env: EnvT, dtype: DTypeLike) -> EnvT:
 
 def flatten_v0(env: EnvT) -> EnvT:
     """Flatten Box observations to one dimension."""
-    return wrap(env, arrays.Flatten)
+    return wrap(env, arrays.Reshape, (-1,), True)
 
 
 def reshape_v0(env: EnvT, shape: tuple[int, ...]) -> EnvT:
     """Give Box observations another shape of the same size."""
-    return wrap(env, arrays.Reshape, shape)
+    return wrap(env, arrays.Reshape, shape, False)
 
 
 def normalize_obs_v0(env: EnvT, env_min: float = 0.0, env_max: float = 1.0) -> EnvT:
@@ -115,7 +107,7 @@ def nan_random_v0(env: EnvT) -> EnvT:
 
 def clip_reward_v0(env: EnvT, lower_bound: float = -1, upper_bound: float = 1) -> EnvT:
     """Clip each step's reward."""
-    return wrap(env, rewards.ClipReward, lower_bound, upper_bound)
+    return wrap(env, actions.ClipReward, lower_bound, upper_bound)
 
 
 def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: Any = None) -> EnvT:

@@ -11,7 +11,6 @@ from pettingzoo.classic import tictactoe_v3
 from pettingzoo.test.example_envs import generated_agents_parallel_v0
 
 from supersuit_next import VecEnvError, compat
-from supersuit_next._envs.transforms import images
 from tests.compat.preprocessing_cases import ALL, MULTI_AGENT
 from tests.envs.transforms.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
 
@@ -120,7 +119,6 @@ def test_a_stateful_aec_wrapper_forgives_a_finished_agent_its_action():
 
 
 def test_resize_without_opencv(monkeypatch):
-    images._opencv.cache_clear()
     monkeypatch.setitem(sys.modules, "cv2", None)
     refused(ImportError, r"\[image\]", compat.resize_v1, toy("gym", GREY), 2, 2)
     record = play(compat.resize_v1(toy("gym", GREY), 2, 3, linear_interp=False))

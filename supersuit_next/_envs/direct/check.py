@@ -192,11 +192,16 @@ class _Side:
 
     @contextmanager
     def _own_generators(self) -> Iterator[None]:
-        callers = _swap_generators(self._generators)
+        self._swap_generators()
         try:
             yield
         finally:
-            self._generators = _swap_generators(callers)
+            self._swap_generators()
+
+    def _swap_generators(self) -> None:
+        waiting, self._generators = self._generators, (random.getstate(), np.random.get_state())
+        random.setstate(waiting[0])
+        np.random.set_state(waiting[1])
 
 
 def _keep(value: Any) -> Any:
@@ -205,13 +210,6 @@ def _keep(value: Any) -> Any:
         return snapshot(value)
     except Exception:
         return value
-
-
-def _swap_generators(states: tuple[Any, Any]) -> tuple[Any, Any]:
-    before = random.getstate(), np.random.get_state()
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    return before
 
 
 def _play(

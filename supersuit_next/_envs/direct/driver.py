@@ -9,13 +9,7 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from supersuit_next._envs.direct.route import Route, find_route
-from supersuit_next._envs.transforms.wrappers import (
-    ByAgent,
-    Parallel,
-    ParallelStep,
-    ParallelWrapper,
-    ResetOptions,
-)
+from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, ParallelWrapper
 from supersuit_next._util.errors import VecEnvValueError
 
 
@@ -54,7 +48,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         return str(self.env)
 
     def reset(
-        self, seed: int | None = None, options: ResetOptions = None
+        self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
         """Return what `env.reset` would. Step aside if the env has been customised since."""
         route = self._route = find_route(self.env, force=self._force)
@@ -74,7 +68,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         }
         return observations, dict(raw.infos)
 
-    def step(self, actions: ByAgent) -> ParallelStep:
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Return what `env.step(actions)` would, and leave `env` as it would."""
         env, route = self.env, self._route
         # With no episode under way, the errors and warnings are the plain path's to give.

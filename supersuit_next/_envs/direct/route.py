@@ -20,19 +20,10 @@ from supersuit_next._envs.direct import actions, observers
 # What tests/envs/direct holds bit-identical to the plain path. Add to a table only with a test.
 # Classes go by name so that no env package is imported here.
 VERIFIED_VERSIONS = {"pettingzoo": ("1.28.0",), "mpe2": ("1.2.0",)}
+_MPE = """collect_treasure simple simple_adversary simple_crypto simple_formation simple_line
+simple_push simple_reference simple_speaker_listener simple_spread simple_tag simple_world_comm"""
 VERIFIED_CLASSES: dict[str, observers.Observer] = {
-    "mpe2.collect_treasure.collect_treasure.raw_env": observers.itself,
-    "mpe2.simple.simple.raw_env": observers.itself,
-    "mpe2.simple_adversary.simple_adversary.raw_env": observers.itself,
-    "mpe2.simple_crypto.simple_crypto.raw_env": observers.itself,
-    "mpe2.simple_formation.simple_formation.raw_env": observers.itself,
-    "mpe2.simple_line.simple_line.raw_env": observers.itself,
-    "mpe2.simple_push.simple_push.raw_env": observers.itself,
-    "mpe2.simple_reference.simple_reference.raw_env": observers.itself,
-    "mpe2.simple_speaker_listener.simple_speaker_listener.raw_env": observers.itself,
-    "mpe2.simple_spread.simple_spread.raw_env": observers.itself,
-    "mpe2.simple_tag.simple_tag.raw_env": observers.itself,
-    "mpe2.simple_world_comm.simple_world_comm.raw_env": observers.itself,
+    **{f"mpe2.{name}.{name}.raw_env": observers.itself for name in _MPE.split()},
     "pettingzoo.atari.base_atari_env.ParallelAtariEnv": observers.itself,
     "pettingzoo.butterfly.cooperative_pong.cooperative_pong.raw_env": observers.cooperative_pong,
     "pettingzoo.butterfly.knights_archers_zombies.knights_archers_zombies.raw_env": (

@@ -1,8 +1,9 @@
-"""Transforms of actions."""
+"""Transforms of actions, and of the rewards that they earn."""
 
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import MASK, action_box, blank, mask_flags
+from supersuit_next._envs.transforms.checks import MASK, action_box, bad_reward, blank, mask_flags
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform, subject
 from supersuit_next._util.arguments import number
 from supersuit_next._util.copying import snapshot
@@ -25,7 +26,6 @@ class ClipAction(Transform):
         self._low, self._high = space.low, space.high
 
     def action(self, action: Any) -> Any:
-        """Clip."""
         return np.minimum(np.maximum(action, self._low), self._high)
 
 
@@ -44,7 +44,6 @@ class ScaleAction(Transform):
         self.action_space = box_between(low, high)
 
     def action(self, action: Any) -> Any:
-        """Multiply."""
         return np.multiply(action, self._scale)
 
 
@@ -60,15 +59,12 @@ class StickyAction(Transform):
         self._last: Any = None
 
     def seed(self, seed: int) -> None:
-        """Restart the draws."""
         self._random = np.random.default_rng(seed)
 
     def restart(self) -> None:
-        """Forget the last action."""
         self._last = None
 
     def action(self, action: Any) -> Any:
-        """Keep or replace."""
         if self._random is None:  # Made late, so that clones of an unused env differ.
             self._random = np.random.default_rng()
         if self._last is not None and self._random.random() < self._probability:
@@ -85,7 +81,6 @@ class ReplaceNan(Transform):
         self._replacement = replacement
 
     def action(self, action: Any) -> Any:
-        """Keep or replace."""
         if not _has_nan(action):
             return action
         replacement = self._replace()
@@ -116,12 +111,10 @@ class NanToRandom(ReplaceNan):
         self._mask: Any = None
 
     def seed(self, seed: int) -> None:
-        """Restart the draws."""
         self._seed = seed
         self._sampler = None
 
     def observation(self, observation: Any) -> Any:
-        """Note the mask."""
         if isinstance(observation, dict) and isinstance(self.action_space, Discrete):
             self._mask = snapshot(observation.get(MASK))
         return observation
@@ -136,6 +129,23 @@ class NanToRandom(ReplaceNan):
             return self._sampler.sample()
         legal = mask_flags(self.agent, self._mask, self._sampler.n)
         return self._sampler.sample(legal.astype(np.int8))
+
+
+class ClipReward(Transform):
+    """Clips rewards to a range. NaN stays NaN."""
+
+    def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
+        super().__init__(agent)
+        number("lower_bound", low, "a number", lambda value: not math.isnan(value))
+        number("upper_bound", high, f"lower_bound ({low}) or more", lambda value: value >= low)
+        self._low, self._high = low, high
+
+    def reward(self, reward: Any) -> Any:
+        low, high = self._low, self._high
+        try:
+            return low if reward < low else high if reward > high else reward
+        except (TypeError, ValueError):
+            raise bad_reward(self.agent.name, reward) from None
 
 
 def _has_nan(action: Any) -> bool:

@@ -48,7 +48,6 @@ class Cast(Transform):
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
-        """Convert."""
         return convert(self, np.asarray(self.shaped(observation)), self._dtype)
 
     def _bound(self, bound: NDArray[Any]) -> NDArray[Any]:
@@ -65,9 +64,9 @@ class Cast(Transform):
 
 
 class Reshape(Transform):
-    """Gives observations another shape, in which one size may be -1."""
+    """Gives observations another shape, in which one size may be -1. A view, unless `copy`."""
 
-    def __init__(self, agent: AgentSpec, shape: tuple[int, ...]) -> None:
+    def __init__(self, agent: AgentSpec, shape: tuple[int, ...], copy: bool) -> None:
         super().__init__(agent)
         space = observation_box(agent, "Reshaping")
         try:
@@ -75,27 +74,13 @@ class Reshape(Transform):
         except (TypeError, ValueError) as error:
             needs = f"Reshaping to {shape!r} needs integers whose product is the observation's size"
             raise unsuitable(agent, space, needs) from error
-        self._shape, self._size = low.shape, low.size
+        self._shape, self._size, self._copy = low.shape, low.size, copy
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
-        """Reshape, as a view where NumPy can."""
         if getattr(observation, "size", None) != self._size:
             observation = self.shaped(observation)
-        return observation.reshape(self._shape)
-
-
-class Flatten(Reshape):
-    """Copies observations into one dimension."""
-
-    def __init__(self, agent: AgentSpec) -> None:
-        super().__init__(agent, (-1,))
-
-    def observation(self, observation: Any) -> Any:
-        """Flatten."""
-        if getattr(observation, "size", None) != self._size:
-            observation = self.shaped(observation)
-        return observation.flatten()
+        return (observation.copy() if self._copy else observation).reshape(self._shape)
 
 
 class Normalize(Transform):
@@ -119,7 +104,6 @@ class Normalize(Transform):
         self.observation_space = Box(dtype.type(low), dtype.type(high), space.shape, dtype.type)
 
     def observation(self, observation: Any) -> Any:
-        """Rescale."""
         result = np.subtract(self.shaped(observation), self._old_low, dtype=self._dtype)
         result /= self._old_width
         if self._width != 1:

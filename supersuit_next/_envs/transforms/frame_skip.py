@@ -64,7 +64,6 @@ class FrameSkipParallel(ParallelWrapper):
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
-        """Reset the env."""
         if seed is not None or self._random is None:
             self._random = np.random.default_rng(seed)
         return self.env.reset(seed=seed, options=options)
@@ -134,7 +133,6 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
         self._frames = frames
 
     def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
-        """Reset the env and the books."""
         self.env.reset(seed=seed, options=options)
         self.agents = []
         self.rewards, self._cumulative_rewards = {}, {}

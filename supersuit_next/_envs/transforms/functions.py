@@ -41,7 +41,6 @@ class MapObservation(Transform):
             )
 
     def observation(self, observation: Any) -> Any:
-        """Apply the function."""
         if self._name:
             return self._change(observation, self._own, *self._name)
         return self._change(observation, self._own)  # A starred call is slower.
@@ -57,10 +56,7 @@ class MapAction(Transform):
         self.action_space = _new_space(change_space, agent.action_space, agent)
 
     def action(self, action: Any) -> Any:
-        """Apply the function."""
-        if self._name:
-            return self._change(action, self._own, *self._name)
-        return self._change(action, self._own)
+        return self._change(action, self._own, *self._name)
 
 
 class MapReward(Transform):
@@ -72,7 +68,6 @@ class MapReward(Transform):
         self._change = change
 
     def reward(self, reward: Any) -> Any:
-        """Apply the function."""
         return self._change(reward)
 
 

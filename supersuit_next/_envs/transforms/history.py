@@ -48,17 +48,14 @@ class StackFrames(Transform):
             raise unsuitable(agent, space, needs)
 
     def restart(self) -> None:
-        """Empty the stack."""
         self._frames = self._number = None
 
     def fork(self) -> Self:
-        """Copy the stack too."""
         fork = super().fork()
         fork._frames = copy.copy(self._frames)
         return fork
 
     def observation(self, observation: Any) -> Any:
-        """Push a frame."""
         self.check(observation)
         space: Any = self.agent.observation_space
         if self._is_discrete:
@@ -133,7 +130,6 @@ class MaxObservation(_Recent):
             raise unsuitable(agent, agent.observation_space, needs)
 
     def observation(self, observation: Any) -> Any:
-        """Take in a frame."""
         self.shaped(observation)
         recent = self._recent
         recent.append(snapshot(observation))
@@ -150,7 +146,6 @@ class DelayObservation(_Recent):
         self._blank = blank_observation(agent.observation_space)
 
     def observation(self, observation: Any) -> Any:
-        """Take in a frame."""
         recent = self._recent
         # Without a copy, an env that reuses its array would not be delayed at all.
         recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))

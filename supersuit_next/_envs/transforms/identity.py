@@ -53,7 +53,6 @@ class AgentIndicator(Transform):
             raise unsuitable(agent, space, needs)
 
     def observation(self, observation: Any) -> Any:
-        """Add the label."""
         self.check(observation)
         own = self.agent.observation_space
         if isinstance(own, Box | MultiBinary | MultiDiscrete):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -36,7 +34,6 @@ class ReduceColor(Transform):
         self.observation_space = box_between(*map(self.observation, (space.low, space.high)))
 
     def observation(self, observation: Any) -> Any:
-        """Reduce."""
         image = self.shaped(observation)
         if self._channel is not None:
             return image[:, :, self._channel]
@@ -46,66 +43,59 @@ class ReduceColor(Transform):
         return convert(self, grey, self._grey_dtype)
 
 
-class _Resize(Transform):
-    """Checks the arguments of a resize. A subclass lays its grid of samples in `_prepare`."""
+def _resizable(agent: AgentSpec, width: int, height: int) -> tuple[Box, tuple[int, int]]:
+    """The agent's space of images, and their new height and width."""
+    space = observation_box(agent, "Resizing")
+    if len(space.shape) not in (2, 3):
+        raise unsuitable(agent, space, "Resizing needs the shape (height, width[, channels])")
+    return space, (count("y_size", height, least=1), count("x_size", width, least=1))
+
+
+class ResizeNearest(Transform):
+    """Resizes by taking the pixel under each new pixel's centre."""
 
     def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
         super().__init__(agent)
-        space = observation_box(agent, "Resizing")
-        if len(space.shape) not in (2, 3):
-            raise unsuitable(agent, space, "Resizing needs the shape (height, width[, channels])")
-        height = count("y_size", height, least=1)
-        width = count("x_size", width, least=1)
-        self._shape = (height, width, *space.shape[2:])
-        self.observation_space = self._prepare(space)
-
-    def _prepare(self, space: Box) -> Box:
-        raise NotImplementedError
-
-
-class ResizeNearest(_Resize):
-    """Resizes by taking the pixel under each new pixel's centre."""
-
-    def _prepare(self, space: Box) -> Box:
+        space, size = _resizable(agent, width, height)
         # Single precision decides the ties as SuperSuit does.
         self._rows, self._columns = (
             (_centres(new) * (np.float32(old) / np.float32(new))).astype(np.intp)
-            for old, new in zip(space.shape[:2], self._shape[:2], strict=True)
+            for old, new in zip(space.shape[:2], size, strict=True)
         )
-        return box_between(self.observation(space.low), self.observation(space.high))
+        self.observation_space = box_between(*map(self.observation, (space.low, space.high)))
 
     def observation(self, observation: Any) -> Any:
-        """Resize."""
         return self.shaped(observation).take(self._rows, axis=0).take(self._columns, axis=1)
 
 
-class ResizeBilinear(_Resize):
+class ResizeBilinear(Transform):
     """Resizes by interpolating at `(i + 0.5) * (old - 1) / new`.
 
     That is SuperSuit's grid, which trained policies expect. It is not the grid of `cv2.resize`,
     hence `cv2.remap`.
     """
 
-    def _prepare(self, space: Box) -> Box:
+    def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
+        super().__init__(agent)
+        space, size = _resizable(agent, width, height)
         rows, columns = (
             _centres(new) * np.float32((old - 1) / new)
-            for old, new in zip(space.shape[:2], self._shape[:2], strict=True)
+            for old, new in zip(space.shape[:2], size, strict=True)
         )
         self._x, self._y = np.meshgrid(columns, rows)
         self._dtype = space.low.dtype
         self._low = self._bound(space.low, space.low.min())
         self._high = self._bound(space.high, space.high.max())
-        version = _opencv().__version__  # A missing extra is reported now, not at the first reset.
+        version = import_extra("cv2", "image").__version__
         if int(version.split(".")[0]) < 5:
             warnings.warn(
                 f"OpenCV {version} interpolates in steps of 1/32 pixel, so sharp edges can be "
                 "several grey levels from SuperSuit's. OpenCV 5 stays within one.",
                 stacklevel=2,
             )
-        return box_between(self._low, self._high)
+        self.observation_space = box_between(self._low, self._high)
 
     def observation(self, observation: Any) -> Any:
-        """Resize."""
         self.check(observation)
         result = self._interpolate(np.asarray(observation))
         if self._dtype.kind == "f":  # Rounding can step just outside the bounds.
@@ -114,14 +104,14 @@ class ResizeBilinear(_Resize):
 
     def _bound(self, bound: NDArray[Any], extreme: Any) -> NDArray[Any]:
         if (bound == extreme).all() or not np.isfinite(bound).all():
-            return np.full(self._shape, extreme, self._dtype)
+            return np.full(self._x.shape + bound.shape[2:], extreme, self._dtype)
         return self._interpolate(bound)
 
     def _interpolate(self, image: NDArray[Any]) -> NDArray[Any]:
         if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
             # OpenCV has only a coarser method for these.
             return np.stack([self._interpolate(each) for each in np.moveaxis(image, 2, 0)], 2)
-        cv2 = _opencv()
+        cv2 = import_extra("cv2", "image")  # A module that we held could not be deep-copied.
         native = self._dtype.char in "Bf"
         source = np.ascontiguousarray(image, self._dtype if native else np.float32)
         result: NDArray[Any] = cv2.remap(
@@ -136,9 +126,3 @@ class ResizeBilinear(_Resize):
 
 def _centres(size: int) -> NDArray[np.float32]:
     return np.arange(size, dtype=np.float32) + np.float32(0.5)
-
-
-@functools.cache
-def _opencv() -> ModuleType:
-    # Looked up at each use: a module held by a transform could not be deep-copied.
-    return import_extra("cv2", "image")

@@ -27,7 +27,6 @@ class PadObservation(Transform):
         self.observation_space = common
 
     def observation(self, observation: Any) -> Any:
-        """Pad."""
         self.check(observation)
         return widen(observation, self.observation_space)
 
@@ -40,7 +39,6 @@ class PadAction(Transform):
         self.action_space = common
 
     def action(self, action: Any) -> Any:
-        """Map back."""
         return narrow(self.agent, action, self.action_space, self.agent.action_space)
 
 

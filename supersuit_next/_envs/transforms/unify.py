@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
 
+from supersuit_next._data.spaces import bounds
 from supersuit_next._envs.transforms import padding
-from supersuit_next._envs.transforms.checks import MASK, mask_flags, possible_agents
+from supersuit_next._envs.transforms.checks import MASK, declares_mask, mask_flags, possible_agents
 from supersuit_next._envs.transforms.identity import AgentId
 from supersuit_next._envs.transforms.padding import Role, SpaceByAgent
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
@@ -33,14 +34,11 @@ def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
     actions = {agent: env.action_space(agent) for agent in agents}
     common_actions = _by_group(actions, groups, "action")
     masks = {
-        agent: _MaskLayout(actions[agent], common_actions[agent])
+        agent: _MaskLayout(actions[agent], common_actions[agent], observations[agent])
         for agent in agents
-        if _choices(actions[agent]) is not None
+        if isinstance(actions[agent], Discrete | MultiDiscrete | MultiBinary)
     }
-    resized = {
-        agent: masks[agent].resize_mask_in(space) if agent in masks else space
-        for agent, space in observations.items()
-    }
+    resized = observations | {agent: layout.observation_space for agent, layout in masks.items()}
     common_observations = _by_group(resized, groups, "observation")
     if common_observations == observations and common_actions == actions:
         return env
@@ -67,21 +65,29 @@ class PaddedAgents(TransformedParallel):
             agent: Whose mask it is. Its action space must be of one of those kinds.
             own_mask: The env's flat mask, in the agent's own width or the common one, or None.
         """
-        transform = cast(_PadAgent, self._transforms[agent])
-        return transform.masks[agent].spread(transform.agent, own_mask)
+        transform: Any = self._transforms[agent]
+        layout: _MaskLayout = transform.layout
+        return layout.spread(transform.agent, own_mask)
 
 
 class _MaskLayout:
     """Where an agent's own choices lie in the flat mask of the common action space."""
 
-    def __init__(self, own: Space[Any], common: Space[Any]) -> None:
-        common_counts = np.asarray(_choices(common))
-        own_counts = padding.pad(np.asarray(_choices(own)), common_counts.shape).ravel()
+    def __init__(self, own: Space[Any], common: Space[Any], observed: Any) -> None:
+        common_counts = _choices(common)
+        own_counts = padding.pad(_choices(own), common_counts.shape).ravel()
         sizes = common_counts.ravel()
         firsts = np.cumsum(sizes) - sizes
         choice = np.arange(sizes.sum()) - np.repeat(firsts, sizes)
         self._places = np.flatnonzero(choice < np.repeat(own_counts, sizes))
         self._unmasked: NDArray[np.bool_] = choice < np.repeat(np.maximum(own_counts, 1), sizes)
+        # A flat mask in the observation that is narrower than the common one must be moved.
+        old, wide = observed[MASK] if declares_mask(observed) else None, self._unmasked.shape
+        self.moves = isinstance(old, Box | MultiBinary) and old.shape == self._places.shape != wide
+        self.observation_space = observed
+        if old is not None and self.moves:
+            new = Box(0, 1, wide, old.dtype.type) if isinstance(old, Box) else MultiBinary(wide[0])
+            self.observation_space = Dict(list({**observed.spaces, MASK: new}.items()))
 
     def spread(self, agent: AgentSpec, mask: Any) -> NDArray[np.bool_]:
         legal, places = self._unmasked.copy(), self._places
@@ -89,21 +95,6 @@ class _MaskLayout:
             flags = mask_flags(agent, mask, places.size, legal.size)
             legal[places] = flags[places] if flags.size == legal.size else flags
         return legal
-
-    def needs_moving(self, space: Space[Any]) -> bool:
-        """Whether observations hold a flat mask that is narrower than the common one."""
-        mask = space.spaces.get(MASK) if isinstance(space, Dict) else None
-        return (
-            isinstance(mask, Box | MultiBinary)
-            and mask.shape == self._places.shape != self._unmasked.shape
-        )
-
-    def resize_mask_in(self, space: Any) -> Any:
-        if not self.needs_moving(space):
-            return space
-        old, width = space[MASK], self._unmasked.size
-        new = Box(0, 1, (width,), old.dtype) if isinstance(old, Box) else MultiBinary(width)
-        return Dict([(key, new if key == MASK else part) for key, part in space.items()])
 
 
 class _PadAgent(Transform):
@@ -116,29 +107,22 @@ class _PadAgent(Transform):
     ) -> None:
         super().__init__(agent)
         self.observation_space, self.action_space = observations[agent.name], actions[agent.name]
-        self.masks = masks
-        layout = masks.get(agent.name)
-        self._mover = layout if layout and layout.needs_moving(agent.observation_space) else None
+        self.layout = masks.get(agent.name)
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)
-        if self._mover:
-            observation = {**observation, MASK: self._mover.spread(self.agent, observation[MASK])}
+        if self.layout and self.layout.moves:
+            observation = {**observation, MASK: self.layout.spread(self.agent, observation[MASK])}
         return padding.widen(observation, self.observation_space)
 
     def action(self, action: Any) -> Any:
         return padding.narrow(self.agent, action, self.action_space, self.agent.action_space)
 
 
-def _choices(space: Space[Any]) -> NDArray[np.int64] | None:
+def _choices(space: Space[Any]) -> NDArray[np.int64]:
     """How many choices each dimension of a maskable space has."""
-    if isinstance(space, Discrete):
-        return np.array([space.n], np.int64)
-    if isinstance(space, MultiDiscrete):
-        return space.nvec.astype(np.int64)
-    if isinstance(space, MultiBinary):
-        return np.full(space.shape, 2, np.int64)
-    return None
+    low, high = bounds(space)
+    return np.full(space.shape or (), high - low + 1, np.int64)
 
 
 def _by_group(

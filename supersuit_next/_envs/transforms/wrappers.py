@@ -83,6 +83,8 @@ class _PerAgent(Generic[_Inner]):
         self._observes, self._acts, self._pays, self._restarts = map(kind.overrides, _HOOKS)
         self._invents_agents = not hasattr(env, "possible_agents")
         self._seed: int | None = None
+        self._playing: list[Any] = []
+        self._this_turn: ByAgent = {}
         self._transforms = _Lazy(self._build)
         for agent in getattr(env, "possible_agents", ()):
             self._transforms[agent] = self._build(agent)
@@ -142,14 +144,9 @@ class _Lazy(dict[Hashable, Transform]):
 class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
     """A parallel env with a transform on each agent."""
 
-    def __init__(self, env: Parallel, kind: type[Transform], *args: Any) -> None:
-        super().__init__(env, kind, *args)
-        self._playing: list[Any] = []
-
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
-        """Reset the env and every transform."""
         observations, infos = self.env.reset(seed=seed, options=options)
         self._begin_episode(seed)
         self._playing = list(self.env.agents)
@@ -158,7 +155,6 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         return observations, infos
 
     def step(self, actions: ByAgent) -> ParallelStep:
-        """Step the env, through the transforms."""
         transforms = self._transforms
         if self._acts:
             actions = {
@@ -193,17 +189,12 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
     of turn shows what it would see if the turn were its own, and changes nothing.
     """
 
-    def __init__(self, env: AEC, kind: type[Transform], *args: Any) -> None:
-        super().__init__(env, kind, *args)
-        self._this_turn: ByAgent = {}
-
     @property
     def agent_selection(self) -> Any:
         """Whose turn it is. It is read several times a turn, and `__getattr__` is slow."""
         return self.env.agent_selection
 
     def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
-        """Reset the env and every transform."""
         self.env.reset(seed=seed, options=options)
         self._begin_episode(seed)
         if self._pays:
@@ -235,7 +226,6 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
             self._begin_turn()
 
     def observe(self, agent: Any) -> Any:
-        """The agent's transformed observation."""
         if not self._observes:
             return self.env.observe(agent)
         transform = self._transforms[agent]
@@ -282,7 +272,6 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Reset the env and the transform."""
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._transform.seed(int(seed))
@@ -290,7 +279,6 @@ class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._transform.observation(observation), info
 
     def step(self, action: Any) -> GymStep:
-        """Step the env, through the transform."""
         if self._acts:
             action = self._transform.action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
