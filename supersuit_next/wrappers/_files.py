@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,15 +34,29 @@ def explained(doing: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which replaces `path` only once all has gone well."""
-    draft = path.parent / f".{secrets.token_hex(8)}{path.suffix}"
+    """Give a path to write to, whose content becomes that of `path` only once all has gone well.
+
+    Links, the mode and the owner stay as they are.
+    """
     with explained(f"write {path}"):
+        target = Path(os.path.realpath(path))
+        old = target.stat() if os.path.lexists(target) else None
+        if old and not (target.is_file() and os.access(target, os.W_OK)):
+            raise OSError("it is not a regular, writable file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.parent / f".{secrets.token_hex(8)}{path.suffix}"
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+            if old:
+                shutil.copystat(target, draft)  # first, so that a private file is never on show
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            draft.replace(path)
+            new = draft.stat()
+            if old and (old.st_nlink > 1 or (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid)):
+                shutil.copyfile(draft, target)  # a rename would part it from its links or owner
+            else:
+                draft.replace(target)
         finally:
             with suppress(OSError):
                 draft.unlink()
