@@ -6,8 +6,10 @@ import math
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,21 +88,22 @@ def write_video(path: Path, clips: Sequence[Clip], fps: float) -> None:
 
 
 def _write_mp4(path: Path, frames: Iterator[Frame], fps: float) -> None:
-    ffmpeg, first = import_extra("imageio_ffmpeg", "video"), next(frames)
-    writer = ffmpeg.write_frames(
-        str(path),
-        (first.shape[1], first.shape[0]),
-        fps=fps,
-        codec="libx264",
-        macro_block_size=1,
-        ffmpeg_log_level="error",
-        output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"],  # H.264 needs even sides
+    """Run ffmpeg ourselves, because imageio-ffmpeg's writer ignores its exit code."""
+    program, first = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe(), next(frames)
+    options = (
+        f"-y -v error -xerror -f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} "
+        f"-r {fps} -i - -vcodec libx264 -pix_fmt yuv420p -crf 25 "
+        "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs even sides
     )
-    with closing(writer):
-        writer.send(None)
-        writer.send(first)
-        for frame in frames:
-            writer.send(frame)
+    with tempfile.TemporaryFile() as log:  # a pipe could fill, and stall both sides
+        ffmpeg = Popen([program, *options.split(), path], stdin=PIPE, stdout=log, stderr=log)
+        with suppress(BrokenPipeError), ffmpeg:  # if it has quit, its log says why
+            assert ffmpeg.stdin is not None
+            ffmpeg.stdin.writelines(frame.tobytes() for frame in chain([first], frames))
+        if ffmpeg.wait():
+            log.seek(0)
+            words = log.read()[-2000:].decode(errors="replace").strip()
+            raise OSError(f"ffmpeg failed with exit code {ffmpeg.returncode}. {words}")
 
 
 def _grid(clips: Sequence[Clip]) -> Iterator[Frame]:

@@ -134,3 +134,37 @@ def test_refusals(tmp_path, monkeypatch):
         with pytest.raises(sn.VecEnvError, match=r"Copy 0.*uint8"):
             envs.reset()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_encode_is_an_error_that_leaves_the_old_file(tmp_path):
+    class Wide(Toy):
+        def render(self):
+            return np.zeros((2, 20_000, 3), np.uint8)  # more than H.264 takes
+
+    path = tmp_path / "a.mp4"
+    path.write_bytes(b"old")
+    with RecordVideo(sn.make_vec(partial(Wide, render_mode="rgb_array")), path) as envs:
+        envs.reset(seed=0)
+        advance(envs, 1)
+        with pytest.raises(sn.VecEnvError, match=r"(?s)a\.mp4.*ffmpeg.*libx264"):
+            envs.flush()
+    assert (path.read_bytes(), envs.paths, list(tmp_path.iterdir())) == (b"old", [], [path])
+
+
+@pytest.mark.parametrize("reads", ["sys.stdin.buffer.read()", ""])
+def test_ffmpeg_may_fail_early_or_late_and_at_length(reads, tmp_path, monkeypatch):
+    ffmpeg, path = tmp_path / "ffmpeg", tmp_path / "a.mp4"
+    ffmpeg.write_text(
+        f"#!{sys.executable}\nimport sys\nopen(sys.argv[-1], 'w').write('half')\n"
+        f"sys.stderr.write('noise' * 50_000)\n{reads}\nsys.exit('No space left')"
+    )
+    ffmpeg.chmod(0o755)
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(ffmpeg))
+    path.write_bytes(b"old")
+    with RecordVideo(sn.make_vec(STEADY), path, scale=20) as envs:
+        envs.reset(seed=0)
+        advance(envs, 1)
+        with pytest.raises(OSError, match="No space left") as caught:
+            envs.flush()
+    assert isinstance(caught.value, sn.VecEnvError)
+    assert path.read_bytes() == b"old"
