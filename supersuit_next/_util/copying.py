@@ -1,17 +1,106 @@
-"""Copies of observations and actions, whose arrays an env or a policy may reuse."""
+"""Copies of values that an env, a policy or the caller may go on to change."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+import dataclasses
+from argparse import Namespace
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium.utils import EzPickle
 
-_IMMUTABLE = (int, float, np.number)
+from supersuit_next._util.fingerprints import check, fingerprint, is_standard
+from supersuit_next._util.notices import notify
+
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
+IMMUTABLE = NUMPY_NUMBERS | {bool, int, float, complex, str, bytes, type(None)}
+_CONTAINERS = (dict, list, tuple, deque, set, frozenset)
+_RECORDS = (SimpleNamespace, Namespace, UserDict, UserList, ChainMap)
+
+_Memo: TypeAlias = dict[int, Any]  # deepcopy's: each copy so far, by the id of its original
 
 
-def snapshot(value: Any) -> Any:
-    """A deep copy, quick for arrays and numbers."""
-    if isinstance(value, np.ndarray):
+def snapshot(value: Any, depth: float = inf, _memo: _Memo | None = None) -> Any:
+    """A deep copy, quick for arrays, numbers, strings and plain containers.
+
+    Given a `depth`, containers that nest deeper or hold themselves raise RecursionError.
+    """
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
-    return value if isinstance(value, _IMMUTABLE) else copy.deepcopy(value)
+    memo = {} if _memo is None else _memo
+    if kind is dict or kind is list or kind is tuple:
+        return _walk(value, snapshot, depth, memo)
+    if depth < inf and isinstance(value, _CONTAINERS):
+        # Only to check the depth, since a subclass knows best how to copy itself.
+        snapshot(list(value.values() if isinstance(value, dict) else value), depth)
+    return copy.deepcopy(value, memo)
+
+
+def detached(value: Any, _depth: float = inf, _memo: _Memo | None = None) -> Any:
+    """A copy of arrays and plain containers, which an env may reuse. Other objects are kept."""
+    if isinstance(value, np.ndarray | bytearray):
+        return value.copy()
+    if isinstance(value, dict | list | deque | set) or type(value) is tuple:
+        return _walk(value, detached, inf, {} if _memo is None else _memo)
+    return value
+
+
+def own_copy(value: Any) -> Any:
+    """A deep copy, as a worker would get, in which only what cannot be copied is shared."""
+    memo: _Memo = {}
+    shared: _Memo = {}
+
+    def copy_or_share(part: Any, depth: float, memo: _Memo) -> Any:
+        if type(part) in (dict, list, tuple):  # so that no env in it is built and then dropped
+            return _walk(part, copy_or_share, depth, memo)
+        known = len(memo)
+        with suppress(Exception):
+            return copy.deepcopy(part, memo)
+        while len(memo) > known:  # forget the half-made copies
+            memo.popitem()
+        if isinstance(part, _CONTAINERS + _RECORDS) or dataclasses.is_dataclass(part):
+            with suppress(Exception):  # a subclass may be read-only
+                return _walk(part, copy_or_share, depth, memo)
+        shared[id(part)] = part
+        return part
+
+    result = copy_or_share(value, inf, memo)
+    for part in shared.values():
+        if not is_standard(type(part)) and object.__getstate__(part):
+            notify(
+                f"A {type(part).__name__} cannot be copied, so the env copies share it and all "
+                "that it holds. To give each its own, build it inside a factory."
+            )
+    originals = memo.get(id(memo), ())  # where deepcopy keeps them alive
+    if envs := [env for env in originals if isinstance(env, EzPickle) and id(env) in memo]:
+        check([memo[id(env)] for env in envs], fingerprint(envs))
+    return result
+
+
+def _walk(value: Any, each: Callable[[Any, float, _Memo], Any], depth: float, memo: _Memo) -> Any:
+    """A container or record like `value`, that holds what `each` makes of its parts."""
+    if depth < 1:
+        raise RecursionError("The value nests too deeply, or refers to itself.")
+    if depth == inf and id(value) in memo:  # under a limit, a cycle must run into it
+        return memo[id(value)]
+    kind, depth = type(value), depth - 1
+    if isinstance(value, (tuple, set, frozenset)):
+        return getattr(kind, "_make", kind)([each(item, depth, memo) for item in value])
+    result = memo[id(value)] = value.copy() if kind is dict else copy.copy(value)
+    if isinstance(value, (dict, list, deque)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(item) not in IMMUTABLE:
+                result[key] = each(item, depth, memo)
+    else:
+        for name in getattr(value, "__dict__", None) or [f.name for f in dataclasses.fields(value)]:
+            object.__setattr__(result, name, each(getattr(value, name), depth, memo))
+    return result

@@ -9,6 +9,7 @@ a token instead.
 from __future__ import annotations
 
 import io
+import operator
 import pickle
 import secrets
 import types
@@ -16,19 +17,27 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
+from gymnasium.utils import EzPickle
+
+from supersuit_next._util.fingerprints import Fingerprinted, check, fingerprint
 
 _own_tokens: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 _own_by_token: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _received_tokens: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 
 
-def dumps(value: Any, *, stays_here: bool = False) -> bytes:
-    """Pickle `value` for another process or, with `stays_here`, for this one."""
+def dumps(value: Any, *, stays_here: bool = False, with_game: bool = False) -> bytes:
+    """Pickle `value` for another process or, with `stays_here`, for this one.
+
+    `loads` warns if an EzPickle env in it has lost an edit or, with `with_game`, its game.
+    """
     file = io.BytesIO()
     pickler = _Pickler(file, stays_here)
     pickler.dump(value)
-    if pickler.sent:
-        pickler.dump(dict(pickler.sent))
+    if pickler.sent or pickler.rebuilt:
+        # The pickler remembers these objects, so they load as the very ones inside `value`.
+        envs = list(pickler.rebuilt)
+        pickler.dump((dict(pickler.sent), envs, envs and fingerprint(envs, with_game=with_game)))
     return file.getvalue()
 
 
@@ -38,7 +47,10 @@ def loads(data: bytes | bytearray) -> Any:
     unpickler = pickle.Unpickler(file)
     value = unpickler.load()
     if file.tell() < len(data):
-        _received_tokens.update(unpickler.load())
+        tokens, clones, originals = unpickler.load()
+        _received_tokens.update(tokens)
+        if clones:
+            check(clones, originals)
     return value
 
 
@@ -57,8 +69,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._stays_here = stays_here
         self.sent: dict[type, int] = {}
+        self.rebuilt: list[EzPickle] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Fingerprinted):  # `loads` checks, and one warning is enough
+            return operator.getitem, ((value.env,), 0)
+        if isinstance(value, EzPickle):
+            self.rebuilt.append(value)
         is_class = isinstance(value, type)
         if is_class and not self._stays_here and value in _received_tokens:
             return _own, (_received_tokens[value],)
