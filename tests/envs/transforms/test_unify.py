@@ -5,13 +5,13 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.vector.utils import concatenate, create_empty_array
 from hypothesis import given, settings, strategies as st
 from mpe2 import simple_world_comm_v3
 from pettingzoo.test import parallel_api_test
 
 import supersuit_next as sn
 from supersuit_next._envs.transforms.unify import add_agent_id, pad_agents
-from supersuit_next._util.errors import VecEnvValueError
 from tests.envs.transforms.toys import (
     AGENTS,
     GREY,
@@ -29,14 +29,36 @@ CHOICES = [Discrete(4), Discrete(2), Discrete(3, start=1)]
 
 
 def padded(*args, **kwargs):
-    return pad_agents(ToyParallel(*args, **kwargs), [AGENTS])
+    return sn.make_vec(lambda: ToyParallel(*args, **kwargs), pad=True)
 
 
-def received(env, action):
+def with_ids(space):
+    return sn.make_vec(lambda: ToyParallel(space, lives={}), agent_id=True)
+
+
+class Keeping(ToyParallel):
+    """Keeps the actions that it gets, and puts `mask` in the infos of red_1."""
+
+    mask = None
+
+    def reset(self, seed=None, options=None):
+        observations, infos = super().reset(seed)
+        if self.mask is not None:
+            infos["red_1"]["action_mask"] = self.mask
+        return observations, infos
+
+    def step(self, actions):
+        self.received = actions
+        return *super().step(actions)[:4], {}
+
+
+def received(spaces, action):
     """What each agent's own env gets when all play `action`."""
-    env.reset(seed=0)
-    infos = env.step(dict.fromkeys(AGENTS, action))[4]
-    return [infos[agent]["action"] for agent in AGENTS]
+    with sn.make_vec(lambda: Keeping(VECTOR, spaces), pad=True) as envs:
+        envs.reset(seed=0)
+        space = envs.single_action_space
+        envs.step(concatenate(space, [action] * 3, create_empty_array(space, 3)))
+        return [envs.get_attr("received")[0][agent] for agent in AGENTS]
 
 
 def leaves(value):
@@ -85,7 +107,8 @@ TRIOS = st.recursive(
 @settings(max_examples=80)
 @given(TRIOS)
 def test_any_spaces_are_padded_and_mapped_back(spaces):
-    plain, env = ToyParallel(spaces, spaces, length=4), padded(spaces, spaces, length=4)
+    plain = ToyParallel(spaces, spaces, length=4)
+    env = pad_agents(ToyParallel(spaces, spaces, length=4), [AGENTS])
     first, *others = spaces_of(env).values()
     assert all(each == first for each in others)
     record = play(env, seeds=[1])
@@ -112,9 +135,8 @@ def assert_of_space(action, space):
 
 
 def test_choices_keep_their_place_and_padded_ones_mean_the_first():
-    env = padded(VECTOR, CHOICES)
-    assert env.action_space("red_1") == Discrete(4)
-    got = [received(env, choice) for choice in range(4)]
+    assert padded(VECTOR, CHOICES).single_action_space == Discrete(4)
+    got = [received(CHOICES, choice) for choice in range(4)]
     assert got == [[0, 0, 1], [1, 1, 2], [2, 0, 3], [3, 0, 1]]
 
 
@@ -125,7 +147,7 @@ def test_nested_actions_are_mapped_back():
     ]
     action = {"move": np.float32([5, 0.5, 0]), "say": (np.array([3, 2]), np.int8([1, 0, 1]))}
     assert_equal(
-        received(padded(VECTOR, spaces), action),
+        received(spaces, action),
         [
             action,
             {"move": np.float32([5]), "say": (np.array([0, 2]), np.int8([1]))},
@@ -145,7 +167,9 @@ def test_groups_are_padded_apart():
         env = pad_agents(ToyParallel(observations, CHOICES), groups)
         assert spaces_of(env)["red_1"] == (observations[0], CHOICES[0])
         assert spaces_of(env)["blue_0"] == (observations[2], CHOICES[2])
-        assert received(env, 3) == [3, 0, 3]
+        env.reset(seed=0)
+        infos = env.step(dict.fromkeys(AGENTS, 3))[4]
+        assert [infos[agent]["action"] for agent in AGENTS] == [3, 0, 3]
 
 
 @pytest.mark.parametrize(
@@ -162,21 +186,23 @@ def test_groups_are_padded_apart():
     ],
 )
 def test_legal_actions(spaces, unmasked, own_mask, masked):
-    env = padded(VECTOR, spaces)
-    env.legal_actions("red_1", None).fill(False)  # The caller's to change.
-    assert_equal(env.legal_actions("red_1", None), np.array(unmasked, bool))
-    for mask in (own_mask, masked):
-        assert_equal(env.legal_actions("red_1", np.int8(mask)), np.array(masked, bool))
-    assert_equal(env.legal_actions("red_1", np.ones(len(masked))), np.array(unmasked, bool))
-    assert env.legal_actions("red_0", None).all()
-    with pytest.raises(VecEnvValueError, match=f"'red_1'.* must have {len(own_mask)} entries"):
-        env.legal_actions("red_1", np.ones(20))
+    def legal(mask):
+        envs.set_attr("mask", mask)
+        envs.reset(seed=0)
+        envs.action_masks().fill(False)  # The caller's to change.
+        masks = envs.action_masks()
+        assert masks[0].all()
+        return masks[1].tolist()
+
+    with sn.make_vec(lambda: Keeping(VECTOR, spaces), pad=True) as envs:
+        assert legal(None) == legal(np.ones(len(masked))) == unmasked
+        assert legal(np.int8(own_mask)) == legal(np.int8(masked)) == masked
+        with pytest.raises(sn.VecEnvError, match=r"'red_1'.* mask"):
+            legal(np.ones(20))
 
 
 def test_continuous_actions_have_no_mask():
-    with sn.make_vec(
-        lambda: ToyParallel(VECTOR, [VECTOR, Box(0, 1, (1,)), VECTOR]), pad=True
-    ) as envs:
+    with padded(VECTOR, [VECTOR, Box(0, 1, (1,)), VECTOR]) as envs:
         envs.reset(seed=0)
         with pytest.raises(sn.VecEnvError, match="Box"):
             envs.action_masks()
@@ -188,14 +214,14 @@ def test_continuous_actions_have_no_mask():
 def test_an_observed_mask_is_laid_out_for_the_common_space(mask_space):
     actions = [MultiDiscrete(nvec) for nvec in ([3, 2], [2, 2], [1])]
     spaces = [Dict(x=VECTOR, action_mask=mask_space(int(each.nvec.sum()))) for each in actions]
-    env = padded(spaces, actions)
+    envs = padded(spaces, actions)
     for seed in range(5):
         own = ToyParallel(spaces, actions).reset(seed=seed)[0]
-        got = env.reset(seed=seed)[0]
+        got = envs.reset(seed=[seed])[0]
         a, b, c = (list(own[agent]["action_mask"]) for agent in AGENTS)
         expected = [a, [*b[:2], 0, *b[2:]], [*c, 0, 0, 1, 0]]
-        assert [list(got[agent]["action_mask"]) for agent in AGENTS] == expected
-        assert all(env.observation_space(agent).contains(got[agent]) for agent in AGENTS)
+        assert got["action_mask"].tolist() == envs.action_masks().tolist() == expected
+        assert envs.observation_space.contains(got)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +236,7 @@ def test_an_observed_mask_is_laid_out_for_the_common_space(mask_space):
     ],
 )
 def test_what_cannot_be_padded(odd, usual, reason):
-    with pytest.raises(VecEnvValueError, match=f"{reason}.*'red_1' has .* separate teams"):
+    with pytest.raises(ValueError, match=f"{reason}.*'red_1' has .* separate teams"):
         padded(VECTOR, [usual, odd, usual])
 
 
@@ -252,7 +278,7 @@ def test_agent_id(space, expected):
 
 
 def test_an_image_with_an_id_is_still_an_image():
-    space = add_agent_id(ToyParallel(RGB)).observation_space("red_0")
+    space = with_ids(RGB).single_observation_space
     assert space == Box(0, 255, (6, 5, 6), np.uint8)
 
 
@@ -260,8 +286,8 @@ def test_an_image_with_an_id_is_still_an_image():
     ("space", "reason"), [(Dict(agent_id=VECTOR), "'agent_id' free"), (Text(3), "in a Dict")]
 )
 def test_what_cannot_take_an_id(space, reason):
-    with pytest.raises(VecEnvValueError, match=reason):
-        add_agent_id(ToyParallel(space))
+    with pytest.raises(ValueError, match=reason):
+        with_ids(space)
 
 
 @pytest.mark.parametrize("continuous", [False, True])
