@@ -1,19 +1,20 @@
 """PettingZoo parallel environments as one Gymnasium vector env, with a row per agent per copy."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from supersuit_next import wrappers
 from supersuit_next._api.constructors import (
     ConcatVecEnv,
     ProcConcatVecEnv,
-    concat_vec_envs,
     make_vec,
     pettingzoo_env_to_vec_env,
 )
 from supersuit_next._api.policy import Policy
 from supersuit_next._api.teams import ReadyTeams, TeamsVecEnv, TeamView, make_teams
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
+from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._envs.direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
 from supersuit_next._evaluate import Estimate, Evaluation, evaluate
@@ -49,6 +50,18 @@ __all__ = [
     "unbatch_infos",
     "wrappers",
 ]
+
+# Where pickles from an earlier layout look for results and errors.
+for _old, _kind in {
+    "_infos": InfoBatch,
+    "_vector_env": ReadyBatch,
+    "_errors": VecEnvError,
+    "_teams": ReadyTeams,
+    "_teams.env": ReadyTeams,
+    "_direct": DirectDriveReport,
+    "_direct.check": DirectDriveReport,
+}.items():
+    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[_kind.__module__]
 
 if _typing.TYPE_CHECKING:
     from supersuit_next import compat as compat, sb3 as sb3

@@ -14,11 +14,11 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from supersuit_next._api import interface
 from supersuit_next._api.same_step import (
     Ending,
     close_quietly,
     require_same_step,
-    rows_wrapped,
     same_step_env,
     same_step_options,
     split_infos,
@@ -27,10 +27,9 @@ from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.start import start_engine
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
+from supersuit_next._data.masks import mask_width
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._shard import queries
-from supersuit_next._shard.masks import mask_width
-from supersuit_next._util.arguments import brief
+from supersuit_next._util.arguments import brief, refuse_own_methods
 from supersuit_next._util.errors import (
     VecEnvStateError,
     VecEnvTypeError,
@@ -40,7 +39,7 @@ from supersuit_next._util.errors import (
 from supersuit_next._util.options import Options, dict_per_copy
 from supersuit_next._util.seeding import per_copy
 from supersuit_next.wrappers import RecordEpisodeStatistics
-from supersuit_next.wrappers._base import vector_layers
+from supersuit_next.wrappers._base import nearest, vector_layers
 
 if not TYPE_CHECKING:
     import_extra("stable_baselines3", "sb3")
@@ -75,7 +74,7 @@ def make_vec(
     envs = same_step_env(engine)
     try:
         recorders = (Monitor, gymnasium.wrappers.RecordEpisodeStatistics)
-        monitored = any(any(rows_wrapped(envs, kind)) for kind in recorders)
+        monitored = any(any(interface.rows_wrapped(envs, kind)) for kind in recorders)
         return SB3VecEnv(envs if monitored else RecordEpisodeStatistics(envs, game_key=None))
     except BaseException:
         close_quietly(envs)
@@ -98,8 +97,7 @@ class SB3VecEnv(VecEnv):
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
-        if hasattr(type(envs), "_without_shell"):  # one of SuperSuit's names made it
-            envs = envs._without_shell()  # type: ignore[attr-defined]
+        envs = interface.unadapted(envs)
         base = getattr(envs, "unwrapped", None)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
@@ -115,13 +113,13 @@ class SB3VecEnv(VecEnv):
         recorders = [
             each for each in vector_layers(envs) if isinstance(each, RecordEpisodeStatistics)
         ]
-        self._records_episodes = any(each._stats_key == "episode" for each in recorders)
+        self._records_episodes = any(each.stats_key == "episode" for each in recorders)
         # Others' wrappers have no step_async, and may reuse arrays.
         self._foreign = not all(
             type(each).__module__.startswith("supersuit_next.") for each in vector_layers(envs)
         )
         self._stepper: Any = base if self._foreign else envs
-        self._must_copy = self._foreign or not base._engine.settings.copy
+        self._must_copy = self._foreign or interface.returns_views(base)
         self._padding = SpaceTree(envs.single_observation_space).padding
         self._seed: int | list[int] | None = None
         self._copy_options: list[dict[str, Any] | None] | None = None
@@ -192,7 +190,7 @@ class SB3VecEnv(VecEnv):
         observations, rewards, terminated, truncated, batch = result
         dones = np.logical_or(terminated, truncated)
         infos, endings = split_infos(batch, self.num_envs)
-        for copy in self._base._engine.began:
+        for copy in self._base.game_began.nonzero()[0].tolist():
             self._move_reset_infos(copy, infos)
         for info in infos:
             info["TimeLimit.truncated"] = False
@@ -218,8 +216,7 @@ class SB3VecEnv(VecEnv):
                 return False
         if attr_name == "render_mode":
             return True
-        has_it = partial(queries.has_attribute, attr_name)
-        return all(self._base._apply(f"look for {attr_name}", has_it))
+        return interface.has_attribute(self._base, attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """The attribute of each row's copy, found through its wrappers. It is never called."""
@@ -243,7 +240,7 @@ class SB3VecEnv(VecEnv):
         `"action_masks"` is the exception: each row gets its own agent's mask, for MaskablePPO.
         """
         if method_name == "action_masks" and not (method_args or method_kwargs):
-            return list(self._base.action_masks()[self._rows(indices)])
+            return list(nearest(self.vector_env, "action_masks")()[self._rows(indices)])
         call = partial(self._base.call, method_name, *method_args, **method_kwargs)
         return self._ask_copies(call, indices)
 
@@ -256,7 +253,7 @@ class SB3VecEnv(VecEnv):
         rows = self._rows(indices)
         if wrapper_class is Monitor and self._records_episodes:
             return [True] * len(rows)
-        wrapped = rows_wrapped(self._base, wrapper_class)
+        wrapped = interface.rows_wrapped(self._base, wrapper_class)
         return [wrapped[row] for row in rows]
 
     def get_images(self) -> Sequence[NDArray[Any] | None]:
@@ -291,7 +288,7 @@ class SB3VecEnv(VecEnv):
 
     def _move_reset_infos(self, copy: int, infos: list[dict[str, Any]]) -> None:
         """The copy has begun a game, so what its rows' infos hold is from that reset."""
-        from_env = self._base._engine.info_keys(self._base._team)
+        from_env = interface.info_keys(self._base)
         for row in range(copy * self._width, (copy + 1) * self._width):
             info = self.reset_infos[row] = infos[row]
             reports = {key: info.pop(key) for key in list(info) if key not in from_env}  # wrappers'
@@ -317,3 +314,13 @@ class SB3VecEnv(VecEnv):
         copies = list(dict.fromkeys(row_copies))
         answers = dict(zip(copies, ask(copies=copies), strict=True))
         return [answers[copy] for copy in row_copies]
+
+
+@interface.unadapted.register
+def _under_the_adapter(envs: SB3VecEnv) -> Any:
+    refuse_own_methods(
+        envs,
+        "This {kind} has its own {name}(), which would be skipped here. Move that code into a "
+        "vector wrapper under the adapter.",
+    )
+    return envs.vector_env

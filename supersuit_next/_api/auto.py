@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -12,8 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 from supersuit_next._backends.processes import Processes
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
-from supersuit_next._envs.building import BUILD_OPTIONS
-from supersuit_next._shard.commands import Factory
+from supersuit_next._envs.building import BUILD_OPTIONS, Factory
 from supersuit_next._util.errors import VecEnvError
 from supersuit_next._util.limits import available_cores
 
@@ -70,10 +70,10 @@ def _step_seconds(engine: Engine) -> float:
     while time.perf_counter() < deadline:
         actions = [space.sample() for space in spaces]
         began = time.perf_counter()
-        engine.start_step(actions)
-        engine.finish_step()
+        engine.send(actions)
+        engine.receive_all()
         stepped = time.perf_counter()
-        engine.apply("time a call", bool, [0])
+        engine.apply("time a call", operator.is_, [0])
         steps.append(stepped - began)
         errands.append(time.perf_counter() - stepped)
     return max(0.0, statistics.median(steps) - statistics.median(errands))

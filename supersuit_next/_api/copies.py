@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy as copying
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -13,11 +12,14 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._api.selection import chosen_copies
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine, Phase
-from supersuit_next._engine.selection import chosen_copies
+from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
+from supersuit_next._engine.phases import Phase
 from supersuit_next._shard import queries
-from supersuit_next._shard.masks import action_masks, mask_width
+from supersuit_next._shard.commands import Query
+from supersuit_next._util.arguments import brief, choose, number
+from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import AutoresetOptions
 
@@ -44,8 +46,8 @@ class CopyAccess:
         self.metadata: dict[str, Any] = {
             "render_modes": [mode] if mode else [],
             "render_fps": 30,
-            **queries.own_copy(engine.spec.metadata),
-            "autoreset_mode": engine.mode,
+            **own_copy(engine.spec.metadata),
+            "autoreset_mode": engine.batcher.mode,
         }
 
     def __enter__(self) -> Self:
@@ -57,7 +59,7 @@ class CopyAccess:
     @property
     def autoreset_mode(self) -> AutoresetMode:
         """When a copy whose game has ended is reset."""
-        return self._engine.mode
+        return self._engine.batcher.mode
 
     @property
     def closed(self) -> bool:
@@ -67,17 +69,17 @@ class CopyAccess:
     @property
     def seeds(self) -> list[int | None]:
         """The seed that each copy last got, so `reset(seed=envs.seeds)` replays an unseeded run."""
-        return list(self._engine.seeds)
+        return list(self._engine.episodes.seeds)
 
     @property
     def game_began(self) -> NDArray[np.bool_]:
         """For each copy: whether it was reset in the last `reset`, `step` or `recv`."""
-        return self._flags(self._engine.began)
+        return self._flags(self._engine.batcher.began)
 
     @property
     def game_ended(self) -> NDArray[np.bool_]:
         """For each copy: whether its game ended in the last `step` or `recv`."""
-        return self._flags(self._engine.ended)
+        return self._flags(self._engine.batcher.ended)
 
     @property
     def state_space(self) -> Space[Any]:
@@ -103,22 +105,36 @@ class CopyAccess:
             raise VecEnvValueError(
                 f"call({name!r}) would leave the rows out of date. Use the vector env's {name}()."
             )
-        return self._apply(f"call {name}", partial(queries.call, _name(name), args, kwargs), copies)
+        return self._engine.call(_name(name), args, kwargs, chosen_copies(copies, self.num_copies))
 
     def get_attr(self, name: str, copies: Copies = None) -> tuple[Any, ...]:
         """Each copy's attribute, from the outermost wrapper that has it. It is never called."""
         return self._apply(f"get {name}", partial(queries.get_attribute, _name(name)), copies)
 
-    def set_attr(self, name: str, value: Any, copies: Copies = None) -> tuple[None, ...]:
-        """Give each copy the same value, even a list, on every wrapper layer that owns the name.
+    def set_attr(
+        self, name: str, value: Any, copies: Copies = None, *, per_copy: bool = False
+    ) -> tuple[None, ...]:
+        """Set an attribute of each copy, on every wrapper layer that owns the name.
 
-        If any copy lacks the name, none is changed. A copy that is rebuilt gets the value again.
+        If any copy lacks the name, none is changed. A copy that is rebuilt gets its value again.
+
+        Args:
+            name: The attribute.
+            value: What each copy gets, even if it is a list.
+            copies: Which copies to change.
+            per_copy: True deals `value` out instead, as Gymnasium does with a list: it must have an
+                item for each of `copies`.
         """
         chosen = chosen_copies(copies, self.num_copies)
-        self._apply(f"set {name}", partial(queries.check_settable, _name(name)), chosen)
-        done = self._apply(f"set {name}", partial(queries.set_attribute, name, value), chosen)
-        self._engine.remember_attribute(name, value, chosen)
-        return done
+        values = value if choose("per_copy", per_copy, (True, False)) else [value] * len(chosen)
+        listed = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
+        if not listed or len(values) != len(chosen):
+            raise VecEnvValueError(
+                f"With per_copy=True, expected a list with a value for each of the {len(chosen)} "
+                f"copies, not for each row, got {brief(value)}."
+            )
+        self._engine.set_attribute(_name(name), dict(zip(chosen, values, strict=True)))
+        return (None,) * len(chosen)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Choose the `options` of later autoresets.
@@ -130,42 +146,39 @@ class CopyAccess:
         """
         self._engine.set_autoreset_options(options)
 
-    def close(self, *, timeout: float = CLOSE_TIMEOUT) -> None:
+    def close(
+        self, *, timeout: float | None = CLOSE_TIMEOUT, terminate: bool = False, **kwargs: Any
+    ) -> None:
         """Close each copy once, and end the workers. Calling it again does nothing.
 
         Args:
-            timeout: The seconds that a worker gets to close its copies, before it is killed.
+            timeout: The seconds that a worker gets to close its copies, before it is killed. None
+                is no limit.
+            terminate: True kills the workers at once, without closing their copies.
+            **kwargs: For a subclass's `close_extras`, which gets the other two if they are set.
 
         Raises:
             EnvError: A copy's `close` raised. All the rest was closed anyway.
         """
-        self._engine.close(timeout)
-
-    def _apply(self, doing: str, function: Any, copies: Copies = None) -> tuple[Any, ...]:
-        """Call one of `queries` beside each chosen copy."""
-        return self._engine.apply(doing, function, chosen_copies(copies, self.num_copies))
-
-    def _frames(self, copies: Copies = None) -> tuple[Any, ...]:
-        """One frame for each chosen copy."""
-        return self._apply("render", queries.render, copies)
-
-    def _action_masks(self, team: int, copies: Copies) -> NDArray[np.bool_]:
-        width = mask_width(self._engine.layout.teams[team].action.space)
-        chosen = chosen_copies(copies, self.num_copies)
-        self._engine.require_idle("read the action masks", chosen)
-        masks = self._apply("read the action masks", partial(action_masks, team), chosen)
-        return np.concatenate([np.empty((0, width), np.bool_), *masks])
-
-    @contextmanager
-    def _autoreset_suspended(self) -> Iterator[None]:
-        """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""
+        if timeout != CLOSE_TIMEOUT:
+            kwargs["timeout"] = timeout and number("timeout", timeout, "0 or more", (0.0).__le__)
+        if terminate:
+            kwargs["terminate"] = terminate
         try:
-            self._engine.suspend_autoreset()
-            self.metadata["autoreset_mode"] = self._engine.mode
-            yield
-        finally:
-            self._engine.resume_autoreset()
-            self.metadata["autoreset_mode"] = self._engine.mode
+            if not self.closed:
+                self.close_extras(**kwargs)
+        finally:  # an override need not call this class's
+            self._engine.close(timeout, terminate=terminate)
+
+    def close_extras(
+        self, *, timeout: float | None = CLOSE_TIMEOUT, terminate: bool = False
+    ) -> None:
+        """What `close` calls, as in Gymnasium. A subclass may override it to free more."""
+        self._engine.close(timeout, terminate=terminate)
+
+    def _apply(self, doing: str, query: Query, copies: Copies = None) -> tuple[Any, ...]:
+        """Call one of `queries` beside each chosen copy."""
+        return self._engine.apply(doing, query, chosen_copies(copies, self.num_copies))
 
     def _flags(self, copies: list[int]) -> NDArray[np.bool_]:
         flags = np.zeros(self.num_copies, np.bool_)

@@ -24,7 +24,7 @@ Policy: TypeAlias = Callable[[Any], Any] | Model
 """A function from a batch of observations to a batch of actions, or a Stable-Baselines3 model."""
 
 
-class Actor:
+class PolicyRunner:
     """A policy that plays a fixed set of rows, and what it remembers about them.
 
     Args:

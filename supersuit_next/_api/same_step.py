@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,6 @@ from gymnasium.vector import AutoresetMode
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
 from supersuit_next._engine.engine import Engine
-from supersuit_next._envs.layers import layers
-from supersuit_next._shard.stepper import Stepper
 from supersuit_next._util.errors import VecEnvError, VecEnvValueError
 from supersuit_next._util.options import read_mode
 
@@ -75,19 +72,3 @@ def split_infos(
     }
     current = {key: value for key, value in infos.items() if key not in _FINAL_KEYS}
     return unbatch_infos(current, num_rows), endings
-
-
-def rows_wrapped(envs: MultiAgentVecEnv, wrapper_class: type) -> list[bool]:
-    """For each row: whether its copy has a layer of that class."""
-    # The class goes by name, because to load one of SB3's a worker would import torch.
-    by_copy = envs._apply("look for a wrapper", partial(_has_layer, _full_name(wrapper_class)))
-    return [by_copy[copy] for copy in envs.row_copies]
-
-
-def _has_layer(name: tuple[str, str], stepper: Stepper) -> bool:
-    kinds = (kind for layer in layers(stepper.env) for kind in type(layer).__mro__)
-    return name in map(_full_name, kinds)
-
-
-def _full_name(kind: type) -> tuple[str, str]:
-    return kind.__module__, kind.__name__

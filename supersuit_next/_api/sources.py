@@ -15,11 +15,10 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 from supersuit_next._backends.registries import portable
-from supersuit_next._envs.building import check_kind, unwrap
-from supersuit_next._shard.commands import Factory
-from supersuit_next._shard.queries import own_copy
+from supersuit_next._envs.building import Factory, check_kind, unwrap
 from supersuit_next._util import pickling
 from supersuit_next._util.arguments import brief
+from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import dict_per_copy
 
@@ -45,7 +44,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def __call__(self) -> Any:
-        return self.function(**{name: own_copy(value) for name, value in self.kwargs.items()})
+        return self.function(**own_copy(self.kwargs))
 
 
 @dataclass(frozen=True)
@@ -57,12 +56,16 @@ class Clone:
     def __call__(self) -> Any:
         try:
             return pickling.loads(self.pickled)
+        except Warning:  # the user has made warnings errors
+            raise
         except Exception as error:
             raise _cannot_clone(error) from error
 
 
 def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> list[Factory]:
     """A factory for each copy. `local` says that they will be called in this process."""
+    if num_copies > 1 and not any(isinstance(each, list | tuple) for each in (env, env_kwargs)):
+        return factories(env, 1, env_kwargs, local=local) * num_copies
     all_kwargs = dict_per_copy("env_kwargs", env_kwargs, num_copies)
     sources = env if isinstance(env, list | tuple) else [env] * num_copies
     made: dict[int, Callable[..., Any]] = {}
@@ -76,9 +79,7 @@ def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> lis
                 "env_kwargs cannot be applied to an env that is already built. Pass its factory, "
                 "such as parallel_env without the brackets."
             )
-        result.append(
-            Call(factory, {k: own_copy(v) for k, v in kwargs.items()}) if kwargs else factory
-        )
+        result.append(Call(factory, own_copy(kwargs)) if kwargs else factory)
     return result
 
 
@@ -92,7 +93,7 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
                 "parallel env, such as mpe2.simple_spread_v4, or a factory."
             )
         return source.parallel_env  # type: ignore[no-any-return]
-    if isinstance(source, _INSTANCES) or hasattr(type(source), "_only_copy"):
+    if isinstance(source, _INSTANCES):
         check_kind(unwrap(source)[0], "The env")
         try:
             return Clone(pickling.dumps(source, stays_here=local))

@@ -16,6 +16,7 @@ from supersuit_next._backends.ray import Actors
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.limits import count_copies
 from supersuit_next._util.options import Settings, read_options
 
 _CALLER = 3  # the stack level of whoever called the public constructor
@@ -65,7 +66,7 @@ def start_engine(
 
 
 def _count_copies(env: Any, num_copies: Any) -> int:
-    copies = count("num_copies", num_copies, least=1)
+    copies = count_copies("num_copies", num_copies)
     if not isinstance(env, list | tuple):
         return copies
     if not env or copies not in (1, len(env)):

@@ -14,20 +14,35 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api.copies import Copies, CopyAccess
+from supersuit_next._api.selection import (
+    chosen_copies,
+    copies_of_rows,
+    read_mask,
+    take_reset_mask,
+)
 from supersuit_next._backends.in_process import InProcess
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.pytree import register_infos_with_torch
+from supersuit_next._engine import phases
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.selection import copies_of_rows, read_mask, take_reset_mask
-from supersuit_next._util.arguments import count
+from supersuit_next._envs.building import unwrap
+from supersuit_next._shard import queries
+from supersuit_next._util.arguments import count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._util.fingerprints import Fingerprinted
 from supersuit_next._util.options import ResetOptions
 
 Seed: TypeAlias = int | np.integer[Any] | Sequence[int | None] | NDArray[np.integer[Any]] | None
 StepResult: TypeAlias = tuple[
     Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], InfoBatch
 ]
+"""What `step` returns: observations, rewards, terminated, truncated and infos."""
+
+CANNOT_CLONE_TEAMS = (
+    "A vector env of teams, or a view of one, can be neither cloned nor used as a copy. Call "
+    "make_teams again with the factory, and with num_copies for more copies."
+)
 
 
 class ReadyBatch(NamedTuple):
@@ -50,7 +65,7 @@ class ReadyBatch(NamedTuple):
     rows: NDArray[np.intp]
 
 
-class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: ignore[misc, override]
+class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: ignore[override]
     """Copies of a parallel env as one Gymnasium vector env, with a row per agent per copy.
 
     Row `c * A + j` is `possible_agents[j]` of copy `c`, for good. While its agent is not in the
@@ -118,11 +133,11 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
 
     def step_async(self, actions: Any) -> None:
         """Start a step. Workers begin at once, and the caller may reuse `actions`."""
-        self._engine.start_step((actions,))
+        self._engine.send((actions,))
 
     def step_wait(self) -> StepResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
-        return self._engine.finish_step()[0][:]
+        return self._engine.receive_all()[0][:]
 
     def send(self, actions: Any, rows: ArrayLike | None = None) -> None:
         """Start a step of some copies, without waiting for any other. `recv` collects it.
@@ -152,15 +167,17 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
     def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
         """The legal actions of each row, for the observations last returned.
 
-        They come from `observation["action_mask"]` or `info["action_mask"]`. A row with neither,
-        and a padding row, may take any action that its agent has. A mask is `n` wide for Discrete,
-        `sum(nvec)` for MultiDiscrete, and `2 * n` for MultiBinary.
+        They come from `observation["action_mask"]`, `info["action_mask"]` or the env's own
+        `action_masks()`. A row with none, and a padding row, may take any action that its agent
+        has. A mask is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete, and `2 * n` for
+        MultiBinary.
         """
-        return self._action_masks(self._team, copies)
+        return self._engine.action_masks(self._team, chosen_copies(copies, self.num_copies))
 
     def render(self) -> tuple[Any, ...]:
         """A frame per row. Each copy is rendered once, and its rows share that frame."""
-        return tuple(frame for frame in self._frames() for _ in self.possible_agents)
+        frames = self._apply("render", queries.render)
+        return tuple(frame for frame in frames for _ in self.possible_agents)
 
     def __repr__(self) -> str:
         name = self.metadata.get("name")
@@ -170,7 +187,11 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return around, self._only_copy()
+        env, options = unwrap(self)
+        return around, (Fingerprinted(env), options)
+
+    def __copy__(self) -> MultiAgentVecEnv:
+        return copying.deepcopy(self)  # two vector envs must never step one env
 
     # A view of one team overrides the next three, as it does `step_async` and `step_wait`.
 
@@ -184,23 +205,25 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         copies, batches = self._engine.receive(num_copies)
         return copies, batches[0]
 
-    def _only_copy(self) -> tuple[Any, dict[str, Any]]:
-        """The env inside and the options, so that it can be cloned or be a copy of another."""
-        engine = self._engine
-        engine.require_open("use its env")
-        if engine.local is None or self.num_copies > 1 or engine.layout.teams[0].name:
-            raise VecEnvTypeError(
-                f"Only a one-copy vector env in this process can be cloned or used as a copy, but "
-                f"got {self!r}. Pass a factory of the parallel env instead."
-            )
-        if any(
-            getattr(type(self), n) is not getattr(MultiAgentVecEnv, n) for n in ("step", "reset")
-        ):
-            raise VecEnvTypeError(
-                f"{type(self).__name__} has a step or reset of its own, which a copy of it would "
-                "skip. Move that code into a wrapper of the parallel env."
-            )
-        return engine.local.built[0].source, dict(engine.options)
+
+@unwrap.register
+def _only_copy(envs: MultiAgentVecEnv) -> tuple[Any, dict[str, Any]]:
+    """The env inside and the options, so that it can be cloned or be a copy of another."""
+    engine = envs._engine
+    engine.require("use its env", phases.OPEN)
+    if engine.layout.teams[0].name:
+        raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
+    if engine.local is None or envs.num_copies > 1:
+        raise VecEnvTypeError(
+            f"Only a one-copy vector env in this process can be cloned or used as a copy, but "
+            f"got {envs!r}. Pass a factory of the parallel env instead."
+        )
+    refuse_own_methods(
+        envs,
+        "{kind} has a step or reset of its own, and a copy of it would skip that {name}(). Move "
+        "that code into a wrapper of the parallel env.",
+    )
+    return engine.local.built[0].source, dict(engine.options)
 
 
 def around(env: Any, options: Mapping[str, Any]) -> MultiAgentVecEnv:

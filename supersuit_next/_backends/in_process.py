@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from supersuit_next._backends.protocol import Answer
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
+from supersuit_next._envs.building import Factory
 from supersuit_next._shard.commands import Command
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util.limits import check_fits
@@ -15,8 +18,14 @@ class InProcess:
 
     def __init__(self, num_copies: int) -> None:
         self.shards = [range(num_copies)]
-        self.shard = Shard(lambda layout: self._buffers)
+        self.shard = Shard(self.shards[0], lambda layout: self._buffers)
         self._answers: list[tuple[int, Answer]] = []
+
+    def freeze(self, factories: Sequence[Factory]) -> Sequence[Factory]:
+        return factories
+
+    def neighbours(self, copies: range) -> int:
+        return len(copies)
 
     def allocate(self, layout: Layout) -> Buffers:
         check_fits(buffer_size(layout))

@@ -7,8 +7,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Layout
+from supersuit_next._envs.building import Factory
 from supersuit_next._shard.commands import Command, Reply
-from supersuit_next._util.errors import VecEnvError
+from supersuit_next._shard.shard import Shard
+from supersuit_next._util.errors import VecEnvError, WorkerError
 
 # An error in place of a reply means that the whole command failed.
 Answer: TypeAlias = Reply | VecEnvError
@@ -27,6 +29,16 @@ class Backend(Protocol):
     @property
     def shards(self) -> Sequence[range]:
         """The copies of each shard."""
+
+    @property
+    def shard(self) -> Shard | None:
+        """The one shard, if it is in this process."""
+
+    def freeze(self, factories: Sequence[Factory]) -> Sequence[Factory]:
+        """What a `Build` should carry for one shard's factories, now and after a restart."""
+
+    def neighbours(self, copies: range) -> int:
+        """How many copies are known to share a machine with a shard's, those included."""
 
     def allocate(self, layout: Layout) -> Buffers:
         """Make the caller's buffers, before the first `Configure`.
@@ -66,6 +78,15 @@ def split(num_copies: int, num_shards: int) -> list[range]:
     """Share copies among shards as evenly as possible."""
     starts = [-(-shard * num_copies // num_shards) for shard in range(num_shards + 1)]
     return [range(starts[shard], starts[shard + 1]) for shard in range(num_shards)]
+
+
+def worker_error(
+    copies: Sequence[int], message: str, kind: type[WorkerError] = WorkerError
+) -> WorkerError:
+    """The error for a worker that took these copies with it."""
+    error = kind(message)
+    error.copies = tuple(copies)
+    return error
 
 
 def name_copies(copies: Sequence[int]) -> str:

@@ -1,25 +1,34 @@
 """Commands and answers as bytes, for the backends whose shards are in other processes.
 
 The usual step, and a reply with nothing to tell, are zero bytes. Rows that are not in shared
-memory travel beside them in parcels.
+memory travel beside them in snapshots.
 """
 
 from __future__ import annotations
 
 import contextlib
 import pickle
+import signal
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import FrameType
+from typing import Any, TypeAlias
 
+from numpy.typing import NDArray
+
+from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
 from supersuit_next._backends.protocol import Answer, name_copies
-from supersuit_next._data.buffers import Buffers, Parcel, Part
+from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._data.layout import Layout
-from supersuit_next._shard.commands import Build, Command, Park, Reply, Reset, Step
+from supersuit_next._envs.building import Factory
+from supersuit_next._shard.commands import Command, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError
+from supersuit_next._util.notices import hold_notices
 from supersuit_next._util.seeding import seed_globals
+
+Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
 
 _NOTHING_TO_TELL = Reply()
 
@@ -39,6 +48,11 @@ def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
         ) from error
 
 
+def frozen(factories: Sequence[Factory]) -> Any:
+    """Factories that arrive in a worker as they are now, whatever happens to a config later."""
+    return pickling.Pickled(dump_for_worker(list(factories), factory=True))
+
+
 class CallerEnd:
     """The caller's side of the wire to the shard that holds `copies`."""
 
@@ -48,54 +62,65 @@ class CallerEnd:
 
     def encode(self, command: Command) -> bytes:
         """The bytes for `ShardEnd.serve`."""
-        parcel = None
-        if type(command) is Step and self.buffers is not None:
-            parcel = self.buffers.pack(command.copies, Part.ACTIONS)
-            if parcel is None and command.copies == self._copies:
-                return b""
-        return dump_for_worker((command, parcel), factory=isinstance(command, Build))
+        if type(command) is not Step or self.buffers is None:
+            return dump_for_worker((command, None))
+        if self.buffers.all_shared:
+            return b"" if command.copies == self._copies else pickle.dumps((command, None))
+        actions = self.buffers.snapshot(command.copies, Part.ACTIONS)
+        plain = all(isinstance(rows, bytes) for rows in actions.small.values())
+        return pickle.dumps((command, actions)) if plain else dump_for_worker((command, actions))
 
-    def decode(self, data: bytes | bytearray) -> Answer:
+    def decode(self, data: bytes | bytearray, bulk: Sequence[Bulk] = ()) -> Answer:
         """Read what `ShardEnd.serve` returned, and put the rows that came with it in place."""
         if not data:
             return Reply()
         try:
-            message: tuple[Answer, list[Parcel]] = pickling.loads(data)
+            message: tuple[Answer, list[RowSnapshot]] = pickling.loads(data)
+        except Warning:  # the user has made warnings errors
+            raise
         except Exception as error:
             return VecEnvTypeError(
                 f"A result of {name_copies(self._copies)} could not be unpickled here ({error!r}). "
                 "Make the env return plain data."
             )
-        answer, parcels = message
-        if self.buffers is not None:
-            for parcel in parcels:
-                self.buffers.unpack(parcel)
+        answer, snapshots = message
+        for which, snapshot in enumerate(snapshots):
+            if self.buffers is not None:
+                self.buffers.restore(snapshot._replace(bulk=bulk[which]) if bulk else snapshot)
         return answer
 
 
+class _Abandoned(BaseException):
+    """The caller has given up on the command. Envs that catch `Exception` let it through."""
+
+
 class ShardEnd:
-    """A shard in a process of its own, with its side of the wire. The arguments are `Shard`'s."""
+    """A shard in a process of its own, with its side of the wire. Make it on the main thread."""
 
     def __init__(
-        self,
-        copies: range,
-        buffers_for: Callable[[Layout], Buffers],
-        on_copy: Callable[[int], None] | None = None,
+        self, copies: range, buffers_for: Callable[[Layout], Buffers], heartbeat: Heartbeat
     ) -> None:
         self._step_all = Step(copies)
-        self._buffers_for = buffers_for
-        self.buffers: Buffers | None = None
-        self.shard = Shard(self._make_buffers_once, on_copy)
+        self._heartbeat = heartbeat
+        self._ticket = 0  # of the command that it is in, if any
+        self._notices = hold_notices()
+        self.shard = Shard(copies, buffers_for, heartbeat.beat)
+        if ABANDON:
+            signal.signal(ABANDON, self._abandon)
 
-    def serve(self, data: bytes | bytearray) -> bytes:
-        """Run the command in `data`, and return the bytes for `CallerEnd.decode`."""
+    def serve(self, ticket: int, data: bytes | bytearray) -> tuple[bytes, list[Bulk]]:
+        """Run the command in `data`, and return the arguments of `CallerEnd.decode`.
+
+        The bulk is views of large private arrays, so it must leave before the next command.
+        """
         try:
-            command = self._read(data) if data else self._step_all
-            reply = self.shard.run(command)
-            parcels = self._pack(command, reply)
-            if not parcels and reply == _NOTHING_TO_TELL:
-                return b""
-            return self._write(reply, parcels)
+            try:
+                self._ticket = ticket
+                return self._answer(self._read(data) if data else self._step_all)
+            finally:
+                self._ticket = 0
+        except _Abandoned:
+            return b"", []  # nobody reads it
         except VecEnvError as error:
             failure = error
         except Exception:
@@ -103,73 +128,84 @@ class ShardEnd:
                 f"The worker of {name_copies(self._step_all.copies)} could not carry out a "
                 f"command:\n\n{traceback.format_exc()}"
             )
-        return pickle.dumps((failure, []))
+        finally:
+            self._heartbeat.rest()
+        return pickle.dumps((failure, [])), []
 
-    def _make_buffers_once(self, layout: Layout) -> Buffers:
-        if self.buffers is None:
-            self._layout, self.buffers = layout, self._buffers_for(layout)
-        return self.buffers
+    def _abandon(self, number: int, frame: FrameType | None) -> None:
+        # The signal alone proves nothing: it may come late, and job schedulers send it to all.
+        if 0 < self._ticket <= self._heartbeat.unwanted:
+            self._ticket = 0
+            raise _Abandoned
 
     def _read(self, data: bytes | bytearray) -> Command:
         try:
-            message: tuple[Command, Parcel | None] = pickling.loads(data)
+            message: tuple[Command, RowSnapshot | None] = pickling.loads(data)
         except Exception as error:
             raise VecEnvTypeError(
                 f"The worker of {name_copies(self._step_all.copies)} could not unpickle a factory "
                 f"or argument ({error!r}). Make sure that the modules it uses can be imported "
                 f"there, or use num_workers=0.\n\n{traceback.format_exc()}"
             ) from None
-        command, parcel = message
-        if self.buffers is not None:
-            self.buffers.unpack(parcel)
+        command, actions = message
+        if self.shard.buffers is not None and actions is not None:
+            self.shard.buffers.restore(actions)
         if isinstance(command, Reset):
-            for copy, order in zip(command.copies, command.orders, strict=True):
-                if order.seed is not None:
-                    seed_globals(order.seed, copy)
+            for copy, (seed, _) in zip(command.copies, command.args, strict=True):
+                if seed is not None:
+                    seed_globals(seed, copy)
                     break
         return command
 
-    def _pack(self, command: Command, reply: Reply) -> list[Parcel]:
-        """The rows that the command wrote and that the caller cannot see."""
-        buffers = self.buffers
-        if buffers is None or buffers.all_shared or not isinstance(command, Step | Reset | Park):
-            return []
-        parts = Part.CURRENT
-        if isinstance(command, Step):
-            parts |= Part.OUTCOME
-            teams = zip(self._layout.teams, buffers.teams, strict=True)
-            if any(arrays.finished[team.rows(command.copies)].any() for team, arrays in teams):
-                parts |= Part.FINAL_OBS
-        parcels = [self._pack_rows(buffers, command.copies, parts)]
-        if reply.ended:
-            parcels.append(buffers.pack(reply.ended, Part.FINAL_STATE))
-        return [parcel for parcel in parcels if parcel is not None]
-
-    def _pack_rows(self, buffers: Buffers, copies: Sequence[int], parts: Part) -> Parcel | None:
-        return buffers.pack(copies, parts)
-
-    def _write(self, reply: Reply, parcels: list[Parcel]) -> bytes:
-        # Plain pickle is quicker, and fails on just the things that need cloudpickle.
-        with contextlib.suppress(Exception):
-            return pickle.dumps((reply, parcels), pickle.HIGHEST_PROTOCOL)
+    def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:
+        reply, buffers = self.shard.run(command), self.shard.buffers
+        if self._notices:
+            reply.warnings += self._notices
+            self._notices.clear()
+        snapshots = []
+        if buffers is not None and not buffers.all_shared and isinstance(command, WritesRows):
+            snapshots = self._written(buffers, command, reply)
+        elif reply == _NOTHING_TO_TELL:
+            return b"", []
+        bulk = [snapshot.bulk for snapshot in snapshots]
+        message = reply, [snapshot._replace(bulk={}) for snapshot in snapshots]
         try:
-            return pickling.dumps((reply, parcels))
+            # What a query fetches may be an env, which must say if its pickle drops its game.
+            data = pickling.dumps(message, with_game=True) if reply.values else _dump(message)
         except Exception as error:
             raise VecEnvTypeError(
                 f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
                 "worker. Make it plain data, or use num_workers=0."
             ) from None
+        return data, bulk if any(bulk) else []
+
+    def _written(self, buffers: Buffers, command: WritesRows, reply: Reply) -> list[RowSnapshot]:
+        """The rows that the command wrote and that the caller cannot see."""
+        parts = Part.CURRENT
+        if isinstance(command, Step | CutShort):
+            teams = zip(self.shard.layout.teams, buffers.teams, strict=True)
+            finals = any(arrays.finished[team.rows(command.copies)].any() for team, arrays in teams)
+            parts |= Part.OUTCOME | Part.FINAL_OBS if finals else Part.OUTCOME
+        ended = [buffers.snapshot(sorted(reply.ended), Part.FINAL_STATE)] if reply.ended else []
+        return [buffers.snapshot(command.copies, parts), *ended]
 
     def _culprit(self, reply: Reply) -> str:
         for team, table in (*reply.infos.items(), *reply.final_infos.items()):
             for key, column in table.items():
                 for row, value in zip(column.rows, column.unpack(), strict=True):
                     if not _can_pickle((key, value)):
-                        return f"The info key {key!r} of {self._layout.teams[team].who(row)}"
+                        return f"The info key {key!r} of {self.shard.layout.teams[team].who(row)}"
         for copy, value in reply.values.items():
             if not _can_pickle(value):
                 return f"What copy {copy} returned"
         return f"An observation of {name_copies(self._step_all.copies)}"
+
+
+def _dump(value: Any) -> bytes:
+    # Plain pickle is quicker, and fails on just the things that need cloudpickle.
+    with contextlib.suppress(Exception):
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    return pickling.dumps(value)
 
 
 def _can_pickle(value: Any) -> bool:

@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from supersuit_next._data.layout import Layout
+from supersuit_next._data.layout import Layout, select
 from supersuit_next._data.spaces import SpaceTree
 
 _ALIGNMENT = 64  # a cache line
+_BULKY = 1 << 17  # bytes from which rows travel more quickly as an array than inside a pickle
 
 
 class Part(enum.Flag):
     """Groups of arrays that are written together."""
 
     ACTIONS = enum.auto()
-    CURRENT = enum.auto()  # written by a reset and by a step: observations, masks, state
+    CURRENT = enum.auto()  # written by a reset and by a step: observations, who plays, state
     OUTCOME = enum.auto()  # written by every step: rewards and flags
     FINAL_OBS = enum.auto()  # written when an agent finishes
     FINAL_STATE = enum.auto()  # written when a game ends
-    PROGRESS = enum.auto()  # written by workers as they go
 
 
 @dataclass(slots=True)
@@ -35,20 +35,26 @@ class TeamBuffers:
 
     actions: list[NDArray[Any]]
     observations: list[NDArray[Any]]
-    mask: NDArray[np.bool_]  # the row's next action will be used
-    gone: NDArray[np.bool_]  # its agent has finished in this game; kept for sticky flags only
+    in_game: NDArray[np.bool_]  # a game is over once none of its agents is
+    acts_next: NDArray[np.bool_]  # its next action will be used; only a row in the game can be
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     finished: NDArray[np.bool_]  # its agent finished on this very step
+    unobserved: NDArray[np.bool_]  # and got no last observation, so padding stands in for that
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
 
 
-class Parcel(NamedTuple):
-    """Some copies' rows, taken out of one set of buffers to be put into another."""
+class RowSnapshot(NamedTuple):
+    """Some copies' rows, taken out of one set of buffers to be put into another.
+
+    Both dicts go by an array's place in the allocation order. `bulk` may hold views, so the
+    snapshot must be sent or restored before those rows are written again.
+    """
 
     copies: Sequence[int]
-    arrays: dict[int, NDArray[Any]]  # by the array's place in the allocation order
+    small: dict[int, bytes | NDArray[np.object_]]
+    bulk: dict[int, NDArray[Any]]
 
 
 class Buffers:
@@ -56,19 +62,17 @@ class Buffers:
 
     The same layout always gives the same offsets, so two processes that map the same `memory` see
     the same arrays. Arrays of Python objects are private to each process, as are all arrays if
-    there is no `memory`; those travel in parcels.
+    there is no `memory`; those travel in snapshots.
 
     Attributes:
         teams: The rows of each team.
         state: An array per leaf of the state space, with a row per copy.
         final_state: Likewise, the state in which each copy's last game ended.
-        begun_at: When a worker began its current call of each copy's env, on the monotonic clock.
         all_shared: No array is private.
     """
 
     def __init__(self, layout: Layout, memory: mmap | None = None) -> None:
-        self._num_copies = layout.num_copies
-        self._arrays: list[tuple[Part, NDArray[Any]]] = []
+        self._arrays: list[tuple[Part, NDArray[Any]]] = []  # each with one flat row per copy
         self._private: list[int] = []
         offset = 0
 
@@ -80,38 +84,36 @@ class Buffers:
             else:
                 array = np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
                 offset += _aligned(array.nbytes)
-            self._arrays.append((part, array))
+            by_copy = array.reshape(layout.num_copies, array.size // layout.num_copies)
+            self._arrays.append((part, by_copy))
             return array
 
-        self.teams, self.state, self.final_state, self.begun_at = _lay_out(layout, allocate)
+        self.teams, self.state, self.final_state = _lay_out(layout, allocate)
         self.all_shared = not self._private
 
-    def pack(self, copies: Sequence[int], parts: Part, *, shared: bool = False) -> Parcel | None:
-        """Copy out rows of the private arrays, and of the `shared` ones if asked. None if none."""
-        if self.all_shared and not shared:
-            return None
-        arrays = {
-            place: self._by_copy(place).take(copies, axis=0)
-            for place in (range(len(self._arrays)) if shared else self._private)
-            if self._arrays[place][0] in parts
-        }
-        return Parcel(copies, arrays) if arrays else None
+    def snapshot(self, copies: Sequence[int], parts: Part, *, shared: bool = False) -> RowSnapshot:
+        """Rows of the private arrays, and of the `shared` ones if asked. `copies` must rise."""
+        snapshot, chosen = RowSnapshot(copies, {}, {}), select(copies)
+        for place in range(len(self._arrays)) if shared else self._private:
+            part, array = self._arrays[place]
+            if part in parts:
+                rows = array[chosen]
+                if rows.dtype.hasobject:
+                    snapshot.small[place] = rows
+                elif rows.nbytes < _BULKY:
+                    snapshot.small[place] = rows.tobytes()
+                else:
+                    snapshot.bulk[place] = rows
+        return snapshot
 
-    def unpack(self, parcel: Parcel | None) -> None:
-        """Write a parcel's rows back where they belong."""
-        if parcel is not None:
-            copies = list(parcel.copies)
-            for place, rows in parcel.arrays.items():
-                self._by_copy(place)[copies] = rows
-
-    def by_copy(self, parts: Part) -> list[NDArray[Any]]:
-        """Views of the arrays of `parts`, each with one flat row per copy."""
-        places = [place for place, (part, _) in enumerate(self._arrays) if part in parts]
-        return [self._by_copy(place) for place in places]
-
-    def _by_copy(self, place: int) -> NDArray[Any]:
-        array = self._arrays[place][1]
-        return array.reshape(self._num_copies, array.size // self._num_copies)
+    def restore(self, snapshot: RowSnapshot) -> None:
+        """Write a snapshot's rows back where they belong."""
+        chosen, count = select(snapshot.copies), len(snapshot.copies)
+        for place, rows in (*snapshot.small.items(), *snapshot.bulk.items()):
+            array = self._arrays[place][1]
+            if isinstance(rows, bytes):
+                rows = np.ndarray((count, array.shape[1]), array.dtype, rows)
+            array[chosen] = rows
 
 
 def buffer_size(layout: Layout) -> int:
@@ -128,7 +130,7 @@ def buffer_size(layout: Layout) -> int:
 
 def _lay_out(
     layout: Layout, allocate: Callable[[Part, tuple[int, ...], DTypeLike], NDArray[Any]]
-) -> tuple[list[TeamBuffers], list[NDArray[Any]], list[NDArray[Any]], NDArray[np.float64]]:
+) -> tuple[list[TeamBuffers], list[NDArray[Any]], list[NDArray[Any]]]:
     def per_leaf(part: Part, tree: SpaceTree | None, rows: int) -> list[NDArray[Any]]:
         leaves = () if tree is None else tree.leaves
         return [allocate(part, (rows, *leaf.shape), leaf.dtype) for leaf in leaves]
@@ -141,18 +143,18 @@ def _lay_out(
             TeamBuffers(
                 actions=per_leaf(Part.ACTIONS, team.action, rows),
                 observations=per_leaf(Part.CURRENT, team.observation, rows),
-                mask=allocate(Part.CURRENT, (rows,), np.bool_),
-                gone=allocate(Part.CURRENT, (rows,), np.bool_),
+                in_game=allocate(Part.CURRENT, (rows,), np.bool_),
+                acts_next=allocate(Part.CURRENT, (rows,), np.bool_),
                 rewards=allocate(Part.OUTCOME, (rows,), np.float32),
                 terminated=allocate(Part.OUTCOME, (rows,), np.bool_),
                 truncated=allocate(Part.OUTCOME, (rows,), np.bool_),
                 finished=allocate(Part.OUTCOME, (rows,), np.bool_),
+                unobserved=allocate(Part.OUTCOME, (rows,), np.bool_),
                 final_observations=per_leaf(Part.FINAL_OBS, final, rows),
             )
         )
     state = per_leaf(Part.CURRENT, layout.state, layout.num_copies)
-    final_state = per_leaf(Part.FINAL_STATE, layout.state, layout.num_copies)
-    return teams, state, final_state, allocate(Part.PROGRESS, (layout.num_copies,), np.float64)
+    return teams, state, per_leaf(Part.FINAL_STATE, layout.state, layout.num_copies)
 
 
 def _aligned(size: int) -> int:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._util.copying import IMMUTABLE, NUMPY_NUMBERS, snapshot
+
 MAX_DEPTH = 32
 
-NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
-_IMMUTABLE = NUMPY_NUMBERS | {bool, int, float, complex, str, bytes, type(None)}
 _ARRAY = np.ndarray
 
 
@@ -40,7 +39,7 @@ class Column:
         self.rows: list[int] = []
         self.values: list[Any] = []
         self.packed: bytearray | None = None
-        self.kind: type | None = type(example) if type(example) in _IMMUTABLE else None
+        self.kind: type | None = type(example) if type(example) in IMMUTABLE else None
         if (
             type(example) is np.ndarray
             and example.ndim
@@ -155,6 +154,15 @@ class InfoTable(dict[Any, Column]):
                 break
         return True
 
+    def drop(self, rows: Container[int]) -> None:
+        """Forget these rows' values."""
+        for key, column in list(self.items()):
+            pairs = zip(column.rows, column.unpack(), strict=True)
+            kept = [(row, {key: value}) for row, value in pairs if row not in rows]
+            del self[key]
+            if kept:
+                self.add(*zip(*kept, strict=True))
+
     def renumber(self, new_rows: Mapping[int, int]) -> None:
         """Move each value to another row, for a batch that holds only some copies."""
         for column in self.values():
@@ -186,27 +194,8 @@ def merge(tables: Iterable[InfoTable]) -> InfoTable:
 
 def _keep(row: int, key: Any, value: Any) -> Any:
     try:
-        return _snapshot(value, MAX_DEPTH)
+        return snapshot(value, depth=MAX_DEPTH)
     except RecursionError:
         raise BadInfo(row, key, f"refers to itself, or nests past {MAX_DEPTH} levels") from None
     except Exception as error:
         raise BadInfo(row, key, f"cannot be copied or pickled ({error})") from error
-
-
-def _snapshot(value: Any, depth: int) -> Any:
-    kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if kind is np.ndarray and not value.dtype.hasobject:
-        return value.copy()
-    if not isinstance(value, dict | list | tuple):
-        return copy.deepcopy(value)
-    if not depth:
-        raise RecursionError
-    items = [
-        _snapshot(v, depth - 1) for v in (value.values() if isinstance(value, dict) else value)
-    ]
-    if kind is dict:
-        return dict(zip(value, items, strict=True))
-    # A subclass has now passed the depth check, and knows best how to copy itself.
-    return kind(items) if kind in (list, tuple) else copy.deepcopy(value)

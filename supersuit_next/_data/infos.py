@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.info_table import NUMPY_NUMBERS, BadInfo, Column, InfoTable
+from supersuit_next._data.info_table import BadInfo, Column, InfoTable
 from supersuit_next._util.arguments import brief
+from supersuit_next._util.copying import NUMPY_NUMBERS
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 _NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}

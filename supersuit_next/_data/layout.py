@@ -42,9 +42,12 @@ class Team:
     action: SpaceTree
     takes_nan: bool  # every copy replaces NaN in Box actions, so they are not refused
 
-    def rows(self, copies: range) -> slice:
-        """The rows of some neighbouring copies."""
-        return slice(copies.start * len(self.agents), copies.stop * len(self.agents))
+    def rows(self, copies: Sequence[int]) -> slice | NDArray[np.intp]:
+        """The rows of some copies in rising order: a slice, if they are neighbours."""
+        run, width = select(copies), len(self.agents)
+        if isinstance(run, slice):
+            return slice(run.start * width, run.stop * width)
+        return self.row_numbers(copies)
 
     def row_numbers(self, copies: Sequence[int]) -> NDArray[np.intp]:
         """The rows of any copies."""
@@ -66,6 +69,13 @@ class Layout:
     teams: tuple[Team, ...]
     state: SpaceTree | None
     keeps_final_obs: bool
+
+
+def select(copies: Sequence[int]) -> slice | list[int]:
+    """An index for some copies in rising order: a slice, which gives views, if one will do."""
+    if copies and copies[-1] - copies[0] == len(copies) - 1:
+        return slice(copies[0], copies[-1] + 1)
+    return list(copies)
 
 
 def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
@@ -175,3 +185,18 @@ def _shared_space(
                 f"space, or {regroup}."
             )
     return SpaceTree(space)
+
+
+def copies_to_reset(
+    selected: Sequence[NDArray[np.bool_]], live: Sequence[NDArray[np.bool_]], num_copies: int
+) -> list[int]:
+    """The copies in which some row is selected, and every live one. Each team has one array."""
+    chosen = np.hstack([mask.reshape(num_copies, -1) for mask in selected])
+    alive = np.hstack([mask.reshape(num_copies, -1) for mask in live])
+    left_out = (alive & ~chosen).any(axis=1)
+    for copy in np.flatnonzero(left_out & (alive & chosen).any(axis=1)):
+        raise VecEnvValueError(
+            f"reset_mask selects {(alive & chosen)[copy].sum()} of the {alive[copy].sum()} live "
+            f"rows of copy {copy}, but a copy can only be reset whole. Select all or none of them."
+        )
+    return np.flatnonzero(chosen.any(axis=1) & ~left_out).tolist()

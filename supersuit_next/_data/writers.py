@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
+from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from supersuit_next._data.spaces import Leaf
+from supersuit_next._data.masks import MASK_KEYS
+from supersuit_next._data.spaces import Leaf, SpaceTree
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.notices import notify
 
-
-def is_large(leaf: Leaf) -> bool:
-    """Whether copying a row of this leaf costs more than the Python call that does it."""
-    return leaf.nbytes > 2048
+_LARGE = 2048  # bytes from which copying a row costs more than the Python call that does it
 
 
 class Misfit(Exception):
@@ -28,81 +30,99 @@ class Misfit(Exception):
 
 
 class LeafWriter:
-    """Writes one leaf of a space into the rows of one copy.
+    """Writes one leaf of a space into `rows`, which are those of one copy."""
 
-    The array is looked up in `arrays` on each write, because a large one may have been lent to the
-    caller and replaced.
-    """
-
-    def __init__(self, leaf: Leaf, arrays: list[NDArray[Any]], which: int, rows: slice) -> None:
+    def __init__(self, leaf: Leaf, rows: NDArray[Any]) -> None:
         self._leaf = leaf
-        self._arrays = arrays
-        self._which = which
         self._rows = rows
-        self._path, self._fixed = leaf.path, leaf.fixed
-        self._count = rows.stop - rows.start
-        self._shape = leaf.shape
+        self._path, self._fixed, self._shape = leaf.path, leaf.fixed, leaf.shape
         self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
-        small = leaf.fixed and not is_large(leaf)
-        self._bytes = arrays[which][rows].reshape(-1).view(np.uint8).data if small else None
+        small = leaf.fixed and leaf.nbytes <= _LARGE
+        self._bytes = rows.reshape(-1).view(np.uint8).data if small else None
+        self._each = list(rows) if leaf.fixed and not small else []
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
         if self._path:
             values = pick_all(self._leaf, values)
+        if absent:
+            pad(self._leaf, self._rows, absent)
         if not self._fixed:
-            self._write_objects(values, places, absent)
+            for place, value in zip(places, values, strict=True):
+                self._rows[place] = snapshot(value)
             return
         shape, dtype = self._shape, self._dtype
-        # The fast paths: every value is an array of exactly the right shape and dtype.
         try:
             for value in values:
                 if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+                    values = self._converted(values)
                     break
             else:
-                if self._bytes is not None and len(values) == self._count:
+                if self._bytes is not None and not absent:
                     self._bytes[:] = b"".join(values)  # several times as quick as NumPy's way
-                else:
-                    self._write_exact(values, places, absent)
-                return
-        except (AttributeError, TypeError, ValueError, BufferError):
-            pass
-        block: Any = self._convert_together(values) if self._bytes is not None else None
-        if block is None:
-            block = [conform(self._leaf, value, index) for index, value in enumerate(values)]
-        self._write_exact(block, places, absent)
-
-    def _write_exact(self, values: Any, places: Sequence[int], absent: Sequence[int]) -> None:
-        out = self._arrays[self._which][self._rows]
-        if len(values) == self._count:
-            out[...] = values
-            return
-        out[absent] = self._leaf.padding
-        if self._bytes is None:  # indexing with a list would copy large values twice
-            for place, value in zip(places, values, strict=True):
-                out[place] = value
+                    return
+        except (AttributeError, TypeError, ValueError, BufferError):  # no arrays, or strided ones
+            values = self._converted(values)
+        if self._each:  # indexing with a list would copy large values twice
+            for index, place in enumerate(places):
+                self._each[place][...] = values[index]
         elif places:
-            out[places] = values
+            self._rows[places if absent else ...] = values
 
-    def _write_objects(
-        self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]
-    ) -> None:
-        out = self._arrays[self._which][self._rows]
-        for place in absent:
-            out[place] = copy.deepcopy(self._leaf.padding)
-        for place, value in zip(places, values, strict=True):
-            out[place] = copy.deepcopy(value)
+    def _converted(self, values: Sequence[Any]) -> Any:
+        """The values in the leaf's shape and dtype: small ones in one go, if none is amiss."""
+        block = None if self._each else as_numbers(values)
+        if block is not None and block.shape == (len(values), *self._shape):
+            converted, changed = cast(block, self._dtype)
+            if changed is None or not changed.any():
+                return converted
+        return [conform(self._leaf, value, index) for index, value in enumerate(values)]
 
-    def _convert_together(self, values: Sequence[Any]) -> NDArray[Any] | None:
-        """All the values in one conversion, or None if they need a look one by one."""
-        shape, dtype = self._shape, self._dtype
-        block = as_numbers(values)
-        if block is None or block.shape != (len(values), *shape):
-            return None
-        if block.dtype.kind == "f" and dtype.kind != "f":
-            return None  # stacking may have rounded large integers
-        block, changed = cast(block, dtype)
-        return None if changed is not None and changed.any() else block
+
+class NestCheck:
+    """Finds the entries of a Dict or Tuple value that no leaf has, which would be cut off.
+
+    It writes nothing, but is called as a `LeafWriter` is, once those have found their entries.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._nests = list(_nests(space, ()))
+        self._warned = False
+
+    def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
+        """Refuse a Tuple that is too long, and warn of a Dict's undeclared keys."""
+        for path, keys in self._nests:
+            for index, whole in enumerate(values):
+                value = reduce(getitem, path, whole) if path else whole
+                if not hasattr(value, "__len__") or len(value) == len(keys):
+                    continue
+                where = "".join(f"[{key!r}]" for key in path)
+                if isinstance(keys, range):
+                    found = f"has {len(value)}: {brief(value)}"
+                    raise Misfit(
+                        index, f"{where} should have {len(keys)} items, but {found}".strip()
+                    )
+                known = (*keys, *MASK_KEYS)  # a mask is read even if the space leaves it out
+                extra = [k for k in value if k not in known] if isinstance(value, Mapping) else []
+                if extra and not self._warned:
+                    self._warned = True
+                    notify(
+                        f"An observation or state{where} has the keys {extra}, which its Dict "
+                        "space lacks, so they are dropped. Declare them, or leave them out."
+                    )
+
+
+def tree_writers(
+    tree: SpaceTree, arrays: Sequence[NDArray[Any]], rows: slice
+) -> list[LeafWriter | NestCheck]:
+    """All that must be called to write values of the whole space into `rows` of `arrays`."""
+    writers = [LeafWriter(leaf, a[rows]) for leaf, a in zip(tree.leaves, arrays, strict=True)]
+    return [*writers, NestCheck(tree.space)] if tree.nested else [*writers]
+
+
+def pad(leaf: Leaf, array: NDArray[Any], rows: Any) -> None:
+    """Fill some rows of a leaf's array with padding."""
+    array[rows] = leaf.padding if leaf.fixed else np.fromiter([leaf.padding], object)
 
 
 def pick_all(leaf: Leaf, values: Sequence[Any]) -> list[Any]:
@@ -135,8 +155,10 @@ def conform(leaf: Leaf, value: Any, index: int = 0) -> NDArray[Any]:
     return converted
 
 
-def leaf_writers(
-    leaves: Sequence[Leaf], arrays: list[NDArray[Any]], rows: slice
-) -> list[LeafWriter]:
-    """A writer for each leaf that has an array in `arrays`."""
-    return [LeafWriter(leaves[which], arrays, which, rows) for which in range(len(arrays))]
+def _nests(space: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, Sequence[Any]]]:
+    """The path and the keys of each Dict and Tuple in the space."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys: Any = list(space) if isinstance(space, spaces.Dict) else range(len(space))
+        yield path, keys
+        for key in keys:
+            yield from _nests(space[key], (*path, key))

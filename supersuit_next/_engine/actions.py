@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,6 +15,7 @@ from supersuit_next._data.layout import Team
 from supersuit_next._data.spaces import Leaf, bounds
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast, first_row
+from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 Rows: TypeAlias = slice | NDArray[np.intp]
@@ -28,7 +28,7 @@ class ActionWriter:
     def __init__(self, team: Team, buffers: TeamBuffers) -> None:
         self._team = team
         self._buffers = buffers
-        self._row_numbers = np.arange(len(buffers.mask))
+        self._row_numbers = np.arange(len(buffers.acts_next))
         self._leaves = [
             (leaf, array, _refuser(leaf, team.takes_nan))
             for leaf, array in zip(team.action.leaves, buffers.actions, strict=True)
@@ -36,7 +36,7 @@ class ActionWriter:
 
     def write(self, actions: Any, rows: Rows = ALL) -> None:
         """Write one action for each of `rows`, or raise."""
-        tree, live = self._team.action, self._buffers.mask[rows]
+        tree, live = self._team.action, self._buffers.acts_next[rows]
         parts = list(self._split(tree.space, actions, "")) if tree.nested else (actions,)
         for which, (leaf, out, refused) in enumerate(self._leaves):
             part = parts[which]
@@ -44,8 +44,8 @@ class ActionWriter:
                 shape = (len(live), *leaf.shape)
                 if type(part) is not np.ndarray or part.shape != shape or part.dtype != leaf.dtype:
                     part = self._convert(leaf, part, rows, live)
-                bad = first_row(refused(part), live)
-                if bad is not None:
+                flags = refused(part)
+                if np.count_nonzero(flags) and (bad := first_row(flags, live)) is not None:
                     raise self._refusal(leaf, rows, bad, part[bad])
             else:
                 part = self._objects(leaf, part, rows, live)
@@ -102,7 +102,7 @@ class ActionWriter:
         for index in np.flatnonzero(live).tolist():
             if not leaf.space.contains(part[index]):
                 raise self._refusal(leaf, rows, index, part[index])
-            values[index] = copy.deepcopy(part[index])
+            values[index] = snapshot(part[index])
         return values
 
     def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:

@@ -1,4 +1,4 @@
-"""From the buffers and the replies to the batch that the caller gets."""
+"""From the buffers and the replies to the batches that the caller gets."""
 
 from __future__ import annotations
 
@@ -6,18 +6,26 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import TeamBuffers
+from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import InfoTable, merge
 from supersuit_next._data.infos import InfoBatch, batch_table
-from supersuit_next._data.layout import Team
-from supersuit_next._data.writers import is_large
+from supersuit_next._data.layout import Layout
+from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
 from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.notices import notify
+from supersuit_next._util.options import Settings
+from supersuit_next._util.seeding import seed_array
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
 _RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}
+_ALL = slice(None)
+
+Rows = slice | NDArray[np.intp]
 
 
 class Batch(NamedTuple):
@@ -30,123 +38,155 @@ class Batch(NamedTuple):
     infos: InfoBatch
 
 
-class Report(NamedTuple):
-    """What happened in one call, besides what is in the buffers."""
-
-    replies: list[Reply]
-    has_finals: bool  # it was a step in SAME_STEP mode
-    restarted: list[int]  # copies
-    seeds: Sequence[int | None] | None  # of each copy's episode, if those are to be reported
-    seeds_before: Sequence[int | None]  # likewise, when the step began
-
-
-class Collector:
-    """Makes one team's batches.
-
-    Args:
-        owned: Whether the batches belong to the caller, rather than being views of the buffers.
-        lends: Whether large observation arrays may be given to the caller and replaced, so that
-            they are written only once.
+class Batcher:
+    """Makes a batch per team, and remembers what the last call did.
 
     Attributes:
-        lent: The large observation arrays in the buffers are now the caller's. `renew` must be
-            called before anything more is written.
-        keys: The info keys of the last batch.
+        mode: The autoreset mode in force.
+        resets_partly: A partial reset has been seen. It returns old rows again, so results
+            are then copied even with `copy=False`, as they always are in DISABLED mode.
+        calls: How many results there have been.
+        began: The copies that began a game in the last call.
+        ended: The copies whose game ended in it.
+        cut_short: The copies that were not stepped in it, because their envs had been lost.
+        info_keys: For each team, the keys of its last infos.
     """
 
     def __init__(
-        self, index: int, team: Team, buffers: TeamBuffers, *, owned: bool, lends: bool
+        self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:
-        self._index = index
-        self._team = team
-        self._buffers = buffers
-        self._owned = owned
-        self._large = [lends and leaf.fixed and is_large(leaf) for leaf in team.observation.leaves]
-        self._everyone = np.ones(len(buffers.mask), np.bool_)
-        self.lent = False
-        self.keys: tuple[str, ...] = ()
+        self._teams, self._buffers = layout.teams, buffers.teams
+        self._owned = settings.copy
+        self._episodes = episodes if settings.reseed_episodes else None
+        self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
+        # For sticky flags: the rows whose agents have finished in the game under way.
+        self._gone = [~each for each in self._everyone] if settings.done_signal == "sticky" else []
+        self._warned: set[str] = set()
+        self.mode = settings.autoreset_mode
+        self.resets_partly = False
+        self.calls = 0
+        self.began: list[int] = []
+        self.ended: list[int] = []
+        self.cut_short: list[int] = []
+        self.info_keys: list[tuple[str, ...]] = [()] * len(layout.teams)
 
-    def collect_all(self, report: Report, *, keep: bool) -> Batch:
-        """The batch of every row. With `keep`, the observations are always copies."""
-        b = self._buffers
-        infos = self._infos(report, None)
-        arrays = b.observations
-        if keep:
-            arrays = [array.copy() for array in arrays]
-        elif self._owned:
-            self.lent = True in self._large
-            pairs = zip(arrays, self._large)  # noqa: B905 (a hot path)
-            arrays = [array if large else array.copy() for array, large in pairs]
-        observations = self._team.observation.batch(arrays)
-        if not self._owned:
-            return Batch(observations, b.rewards, b.terminated, b.truncated, infos)
-        return Batch(observations, b.rewards.copy(), b.terminated.copy(), b.truncated.copy(), infos)
+    def collect(
+        self, steps: Sequence[PendingStep], copies: Sequence[int] | None, *, stepped: bool
+    ) -> list[Batch]:
+        """The batches of some copies, or of all. Raise the first error of any of the steps."""
+        replies, restarted = self._sum_up(steps)
+        batches = []
+        for index, b in enumerate(self._buffers):
+            team = self._teams[index]
+            rows = _ALL if copies is None else team.row_numbers(copies)
+            if self._gone:
+                self._stick_flags(index, rows, stepped)
+            infos = self._infos(index, rows, replies, restarted, stepped)
+            arrays = [*b.observations, b.rewards, b.terminated, b.truncated]
+            if copies is not None:
+                arrays = [array[rows] for array in arrays]
+            elif self._owned or self.resets_partly or self.mode is AutoresetMode.DISABLED:
+                arrays = [*map(np.ndarray.copy, arrays)]
+            *leaves, rewards, terminated, truncated = arrays
+            observations = team.observation.batch(leaves)
+            batches.append(Batch(observations, rewards, terminated, truncated, infos))
+        return batches
 
-    def collect(self, report: Report, rows: NDArray[np.intp]) -> Batch:
-        """The batch of the rows of some copies."""
-        b = self._buffers
-        observations = self._team.observation.batch([array[rows] for array in b.observations])
-        infos = self._infos(report, rows)
-        return Batch(observations, b.rewards[rows], b.terminated[rows], b.truncated[rows], infos)
+    def release(self) -> None:
+        """Let go of the buffers."""
+        self._buffers = []
 
-    def renew(self) -> None:
-        """Put new, unwritten arrays in the place of those that were lent."""
-        arrays, leaves = self._buffers.observations, self._team.observation.leaves
-        for which, leaf in enumerate(leaves):
-            if self._large[which]:
-                arrays[which] = np.empty((len(self._everyone), *leaf.shape), leaf.dtype)
-        self.lent = False
+    def _sum_up(self, steps: Sequence[PendingStep]) -> tuple[list[Reply], list[int]]:
+        """Note what the steps did. Return their replies, and the copies that were restarted."""
+        replies: list[Reply] = []
+        restarted: list[int] = []
+        self.began, self.ended, self.cut_short = [], [], []
+        self.calls += 1
+        for step in steps:
+            if step.errors:
+                raise step.errors[min(step.errors)]
+            replies += step.replies
+            restarted += step.restarted
+            self.cut_short += step.cut_short
+        for reply in replies:
+            self.began += reply.began
+            self.ended += reply.ended
+            for message in reply.warnings:
+                if message not in self._warned:
+                    self._warned.add(message)
+                    notify(message)
+        return replies, restarted
 
-    def _infos(self, report: Report, rows: NDArray[np.intp] | None) -> InfoBatch:
-        b, index = self._buffers, self._index
-        chosen = slice(None) if rows is None else rows
-        live, everyone = b.mask, self._everyone
-        if rows is not None:
-            live, everyone = live[rows], everyone[rows]
-        infos = self._batch([r.infos[index] for r in report.replies if index in r.infos], rows)
-        infos["agent_mask"], infos["_agent_mask"] = live.copy(), everyone.copy()
-        if report.restarted:
-            copies = np.arange(len(b.mask))[chosen] // len(self._team.agents)
-            restarted = np.isin(copies, report.restarted)
-            infos["restarted"], infos["_restarted"] = restarted, restarted.copy()
-        if report.seeds is not None:
-            self._add_seeds(infos, report.seeds, chosen, everyone)
-        if report.has_finals and np.count_nonzero(b.finished[chosen]):
-            self._add_finals(infos, report, rows)
-        self.keys = tuple(infos)
+    def _stick_flags(self, index: int, rows: Rows, stepped: bool) -> None:
+        """Keep `terminated` set on the padding that follows an agent's last step."""
+        b, began = self._buffers[index], self._by_row(index, self.began)[rows]
+        gone = self._gone[index][rows]
+        if stepped:
+            # A game that began in this call follows its step in SAME_STEP, and replaces it else.
+            gone = gone & np.where(began, self.mode is AutoresetMode.SAME_STEP, ~b.in_game[rows])
+            b.terminated[rows] |= gone
+            gone |= b.finished[rows]
+        self._gone[index][rows] = gone & ~began
+
+    def _infos(
+        self, index: int, rows: Rows, replies: list[Reply], restarted: list[int], stepped: bool
+    ) -> InfoBatch:
+        b, everyone = self._buffers[index], self._everyone[index][rows]
+        same_step = self.mode is AutoresetMode.SAME_STEP
+        tables: list[InfoTable] = []
+        finals: list[InfoTable] = []
+        for reply in replies:
+            if index in reply.infos:
+                tables.append(reply.infos[index])
+            if index in reply.final_infos:
+                (finals if same_step else tables).append(reply.final_infos[index])
+        infos = self._batch(index, tables, rows) if tables else InfoBatch()
+        infos["agent_mask"], infos["_agent_mask"] = b.acts_next[rows].copy(), everyone.copy()
+        if restarted:
+            marks = self._by_row(index, restarted)[rows]
+            infos["restarted"], infos["_restarted"] = marks, marks.copy()
+        if self._episodes:
+            self._add_seeds(index, infos, self._episodes.seeds, rows, everyone)
+        if stepped and same_step and np.count_nonzero(b.finished[rows]):
+            self._add_finals(index, infos, self._batch(index, finals, rows), rows)
+        self.info_keys[index] = tuple(infos)
         return infos
 
-    def _add_finals(self, infos: InfoBatch, report: Report, rows: NDArray[np.intp] | None) -> None:
-        b, index = self._buffers, self._index
-        numbers = np.arange(len(b.mask)) if rows is None else rows
-        finished = b.finished[numbers]
+    def _add_finals(self, index: int, infos: InfoBatch, final_info: InfoBatch, rows: Rows) -> None:
+        b, tree = self._buffers[index], self._teams[index].observation
+        numbers, finished = np.arange(len(b.finished))[rows], b.finished[rows].copy()
         final_obs = np.full(len(numbers), None)
         for place in np.flatnonzero(finished).tolist():
-            final_obs[place] = self._team.observation.row(b.final_observations, numbers[place])
-        tables = [r.final_infos[index] for r in report.replies if index in r.final_infos]
-        final_info = self._batch(tables, rows)
-        if report.seeds is not None:
-            self._add_seeds(final_info, report.seeds_before, numbers, finished)
+            final_obs[place] = tree.row(b.final_observations, numbers[place])
+        if self._episodes:
+            seeds = list(self._episodes.seeds)
+            for copy in self.began:
+                seeds[copy] = self._episodes.earlier_seeds[copy]
+            self._add_seeds(index, final_info, seeds, rows, finished)
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
     def _add_seeds(
-        self, infos: InfoBatch, seeds: Sequence[int | None], rows: Any, present: NDArray[np.bool_]
+        self, index: int, infos: InfoBatch, seeds: Sequence[int | None], rows: Rows, has: Any
     ) -> None:
-        by_row = np.repeat([seed or 0 for seed in seeds], len(self._team.agents))
-        infos["episode_seed"], infos["_episode_seed"] = by_row[rows] * present, present.copy()
+        by_row = seed_array([seed or 0 for seed in seeds]).repeat(len(self._teams[index].agents))
+        infos["episode_seed"], infos["_episode_seed"] = by_row[rows] * has, has.copy()
 
-    def _batch(self, tables: list[InfoTable], rows: NDArray[np.intp] | None) -> InfoBatch:
-        if not tables:
-            return InfoBatch()
+    def _batch(self, index: int, tables: list[InfoTable], rows: Rows) -> InfoBatch:
         table = tables[0] if len(tables) == 1 else merge(tables)
         if not _RESERVED.isdisjoint(table):
             key = next(key for key in table if key in _RESERVED)
             raise VecEnvValueError(
-                f"The info of {self._team.who(table[key].rows[0])} has the key {key!r}, which the "
-                f"vector env needs for itself. Rename it: {list(_OURS)} and their masks are taken."
+                f"The info of {self._teams[index].who(table[key].rows[0])} has the key {key!r}, "
+                f"which the vector env needs for itself. Rename it: {list(_OURS)} and their masks "
+                "are taken."
             )
-        if rows is None:
-            return batch_table(table, len(self._everyone))
+        if isinstance(rows, slice):
+            return batch_table(table, len(self._everyone[index]))
         table.renumber({row: place for place, row in enumerate(rows.tolist())})
         return batch_table(table, len(rows))
+
+    def _by_row(self, index: int, copies: list[int]) -> NDArray[np.bool_]:
+        marks = np.zeros_like(self._everyone[index])
+        marks[self._teams[index].row_numbers(copies)] = True
+        return marks

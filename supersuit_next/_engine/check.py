@@ -28,7 +28,9 @@ class Checker:
         """Check the actions that these copies are about to get."""
         for team, arrays in zip(self._layout.teams, self._buffers.teams, strict=True):
             rows = team.row_numbers(copies)
-            self._check(team, "action", team.action, arrays.actions, rows[arrays.mask[rows]], 1)
+            self._check(
+                team, "action", team.action, arrays.actions, rows[arrays.acts_next[rows]], 1
+            )
 
     def after(self, copies: Sequence[int], *, stepped: bool, has_finals: bool) -> None:
         """Check what a step or reset of these copies wrote."""

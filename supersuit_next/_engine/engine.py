@@ -4,33 +4,37 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._backends.in_process import InProcess
 from supersuit_next._backends.protocol import Backend, name_copies
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import CopySpec, TeamRule, make_layout
-from supersuit_next._engine.batches import Batch
-from supersuit_next._engine.episodes import Episodes, inherited_options
-from supersuit_next._engine.exchange import Exchange
-from supersuit_next._engine.phases import AT_REST, OPEN, Phase
-from supersuit_next._engine.ready import ReadyQueue
-from supersuit_next._engine.recovery import Fleet
-from supersuit_next._engine.selection import copies_to_reset
-from supersuit_next._engine.turns import Turn, Turns
-from supersuit_next._shard.commands import Apply, Factory, Park, Rules
-from supersuit_next._shard.stepper import Stepper
+from supersuit_next._data.layout import CopySpec, TeamRule, copies_to_reset, make_layout
+from supersuit_next._data.writers import pad
+from supersuit_next._engine import phases
+from supersuit_next._engine.actions import ALL, ActionWriter, Rows
+from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.check import Checker
+from supersuit_next._engine.episodes import EpisodePlan, Episodes, inherited_options
+from supersuit_next._engine.masks import MaskStore
+from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
+from supersuit_next._engine.recovery import Supervisor
+from supersuit_next._engine.scheduler import PendingStep
+from supersuit_next._envs.building import Factory
+from supersuit_next._shard import queries
+from supersuit_next._shard.budget import Budget
+from supersuit_next._shard.commands import Apply, Clear, Query, ReadMasks, Rules, Step
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError
+from supersuit_next._util.limits import available_memory
 from supersuit_next._util.options import AutoresetOptions, read_options
-
-__all__ = ["CLOSE_TIMEOUT", "Engine", "Phase"]
 
 CLOSE_TIMEOUT = 5.0
 
@@ -44,7 +48,7 @@ class Engine:
         options: The options as the user gave them, and those that the factories passed on.
         spec: What copy 0 says about itself.
         local: The one shard, if the copies are in this process.
-        resets: How many times `reset` has been carried out.
+        batcher: It also knows the mode in force, and what the last call did.
     """
 
     def __init__(
@@ -54,280 +58,335 @@ class Engine:
         options: Mapping[str, Any],
         teams: TeamRule | None = None,
     ) -> None:
-        self.local = backend.shard if isinstance(backend, InProcess) else None
+        self.local = backend.shard
         self.num_workers = 0 if self.local else len(backend.shards)
-        self._fleet = fleet = Fleet(backend, {**options, "teams": teams}, read_options(options))
-        self._finalizer = weakref.finalize(self, _close_quietly, fleet, os.getpid())
-        self.phase = Phase.UNSETTLED
+        self._supervisor = Supervisor(backend, factories, {**options, "teams": teams})
+        self._scheduler = self._supervisor.scheduler
+        self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
+        self.phase = UNSETTLED
         try:
-            self._launch(fleet.build(factories, remote=not self.local), options)
+            self._supervisor.follow(settings := read_options(options))
+            same_step, room = settings.autoreset_mode is AutoresetMode.SAME_STEP, available_memory()
+            specs = self._supervisor.build(
+                lambda copies: Budget(len(factories), backend.neighbours(copies), same_step, room)
+            )
+            self._launch(backend, specs, options)
         except BaseException:
             self._finalizer()
             raise
-        self.phase = Phase.UNRESET
+        self.phase = UNRESET
         if self.local:  # the env may live on, as a factory's one-copy vector env's does
             self._finalizer.detach()
         else:
             _with_workers.add(self)
 
-    def _launch(self, specs: list[CopySpec], options: Mapping[str, Any]) -> None:
+    def _launch(self, backend: Backend, specs: list[CopySpec], options: Mapping[str, Any]) -> None:
         self.spec = specs[0]
         self.options = {**inherited_options(specs), **options}
         self.settings = settings = read_options(self.options)
         same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
         self.layout = layout = make_layout(specs, keeps_final_obs=same_step)
         self._everyone = range(layout.num_copies)
-        self._episodes = Episodes(layout.num_copies, reseed=settings.reseed_episodes)
-        self._episodes.set_autoreset_options(settings.autoreset_options)
-        self._fleet.launch(layout, settings, self._episodes)
-        for leaf, array in zip(
-            layout.state.leaves if layout.state else (), self.buffers.final_state, strict=True
-        ):
-            array[:] = leaf.padding if leaf.fixed else np.fromiter([leaf.padding], object)
-        private = bool(self.local) and not self._fleet.losses.restarts
-        self._exchange = Exchange(layout, self.buffers, settings, self.seeds, private=private)
-        self._fleet.configure(self._rules())
-        self._turns = Turns(self._fleet, self._episodes)
-        self._stepping: list[Turn] = []
-        self._queue = ReadyQueue(self._fleet, self._turns)
-        self.resets = 0
+        self.episodes = Episodes(layout.num_copies, reseed=settings.reseed_episodes)
+        self.episodes.set_autoreset_options(settings.autoreset_options)
+        self._buffers = buffers = backend.allocate(layout)
+        for which, leaf in enumerate(layout.state.leaves if layout.state else ()):
+            pad(leaf, buffers.final_state[which], ALL)
+        self._writers = list(map(ActionWriter, layout.teams, buffers.teams))
+        self._checker = Checker(layout, buffers) if settings.check else None
+        self.batcher = Batcher(layout, buffers, settings, self.episodes)
+        self._masks = MaskStore(layout)
+        self._flying = 0  # how many steps have been started and have not landed
+        self._landed: deque[PendingStep] = deque()  # over, but not yet returned
+        self._out: set[int] = set()  # the copies that `send` took and `recv` has not returned
+        self._supervisor.follow(settings)
+        self._supervisor.launch(layout, buffers, self.episodes)
+        self._supervisor.configure(self._rules())
 
     @property
     def buffers(self) -> Buffers:
         """The rows. They are given up at `close`."""
         if self.phase is Phase.CLOSED:
-            self.require_open("read its rows")
-        return self._fleet.handover.buffers
+            self.require("read its rows", phases.OPEN)
+        return self._buffers
 
-    @property
-    def mode(self) -> AutoresetMode:
-        """The autoreset mode in force."""
-        return self._exchange.mode
+    # Stepping
 
-    @property
-    def seeds(self) -> list[int | None]:
-        """The seed that each copy last got."""
-        return self._episodes.seeds
+    def send(
+        self,
+        actions: Sequence[Any],
+        rows: Sequence[Rows] | None = None,
+        copies: Sequence[int] | None = None,
+    ) -> None:
+        """Start a step with each team's actions: of all copies in lockstep, or of these singly."""
+        groups: Iterable[tuple[int, Sequence[int]]]
+        if copies is None:
+            self.require("step", phases.STEP_ASYNC)
+            groups = enumerate(self._scheduler.shards)
+        else:
+            self.require_idle("send actions", copies, phases.SEND)
+            shards = self._scheduler.by_shard(copies)
+            groups = [(shard, range(copy, copy + 1)) for shard, own in shards for copy in own]
+        for team, writer in enumerate(self._writers):
+            writer.write(actions[team], ALL if rows is None else rows[team])
+        if self._checker or self.batcher.mode is AutoresetMode.DISABLED:
+            self._check_step(self._everyone if copies is None else copies)
+        self.phase = UNSETTLED
+        for shard, own in groups:
+            self._flying += 1
+            if self._supervisor.stand_ins:
+                self._supervisor.submit_step(PendingStep(shard, own), own)
+            else:
+                self._scheduler.submit(shard, Step(own), PendingStep(shard, own))
+        self._out.update(copies or ())
+        self.phase = STEPPING if copies is None else SENDING if self._out else READY
 
-    @property
-    def began(self) -> list[int]:
-        """The copies that began a game in the last call."""
-        return self._exchange.began
+    def receive_all(self) -> list[Batch]:
+        """Wait for the lockstep step that `send` started."""
+        self.require("collect a step", phases.STEP_WAIT)
+        return self._collect(self._land(self._flying), None, stepped=True)
 
-    @property
-    def ended(self) -> list[int]:
-        """The copies whose game ended in the last call."""
-        return self._exchange.ended
+    def receive(self, count: int | None) -> tuple[list[int], list[Batch]]:
+        """The first `count` copies to finish their steps, or all that have, and at least one."""
+        self.require("receive", phases.RECV)
+        if len(self._out) < (count or 1):
+            raise VecEnvStateError(
+                f"Cannot receive {count or 1} copies, as {len(self._out)} are stepping. Call "
+                "send() first."
+            )
+        steps = sorted(self._land(count), key=lambda step: step.copies[0])
+        copies = [step.copies[0] for step in steps]
+        self._out.difference_update(copies)
+        return copies, self._collect(steps, copies, stepped=True)
 
     def reset(
         self, seed: Any, options: Any, masks: Sequence[NDArray[np.bool_]] | None = None
     ) -> list[Batch]:
         """Reset every copy, or those that `masks`, one for each team, select."""
         copies: Sequence[int] = self._everyone
-        self.require_open("reset")
+        self.require("reset", phases.RESET)
         if masks is not None and not all(mask.all() for mask in masks):
-            self.require("reset only some copies", Phase.READY)
-            live = [team.mask for team in self.buffers.teams]
-            copies = copies_to_reset(masks, live, len(self._everyone))
-        starts = self._episodes.plan_reset(copies, seed, options)
-        self._check_sendable([start.order.options for start in starts.values()])
-        if self.phase not in AT_REST:
+            self.require("reset only some copies", phases.RESET_SOME)
+            in_game = [team.in_game for team in self._buffers.teams]
+            copies = copies_to_reset(masks, in_game, len(self._everyone))
+        plans = self.episodes.plan_reset(copies, seed, options)
+        self._check_sendable([plan.args.options for plan in plans.values()])
+        if self.phase not in phases.AT_REST:
             self._settle()
-            starts = self._episodes.plan_reset(copies, seed, options)
-        self.phase = Phase.UNSETTLED
-        self._exchange.prepare(copies)
-        self.resets += 1
-        if len(copies) < len(self._everyone) and self._exchange.prepare_partial_reset():
-            self._fleet.run(set(self._everyone) - set(copies), lambda c: Apply(c, Stepper.repeat))
-        return self._finish(self._turns.reset(starts), stepped=False)
+            plans = self.episodes.plan_reset(copies, seed, options)
+        self.phase = UNSETTLED
+        if len(copies) < len(self._everyone) and self.batcher.mode is not AutoresetMode.DISABLED:
+            self.batcher.resets_partly = True
+        for shard, own in self._scheduler.by_shard(copies):
+            self._flying += 1
+            self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
+        return self._collect(self._land(self._flying), None, stepped=False)
 
-    def start_step(self, actions: Sequence[Any]) -> None:
-        """Take each team's actions, and start a step of every copy."""
-        if self.phase is not Phase.READY:
-            self.require("step", Phase.READY)
-        for team, writer in enumerate(self._exchange.writers):
-            writer.write(actions[team])
-        self._before_step(self._everyone)
-        self._stepping = [self._turns.step(*shard) for shard in enumerate(self._fleet.shards)]
-        self.phase = Phase.STEPPING
+    def _land(self, count: int | None) -> list[PendingStep]:
+        """Wait until `count` steps are over and take those, or for one and take all that are."""
+        self.phase = UNSETTLED
+        landed, answered = self._landed, self._scheduler.answered
+        least = 1 if count is None else count
+        block = len(landed) < least and count is not None
+        while True:
+            self._scheduler.poll(block=block and not answered)
+            while answered:
+                step = answered.popleft()
+                if step.failed:
+                    self._supervisor.recover(step)
+                if step.due:
+                    due, step.due = [copy for copy in step.due if copy not in step.errors], []
+                    self._begin(step, {copy: self.episodes.plan_autoreset(copy) for copy in due})
+                if not step.waiting and step not in answered:
+                    self._record(step)
+            if len(landed) >= least:
+                return [landed.popleft() for _ in range(len(landed) if count is None else count)]
+            block = True
 
-    def finish_step(self) -> list[Batch]:
-        """Wait for the step that `start_step` began."""
-        if self.phase is not Phase.STEPPING:
-            self.require("collect a step", Phase.STEPPING)
-        self.phase = Phase.UNSETTLED
-        turns, self._stepping = self._stepping, []
-        return self._finish(turns, stepped=True)
+    def _begin(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
+        if self._supervisor.stand_ins:
+            self._supervisor.reseed(step, plans)
+        self._scheduler.submit_resets(step, plans)
 
-    def send(self, actions: Sequence[Any], rows: Sequence[Any], copies: Sequence[int]) -> None:
-        """Start a step of some copies. Each team has actions, and the rows that they are for."""
-        self.require_idle("send actions", copies)
-        for writer, *team in zip(self._exchange.writers, actions, rows, strict=True):
-            writer.write(*team)
-        self._before_step(copies)
-        self._queue.send(copies)
-        self.phase = Phase.SENDING if self._queue.out else Phase.READY
+    def _record(self, step: PendingStep) -> None:
+        for reply in step.replies:
+            if reply.began:
+                self.episodes.begin(reply.began, step.plans)
+        if self._masks.teams:
+            self._masks.forget(step.copies)
+            self._masks.keep(step.replies)
+        self._flying -= 1
+        self._landed.append(step)
 
-    def receive(self, count: int | None) -> tuple[list[int], list[Batch]]:
-        """The first `count` copies to finish their steps, or all that have, and at least one."""
-        self.require("receive", Phase.SENDING, Phase.READY)
-        out = self._queue.out
-        if len(out) < (count or 1):
-            raise VecEnvStateError(
-                f"Cannot receive {count or 1} copies, as {len(out)} are stepping. Call send() "
-                "first."
-            )
-        self.phase = Phase.UNSETTLED
-        turns = self._queue.take(count)
-        copies = [turn.copies[0] for turn in turns]
-        batches = self._exchange.collect(turns, copies)
-        self.phase = Phase.SENDING if out else Phase.READY
-        return copies, batches
+    def _collect(
+        self, steps: list[PendingStep], copies: list[int] | None, *, stepped: bool
+    ) -> list[Batch]:
+        if copies is None and len(steps) > 1:
+            steps.sort(key=lambda step: step.shard)  # so that timing changes no order of keys
+        batches = self.batcher.collect(steps, copies, stepped=stepped)
+        if self._checker:
+            has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
+            touched = [copy for step in steps for copy in step.copies]
+            self._checker.after(touched, stepped=stepped, has_finals=has_finals)
+        self.phase = SENDING if self._out else READY
+        return batches
 
-    def apply(
-        self, doing: str, function: Callable[[Stepper], Any], copies: Sequence[int]
-    ) -> tuple[Any, ...]:
-        """Call `function` once beside each of the copies."""
-        self._check_sendable(function)
-        run = self._fleet.run
-        values = self._aside(
-            doing, lambda: run(dict.fromkeys(copies), lambda c: Apply(c, function))
-        )
+    def _check_step(self, copies: Sequence[int]) -> None:
+        if self.batcher.mode is AutoresetMode.DISABLED and copies:
+            pairs = zip(self.layout.teams, self._buffers.teams, strict=True)
+            if not any(arrays.in_game[team.row_numbers(copies)].any() for team, arrays in pairs):
+                which = "" if len(copies) == len(self._everyone) else " that was sent"
+                raise VecEnvStateError(
+                    f"Cannot step, because every copy{which} has finished and autoreset is "
+                    'disabled. Call reset(), or reset(options={"reset_mask": rows}).'
+                )
+        if self._checker:
+            self._checker.before_step(copies)
+
+    # Between steps
+
+    def apply(self, doing: str, query: Query, copies: Sequence[int]) -> tuple[Any, ...]:
+        """Call `query` once beside each of the copies."""
+        self._check_sendable(query)
+        with self._aside(doing):
+            replies = self._supervisor.run(dict.fromkeys(copies), lambda own: Apply(own, query))
+        values = {copy: value for reply in replies for copy, value in reply.values.items()}
         return tuple(values[copy] for copy in copies)
 
-    def info_keys(self, team: int) -> tuple[str, ...]:
-        """The keys of the team's last infos, before any wrapper added to them."""
-        return self._exchange.info_keys(team)
+    def call(self, name: str, args: Any, kwargs: Any, copies: Sequence[int]) -> tuple[Any, ...]:
+        """Call a method of each of the copies."""
+        with self._changing(copies):
+            results = self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies)
+        self._supervisor.remember_call(name, copies)
+        return results
 
-    def remember_attribute(self, name: str, value: Any, copies: Iterable[int]) -> None:
-        """Have rebuilt copies get this attribute again."""
-        if not self.local or self._fleet.losses.restarts:
-            self._fleet.handover.remember_attribute(name, value, copies)
+    def set_attribute(self, name: str, values: Mapping[int, Any]) -> None:
+        """Give some copies a value each, or none of them if one lacks the attribute."""
+        copies = list(values)
+        self.apply(f"set {name}", partial(queries.check_settable, name), copies)
+        with self._changing(copies):
+            self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies)
+        self._supervisor.remember_attribute(name, values)
+
+    def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
+        """The legal actions of a team's rows. From now on they come with every result."""
+        doing = "read the action masks"
+        self.require_idle(doing, copies)
+        if team not in self._masks.teams:
+            self._masks.add_team(team)
+            with self._aside(doing):
+                self._supervisor.configure(self._rules())
+        if missing := self._masks.missing(team, copies):
+            with self._aside(doing):
+                self._masks.keep(self._supervisor.run(missing, lambda own: ReadMasks(own, team)))
+        masks = self._masks.teams[team]
+        return masks[list(copies)].reshape(-1, masks.shape[2])
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Use these options for every autoreset that starts from now on."""
         self._check_sendable(None if callable(options) else options)
-
-        def change() -> None:
-            self._episodes.set_autoreset_options(options)
-            self._fleet.configure(self._rules())
-
-        self._aside("set autoreset options", change)
+        with self._aside("set autoreset options"):
+            self.episodes.set_autoreset_options(options)
+            self._supervisor.configure(self._rules())
         self.options["autoreset_options"] = options
 
     def suspend_autoreset(self) -> None:
         """Drop every game, and leave each copy as padding until it is reset."""
-        self.require_open("suspend autoreset")
-        if self.phase not in AT_REST:
+        self.require("suspend autoreset", phases.RESET)
+        if self.phase not in phases.AT_REST:
             self._settle()
-        self.phase, self._exchange.mode = Phase.UNSETTLED, AutoresetMode.DISABLED
-        self._fleet.configure(self._rules())
-        self._exchange.prepare(self._everyone)
-        self._fleet.run(self._everyone, Park)
-        self.phase = Phase.READY
+        self.phase, self.batcher.mode = UNSETTLED, AutoresetMode.DISABLED
+        self._supervisor.configure(self._rules())
+        self._supervisor.run(self._everyone, Clear)
+        self._masks.forget(self._everyone)
+        self.phase = READY
 
     def resume_autoreset(self) -> None:
         """Undo `suspend_autoreset`. The copies must then be reset."""
-        self._exchange.mode = self.settings.autoreset_mode
-        if self.phase is Phase.READY:
-            self.phase = Phase.UNSETTLED
-            self._fleet.configure(self._rules())
-            self.phase = Phase.UNRESET
-        elif self.phase in OPEN:
-            self.phase = Phase.UNSETTLED  # settling sends the rules
+        self.batcher.mode = self.settings.autoreset_mode
+        if self.phase is READY:
+            self.phase = UNSETTLED
+            self._supervisor.configure(self._rules())
+            self.phase = UNRESET
+        elif self.phase in phases.OPEN:
+            self.phase = UNSETTLED  # settling sends the rules
 
-    def close(self, timeout: float) -> None:
+    def close(self, timeout: float | None, *, terminate: bool = False) -> None:
         """Close every copy once, and free everything. A second call ends an interrupted one."""
         phase, self.phase = self.phase, Phase.CLOSED
-        self._exchange.release()
+        self._writers, self._checker = [], None
+        self.batcher.release()
+        vars(self).pop("_buffers", None)
         if self.local or self in _with_workers:
-            self._fleet.close(timeout, settled=phase in AT_REST)
+            self._supervisor.close(timeout, settled=phase in phases.AT_REST, terminate=terminate)
         self._finalizer.detach()
 
-    def require(self, doing: str, *phases: Phase) -> None:
-        """Raise unless the vector env is in one of the phases."""
-        if self.phase not in phases:
+    def require(self, doing: str, allowed: Sequence[Phase]) -> None:
+        """Raise unless the vector env is in a phase that this row of the table allows."""
+        if self.phase not in allowed:
             raise VecEnvStateError(f"Cannot {doing}, because {self.phase.value}.")
 
-    def require_open(self, doing: str) -> None:
-        """Raise if the vector env is closed, or belongs to another process."""
-        self.require(doing, *OPEN)
-
-    def require_idle(self, doing: str, copies: Iterable[int]) -> None:
+    def require_idle(
+        self, doing: str, copies: Iterable[int], allowed: Sequence[Phase] = phases.READ_ROWS
+    ) -> None:
         """Raise unless the copies' rows hold the results that the caller last got."""
-        self.require(doing, Phase.READY, Phase.SENDING)
-        busy = self._queue.out.intersection(copies)
-        if busy:
+        self.require(doing, allowed)
+        if busy := self._out.intersection(copies):
             raise VecEnvStateError(
                 f"Cannot {doing}, because recv() has not yet returned {name_copies(sorted(busy))}."
             )
 
     def _rules(self) -> Rules:
-        sticky = self.settings.done_signal == "sticky"
-        return Rules(self.mode, sticky, self._episodes.standing_options())
+        return Rules(self.batcher.mode, self.episodes.standing_options(), list(self._masks.teams))
 
     def _check_sendable(self, value: Any) -> None:
         """Refuse now what would fail after some workers had been sent their share."""
         if not self.local:
             dump_for_worker(value)
 
-    def _before_step(self, copies: Sequence[int]) -> None:
-        if self._exchange.mode is AutoresetMode.DISABLED and copies:
-            pairs = zip(self.layout.teams, self.buffers.teams, strict=True)
-            if not any(arrays.mask[team.row_numbers(copies)].any() for team, arrays in pairs):
-                which = "" if len(copies) == len(self._everyone) else " that was sent"
-                raise VecEnvStateError(
-                    f"Cannot step, because every copy{which} has finished and autoreset is "
-                    'disabled. Call reset(), or reset(options={"reset_mask": rows}).'
-                )
-        if self._exchange.checker:
-            self._exchange.checker.before_step(copies)
-        self.phase = Phase.UNSETTLED
-        self._exchange.prepare(copies)
-
-    def _finish(self, turns: Sequence[Turn], *, stepped: bool) -> list[Batch]:
-        self._turns.finish(turns)
-        batches = self._exchange.collect_all(turns, stepped=stepped)
-        self.phase = Phase.READY
-        return batches
-
-    def _aside(self, doing: str, action: Callable[[], Any]) -> Any:
-        """Do something between steps. An error that loses no copy leaves the games as they are."""
-        self.require(doing, *AT_REST, Phase.SENDING, Phase.UNSETTLED)
-        if self.phase is Phase.UNSETTLED:
-            self._settle()
-        phase, self.phase = self.phase, Phase.UNSETTLED
+    @contextmanager
+    def _changing(self, copies: Iterable[int]) -> Iterator[None]:
+        """Something may change these envs, and so the masks that a method of theirs gives."""
         try:
-            result = action()
-        except VecEnvError:
-            if not self._fleet.losses.copies:
+            yield
+        finally:
+            self._masks.forget([copy for copy in copies if copy not in self._supervisor.stand_ins])
+
+    @contextmanager
+    def _aside(self, doing: str) -> Iterator[None]:
+        """Do something between steps. An error that loses no copy leaves the games as they are."""
+        self.require(doing, phases.REACH_COPIES)
+        if self.phase is UNSETTLED:
+            self._settle()
+        phase, self.phase = self.phase, UNSETTLED
+        try:
+            yield
+        except (VecEnvError, Warning):
+            if not self._supervisor.lost:
                 self.phase = phase
             raise
         self.phase = phase
-        return result
 
     def _settle(self) -> None:
         """Bring every copy to rest, whatever is under way or went wrong."""
-        phase, self.phase = self.phase, Phase.UNSETTLED
-        turns = self._stepping + self._queue.flying
-        self._stepping, self._queue = [], ReadyQueue(self._fleet, self._turns)
-        if phase is not Phase.UNSETTLED:
+        if self.phase is not UNSETTLED:
             with suppress(VecEnvError):  # steps run to their end, so random streams stay the same
-                self._turns.finish(turns)
-        self._fleet.settle(self._rules())
-        self.phase = Phase.UNRESET
+                self._land(self._flying + len(self._landed))
+        self.phase, self._flying, self._landed, self._out = UNSETTLED, 0, deque(), set()
+        self._supervisor.settle(self._rules())
+        self.phase = UNRESET
 
 
-def _close_quietly(fleet: Fleet, owner: int) -> None:
+def _close_quietly(supervisor: Supervisor, owner: int) -> None:
     if owner == os.getpid():
         with suppress(VecEnvError):
-            fleet.close(CLOSE_TIMEOUT, settled=False)
+            supervisor.close(CLOSE_TIMEOUT, settled=False)
 
 
 def _disown_all() -> None:
     """In a forked child: leave the workers, and the memory shared with them, to the parent."""
     for engine in _with_workers:
-        if engine.phase in OPEN:
+        if engine.phase in phases.OPEN:
             engine.phase = Phase.FORKED
     _with_workers.clear()
 

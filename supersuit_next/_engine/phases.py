@@ -1,4 +1,6 @@
-"""Where a vector env is in its life, which decides the calls that it takes."""
+"""Where a vector env is in its life, and the one table of the calls that each phase takes."""
+
+from __future__ import annotations
 
 import enum
 
@@ -19,5 +21,19 @@ class Phase(enum.Enum):
     CLOSED = "the vector env is closed. Make a new one"
 
 
-AT_REST = (Phase.UNRESET, Phase.READY)  # no copy is doing anything, and none is known to be lost
-OPEN = (*AT_REST, Phase.STEPPING, Phase.SENDING, Phase.UNSETTLED)
+UNRESET, READY, STEPPING, SENDING, UNSETTLED, FORKED, CLOSED = Phase
+
+# fmt: off
+# The call       is taken in these phases,                      and leads to
+RESET         = (UNRESET, READY, STEPPING, SENDING, UNSETTLED)  # READY
+RESET_SOME    = (         READY,                             )  # READY
+STEP_ASYNC    = (         READY,                             )  # STEPPING
+STEP_WAIT     = (                STEPPING,                   )  # READY
+SEND          = (         READY,           SENDING,          )  # SENDING
+RECV          = (         READY,           SENDING,          )  # SENDING, or READY after the last
+READ_ROWS     = (         READY,           SENDING,          )  # the same; for state and masks
+REACH_COPIES  = (UNRESET, READY,           SENDING, UNSETTLED)  # the same; UNSETTLED to UNRESET
+# fmt: on
+
+OPEN = RESET  # `close` alone is taken in every phase
+AT_REST = (UNRESET, READY)  # no copy is doing anything, and none is known to be lost

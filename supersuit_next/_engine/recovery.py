@@ -1,63 +1,102 @@
-"""Keeping every copy in being: building them, rebuilding lost ones, and closing them."""
+"""Keeping every copy in being: building them, replacing lost ones, and closing them."""
 
 from __future__ import annotations
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from supersuit_next._backends.protocol import Backend
-from supersuit_next._backends.wire import dump_for_worker
+from supersuit_next._backends.protocol import Backend, name_copies, worker_error
+from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import CopySpec, Layout, check_same
-from supersuit_next._engine.episodes import Episodes
-from supersuit_next._engine.handover import Handover
-from supersuit_next._engine.losses import Losses, logger
-from supersuit_next._engine.scheduler import Dispatcher, Job
-from supersuit_next._envs.building import BUILD_OPTIONS
-from supersuit_next._shard.commands import Build, Close, Command, Configure, Factory, Reply, Rules
-from supersuit_next._util.errors import EnvError, VecEnvError, WorkerError
+from supersuit_next._engine.episodes import EpisodePlan, Episodes
+from supersuit_next._engine.failures import FailureLog, Fault, logger
+from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
+from supersuit_next._envs.building import BUILD_OPTIONS, Factory
+from supersuit_next._shard import queries
+from supersuit_next._shard.budget import Budget
+from supersuit_next._shard.commands import (
+    Apply,
+    Build,
+    Close,
+    Command,
+    Configure,
+    CutShort,
+    Reply,
+    Reset,
+    Rules,
+    Step,
+    WritesRows,
+)
+from supersuit_next._util.copying import own_copy
+from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
+from supersuit_next._util.notices import notify
 from supersuit_next._util.options import Settings
-from supersuit_next._util.pickling import Pickled
+from supersuit_next._util.seeding import mix
 
 
-class Fleet:
-    """The copies of one vector env, on one backend.
+@dataclass
+class RestartState:
+    """What is still to do for a new env that stands in for a lost one, until it is reset."""
 
-    Attributes:
-        handover: It holds the buffers, and is there from `launch` until `close`.
-        rebuilt: The copies that were restarted, until whoever reports that takes them out.
+    unreported: bool  # no result has said `infos["restarted"]` yet
+    cold: bool = True  # it needs `warm_up` before it can answer a call
+
+
+class Supervisor:
+    """The one owner of all that is known about lost copies. A healthy step never comes here.
+
+    A copy is first `lost`, then is rebuilt and becomes one of the `stand_ins`. A step of a stand-in
+    cuts its old game short, on the last good rows. Its first reset makes it a copy like any other.
     """
 
-    handover: Handover
+    _layout: Layout
+    _buffers: Buffers
+    _episodes: Episodes
 
-    def __init__(self, backend: Backend, options: Mapping[str, Any], settings: Settings) -> None:
+    def __init__(
+        self, backend: Backend, factories: Sequence[Factory], options: Mapping[str, Any]
+    ) -> None:
         self._backend = backend
-        self.shards = backend.shards
-        self.shard_of = [shard for shard, copies in enumerate(self.shards) for _ in copies]
-        self._build_options = {name: options[name] for name in BUILD_OPTIONS if name in options}
-        self.losses = Losses(settings)
-        self.dispatcher = Dispatcher(backend, settings.step_timeout, self._note)
-        self.rebuilt: set[int] = set()
+        self._factories = factories
+        self._options = {name: options[name] for name in BUILD_OPTIONS if name in options}
+        self.scheduler = Scheduler(backend, None, self._note)
+        self._log = FailureLog()
+        self.lost: set[int] = set()
+        self.stand_ins: dict[int, RestartState] = {}
+        self._dead_shards: set[int] = set()
+        self._times_lost: Counter[int] = Counter()
+        # A worker may die halfway through a row, so the rows cannot be their own backup.
+        self._last_good: Buffers | None = None
+        self._attributes: dict[str, dict[int, Any]] = {}  # what `set_attr` gave, in that order
+        self._called: defaultdict[str, set[int]] = defaultdict(set)  # what `call` ran, and where
         self._launched = self._closed = False
 
-    def build(self, factories: Sequence[Factory], *, remote: bool) -> list[CopySpec]:
-        """Build every copy for the first time."""
-        self._factories = _frozen(factories, self.shards) if remote else factories
+    def follow(self, settings: Settings) -> None:
+        """Take the timeout and the rules for restarts from these settings."""
+        self._restarts = self.scheduler.tells_all = settings.on_failure == "restart"
+        self._log.limit = settings.max_restarts if self._restarts else None
+        self.scheduler.step_timeout = settings.step_timeout
+
+    def build(self, budget: Callable[[range], Budget]) -> list[CopySpec]:
+        """Build every copy for the first time. `budget` gives that of a shard's copies."""
+        shards = self._backend.shards
+        self._by_shard = [self._backend.freeze(self._factories[s.start : s.stop]) for s in shards]
         specs: dict[int, CopySpec] = {}
-        copies = list(range(len(factories)))
-        while copies:
-            specs |= self._build(copies)
+        groups: Sequence[tuple[int, Sequence[int]]] = list(enumerate(shards))
+        while groups:
+            specs |= self._build(groups, budget)
             self._take_stock()
-            copies, self.losses.copies = sorted(self.losses.copies), set()
+            groups, self.lost = self.scheduler.by_shard(sorted(self.lost)), set()
         self._spec = specs[0]
         return [specs[copy] for copy in sorted(specs)]
 
-    def launch(self, layout: Layout, settings: Settings, episodes: Episodes) -> None:
-        """Make the buffers. `settings` now has what the factories' own vector envs asked for."""
-        self._layout, self._episodes = layout, episodes
-        self.losses.follow(settings)
-        self.dispatcher.step_timeout = settings.step_timeout
-        self.handover = Handover(layout, self._backend.allocate(layout))
+    def launch(self, layout: Layout, buffers: Buffers, episodes: Episodes) -> None:
+        """Learn what the engine has made of the specs."""
+        self._layout, self._buffers, self._episodes = layout, buffers, episodes
         self._launched = True
 
     def configure(self, rules: Rules) -> None:
@@ -65,144 +104,252 @@ class Fleet:
         self._configure = Configure(self._layout, rules)
         self.run(range(self._layout.num_copies), lambda copies: self._configure)
 
-    def run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> dict[int, Any]:
-        """Send `make(its copies)` to each shard, and return the values by copy.
+    def run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
+        """Send `make(its copies)` to each shard, and return the replies, or raise the first error.
 
         Copies that are lost and restarted meanwhile get the command again.
         """
-        values: dict[int, Any] = {}
+        replies: list[Reply] = []
         copies = list(copies)
         while copies:
-            jobs = self._send((shard, make(own)) for shard, own in self.by_shard(copies))
-            rebuilt = self.repair()
-            values |= _values(jobs, excused=(WorkerError,))
+            commands = [(shard, make(own)) for shard, own in self.scheduler.by_shard(copies)]
+            jobs = self._send([*self._warm_ups(commands), *commands])
+            rebuilt = self._repair()
+            replies += _replies(jobs, excused=(WorkerError,))
             copies = [copy for copy in copies if copy in rebuilt]
-        return values
+        return replies
 
-    def by_shard(self, copies: Iterable[int]) -> list[tuple[int, list[int]]]:
-        """Group copies by the shard that holds them."""
-        groups: dict[int, list[int]] = {}
-        for copy in copies:
-            groups.setdefault(self.shard_of[copy], []).append(copy)
-        return list(groups.items())
+    def remember_attribute(self, name: str, values: Mapping[int, Any]) -> None:
+        """Have these copies' successors get the attribute too."""
+        if self._restarts or self._backend.shard is None:
+            self._attributes[name] = self._attributes.pop(name, {}) | own_copy(dict(values))
 
-    def repair(self) -> set[int]:
-        """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
-        rebuilt: set[int] = set()
-        while self.losses.copies:
-            self._take_stock()
-            copies = sorted(self.losses.copies)
-            for copy, spec in self._build(copies).items():
-                check_same(self._spec, spec, copy)
-            self._hand_over(copies)
-            self.losses.copies = self.losses.newly_lost()
-            rebuilt.update(copies)
-        return rebuilt
+    def remember_call(self, name: str, copies: Iterable[int]) -> None:
+        """Have a restart of these copies say that the call's effects are lost."""
+        self._called[name].update(copies)
+
+    def submit_step(self, step: PendingStep, copies: Sequence[int]) -> None:
+        """Step copies that may include stand-ins."""
+        standing = [copy for copy in copies if copy in self.stand_ins]
+        if others := [copy for copy in copies if copy not in self.stand_ins]:
+            self.scheduler.submit(step.shard, Step(others), step)
+        if standing:
+            self._report(step, standing)
+            step.cut_short += standing
+            rows = self._last_good.snapshot(standing, Part.CURRENT) if self._last_good else None
+            self.scheduler.submit(step.shard, CutShort(standing, rows), step)
+
+    def reseed(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
+        """Give each stand-in a seed in place of the stream that its plan would continue."""
+        standing = [copy for copy in plans if copy in self.stand_ins]
+        self._report(step, standing)
+        for copy in standing:
+            if plans[copy].number:
+                plans[copy] = plans[copy].with_seed(self._seed(copy, plans[copy].root))
+
+    def recover(self, step: PendingStep) -> None:
+        """Rebuild what the step's failed jobs lost, and send those copies their commands again.
+
+        Other errors go into the step, so that the other copies can finish. A lost worker's is
+        raised at once, unless restarts are on.
+        """
+        again: dict[int, Job] = {}
+        for job in step.failed:
+            answer, copies = job.answer, getattr(job.command, "copies", ())
+            if isinstance(answer, WorkerError):
+                again |= dict.fromkeys(copies, job)
+            elif isinstance(answer, VecEnvError):
+                step.errors[min(copies)] = answer
+            for copy, error in answer.errors.items() if isinstance(answer, Reply) else ():
+                if not self._is_restarted(error):
+                    step.errors[copy] = error
+                elif copy not in step.due:  # else its step is good, and only its autoreset failed
+                    again[copy] = job
+        step.failed = []
+        self._repair()
+        plans = {}
+        for copy, job in again.items():
+            if isinstance(job.command, Reset):
+                # A worker that was killed once says nothing against the seed. An env that raised,
+                # hung or crashed twice would probably do so again.
+                plan = plans[copy] = step.plans[copy]
+                killed = type(job.answer) is not StepTimeoutError and type(job.answer) is not Reply
+                if plan.args.seed is None or not killed or copy in step.restarted:
+                    plans[copy] = plan.with_seed(self._seed(copy, plan.root))
+        self.submit_step(step, sorted(again.keys() - plans.keys()))
+        self._report(step, plans)
+        self.scheduler.submit_resets(step, plans)
 
     def settle(self, rules: Rules) -> None:
         """After an error or an interrupt: end what is still running, and rebuild what is lost."""
         self._quiet()
-        self.losses.faults.clear()
-        self.repair()
+        self._log.new.clear()
+        self._repair()
         self.configure(rules)
-        self.rebuilt.clear()
+        for state in self.stand_ins.values():
+            state.unreported = False
 
-    def close(self, timeout: float, *, settled: bool) -> None:
+    def close(self, timeout: float | None, *, settled: bool, terminate: bool = False) -> None:
         """Close every copy that can be reached, end the workers, then raise any copy's error."""
         if self._closed:
             return
+        jobs = []
         try:
+            if terminate and self._backend.shard is None:
+                for shard in self._alive():
+                    self._backend.kill(shard)
+                return
             if not settled:
                 self._quiet()
-            jobs = [self.dispatcher.submit(shard, Close()) for shard in self._alive()]
-            for job in self.dispatcher.wait(jobs, timeout):
+            jobs = [self.scheduler.submit(shard, Close()) for shard in self._alive()]
+            for job in self.scheduler.wait(jobs, math.inf if timeout is None else timeout):
                 self._kill(job.shard, f"did not close its envs within {timeout:g} seconds")
         finally:
             self._backend.close()
-            self._closed = True
-            if self._launched:
-                del self.handover
-        _values(jobs, excused=(WorkerError,))
+            self._closed, self._last_good = True, None
+            vars(self).pop("_buffers", None)
+        _replies(jobs, excused=(WorkerError,))
 
     def _note(self, job: Job) -> None:
-        if self.losses.restarts:
-            self.losses.note(job)
-            if self._launched:
-                self.handover.note(job)
-        elif type(job.answer) is not Reply:
-            self.losses.note(job)
+        """Record what an answer says was lost or mended, and keep the rows that it wrote."""
+        answer, command = job.answer, job.command
+        if isinstance(answer, WorkerError) and job.shard not in self._dead_shards:
+            self._lose(answer, answer.copies)
+            # Last, so that an interrupt never leaves a dead shard with copies that seem sound.
+            self._dead_shards.add(job.shard)
+        if not isinstance(answer, Reply) or not isinstance(command, WritesRows | Build):
+            return
+        for error in filter(self._is_restarted, dict.fromkeys(answer.errors.values())):
+            self._lose(error, [copy for copy, own in answer.errors.items() if own is error])
+        if isinstance(command, Build):
+            return
+        for copy in answer.began if self.stand_ins else ():
+            self.stand_ins.pop(copy, None)
+        self.scheduler.tells_all = self._restarts or bool(self.stand_ins)
+        if self._restarts and (good := [c for c in command.copies if c not in answer.errors]):
+            self._last_good = self._last_good or Buffers(self._layout)
+            self._last_good.restore(self._buffers.snapshot(good, Part.CURRENT, shared=True))
+
+    def _is_restarted(self, error: VecEnvError) -> bool:
+        """Without restarts, an env that raises is kept. Bad data is never a reason for one."""
+        return self._restarts and isinstance(error, EnvError)
+
+    def _lose(self, error: VecEnvError, copies: Sequence[int]) -> None:
+        self.lost.update(copies)
+        self._log.new.append(Fault(error, copies))
+
+    def _repair(self) -> set[int]:
+        """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
+        rebuilt: set[int] = set()
+        while self.lost:
+            self._take_stock()
+            copies = sorted(self.lost)
+            specs = self._build(self.scheduler.by_shard(copies), None)
+            for copy, spec in specs.items():
+                check_same(self._spec, spec, copy)
+            self._times_lost.update(copies)
+            self.stand_ins |= {copy: RestartState(self._restarts) for copy in copies}
+            self.scheduler.tells_all = True
+            self._hand_over(sorted(specs))
+            rebuilt.update(copies)
+            newly_lost = {copy for fault in self._log.new for copy in fault.copies}
+            self.lost = newly_lost.union(copies - specs.keys())
+        return rebuilt
 
     def _take_stock(self) -> None:
         """Account for the new faults, and replace dead workers."""
-        self.losses.account(can_reset=self._launched)
-        for shard in sorted(self.losses.shards):
-            self.dispatcher.fail(shard, self.dispatcher.loss(shard, "was replaced"))
+        self._log.account(self._lost_calls, can_reset=self._launched)
+        for shard in sorted(self._dead_shards):
+            self.scheduler.fail(shard, self._error(shard, "was replaced"))
             self._backend.replace(shard)
-            self.losses.shards.remove(shard)
+            self._dead_shards.remove(shard)
 
-    def _build(self, copies: list[int]) -> dict[int, CopySpec]:
+    def _build(
+        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Callable[[range], Budget] | None
+    ) -> dict[int, CopySpec]:
+        """The specs of the copies that could be built. The others are lost."""
+        shards = self._backend.shards
         jobs = self._send(
-            (shard, Build(own, [self._factories[copy] for copy in own], self._build_options))
-            for shard, own in self.by_shard(copies)
+            (i, Build(own, self._by_shard[i], self._options, budget and budget(shards[i])))
+            for i, own in groups
         )
-        return _values(jobs, excused=(WorkerError, EnvError) if self.losses.restarts else ())
+        replies = _replies(jobs, excused=(WorkerError, EnvError) if self._restarts else ())
+        specs = {copy: spec for reply in replies for copy, spec in reply.values.items()}
+        self.lost.update(copy for _, own in groups for copy in own if copy not in specs)
+        return specs
 
     def _hand_over(self, copies: list[int]) -> None:
-        """Make new envs take up where the lost ones left off, as far as that can be done."""
-        seeds = {copy: self._episodes.lose(copy) for copy in copies}
-        failed = self.losses.newly_lost()
-        jobs = self._send(
-            (shard, command)
-            for shard, own in self.by_shard(copy for copy in copies if copy not in failed)
-            for command in (self._configure, *self.handover.commands(own, seeds))
-        )
-        _values(jobs, excused=(WorkerError,))
-        if self.losses.restarts:
-            self.rebuilt.update(copies)
+        """Give new envs their rows and attributes, as the lost ones last had them."""
+        commands: list[tuple[int, Command]] = []
+        for shard, own in self.scheduler.by_shard(copies):
+            commands.append((shard, self._configure))
+            for name, values in self._attributes.items():
+                if given := {copy: values[copy] for copy in own if copy in values}:
+                    setter = partial(queries.set_attribute, name, given)
+                    commands.append((shard, Apply(list(given), setter)))
+        if self._last_good:
+            self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
+        _replies(self._send(commands), excused=(WorkerError,))
+
+    def _warm_ups(self, commands: Iterable[tuple[int, Command]]) -> Iterable[tuple[int, Command]]:
+        """The commands that make the stand-ins among the copies of any `Apply` fit for it."""
+        for shard, command in commands:
+            copies = command.copies if isinstance(command, Apply) and self._last_good else ()
+            cold = [copy for copy in copies if copy in self.stand_ins and self.stand_ins[copy].cold]
+            for copy in cold:
+                self.stand_ins[copy].cold = False
+            if seeds := {copy: self._seed(copy, self._episodes.roots[copy]) for copy in cold}:
+                yield shard, Apply(cold, partial(queries.warm_up, seeds))
+
+    def _seed(self, copy: int, root: int) -> int:
+        return mix(root, copy, "restart", self._times_lost[copy])
+
+    def _report(self, step: PendingStep, stand_ins: Iterable[int]) -> None:
+        for copy in stand_ins:
+            if self.stand_ins[copy].unreported:
+                self.stand_ins[copy].unreported = False
+                step.restarted.append(copy)
+
+    def _lost_calls(self, copies: Sequence[int]) -> str:
+        names = [name for name, called in self._called.items() if not called.isdisjoint(copies)]
+        for called in self._called.values():
+            called.difference_update(copies)
+        return f" Whatever call() changed is lost: it ran {names}." if names else ""
 
     def _send(self, commands: Iterable[tuple[int, Command]]) -> list[Job]:
         """Wait for the answers. Without restarts, a lost worker ends the wait with its error."""
-        jobs = [self.dispatcher.submit(*each) for each in commands]
+        jobs = [self.scheduler.submit(*each) for each in commands]
         while any(job.answer is None for job in jobs):
-            self.dispatcher.pump()
-            if not self.losses.restarts:
-                self.losses.account(can_reset=self._launched)
+            self.scheduler.poll()
+            if not self._restarts:
+                self._log.account(self._lost_calls, can_reset=self._launched)
         return jobs
 
     def _alive(self) -> list[int]:
-        return [shard for shard in range(len(self.shards)) if shard not in self.losses.shards]
+        return [i for i in range(len(self._backend.shards)) if i not in self._dead_shards]
 
     def _quiet(self) -> None:
-        for shard in self.dispatcher.call_off(self._alive()):
+        for shard in self.scheduler.call_off(self._alive()):
             self._kill(shard, "was stuck in an earlier call")
 
     def _kill(self, shard: int, reason: str) -> None:
-        error = self.dispatcher.loss(shard, f"{reason}, so it was killed")
+        error = self._error(shard, f"{reason}, so it was killed")
         logger.warning("%s", error)
-        self.dispatcher.kill(shard, error)
+        self.scheduler.kill(shard, error)
+
+    def _error(self, shard: int, what: str) -> WorkerError:
+        copies = self._backend.shards[shard]
+        return worker_error(copies, f"The worker of {name_copies(copies)} {what}.")
 
 
-def _frozen(factories: Sequence[Factory], shards: Sequence[range]) -> list[Factory]:
-    """Factories for workers that stay as they are now, whatever happens to a config later."""
-    frozen: list[Factory] = []
-    for copies in shards:
-        together = Pickled(dump_for_worker([factories[copy] for copy in copies], factory=True))
-        frozen += [partial(_make, together, place) for place in range(len(copies))]
-    return frozen
-
-
-def _make(factories: Any, place: int) -> Any:
-    return factories[place]()
-
-
-def _values(jobs: Sequence[Job], excused: tuple[type[VecEnvError], ...]) -> dict[int, Any]:
-    """The answers' values by copy. Raise the first error that is not of an `excused` type."""
-    values: dict[int, Any] = {}
+def _replies(jobs: Sequence[Job], excused: tuple[type[VecEnvError], ...]) -> list[Reply]:
+    """Pass on the warnings. Raise the first error that is not of an `excused` type."""
+    replies = [job.answer for job in jobs if isinstance(job.answer, Reply)]
+    for message in dict.fromkeys(each for reply in replies for each in reply.warnings):
+        notify(message)
     for job in jobs:
         answer = job.answer
         for error in answer.errors.values() if isinstance(answer, Reply) else [answer]:
             if error is not None and not isinstance(error, excused):
                 raise error
-        if isinstance(answer, Reply):
-            values |= answer.values
-    return values
+    return replies

@@ -1,16 +1,17 @@
-"""Pairing commands with their answers, and ending those that take too long."""
+"""The commands in flight: pairing them with their answers, and ending those that take too long."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from supersuit_next._backends.protocol import Answer, Backend, name_copies
-from supersuit_next._shard.commands import Apply, Build, Command, Park, Reset, Step
-from supersuit_next._util.errors import StepTimeoutError, WorkerError
+from supersuit_next._backends.protocol import Answer, Backend, name_copies, worker_error
+from supersuit_next._engine.episodes import EpisodePlan
+from supersuit_next._shard.commands import Apply, Build, Clear, Command, Reply, Reset, Step
+from supersuit_next._util.errors import StepTimeoutError, VecEnvError, WorkerError
 
 _LOOK_EVERY = 0.1  # seconds between looks at the workers' health
 _FINISH_GRACE = 0.5  # seconds in which an unwanted command may finish by itself
@@ -21,80 +22,119 @@ _NAMES: dict[type, str] = {Step: "step", Reset: "reset", Build: "construction", 
 
 
 @dataclass(slots=True, eq=False)
+class PendingStep:
+    """What one step or reset does to some copies of one shard.
+
+    That is one command, unless the caller must order an autoreset or a copy is lost.
+    """
+
+    shard: int
+    copies: Sequence[int]
+    waiting: int = 0  # how many of its commands are unanswered
+    replies: list[Reply] = field(default_factory=list)
+    due: list[int] = field(default_factory=list)  # copies that wait for their autoreset
+    plans: dict[int, EpisodePlan] = field(default_factory=dict)  # of its `Reset`s, by copy
+    # These stay empty unless something fails:
+    failed: list[Job] = field(default_factory=list)  # not yet looked into
+    errors: dict[int, VecEnvError] = field(default_factory=dict)  # to be raised, by copy
+    restarted: list[int] = field(default_factory=list)  # copies that were rebuilt
+    cut_short: list[int] = field(default_factory=list)  # and those of them that were not stepped
+
+
+@dataclass(slots=True, eq=False)
 class Job:
-    """A command that has been sent."""
+    """A command that has been sent, and the step that it is part of, if any."""
 
     shard: int
     command: Command
+    step: PendingStep | None
     answer: Answer | None = None
 
 
-class Dispatcher:
+class Scheduler:
     """Keeps each shard's open jobs in order.
 
     Args:
-        on_answer: Told of each job as it is answered, before any later job of its shard.
+        on_answer: Told of each job that fails, before any later job of its shard.
+
+    Attributes:
+        tells_all: Whether `on_answer` is told of the other jobs too.
+        answered: The steps whose commands have all been answered, in that order.
     """
 
     def __init__(
         self, backend: Backend, step_timeout: float | None, on_answer: Callable[[Job], None]
     ) -> None:
         self._backend = backend
+        self.shards = backend.shards
         self.step_timeout = step_timeout
         self._on_answer = on_answer
-        self._open: list[deque[Job]] = [deque() for _ in backend.shards]
+        self.tells_all = False
+        self.answered: deque[PendingStep] = deque()
+        self._open: list[deque[Job]] = [deque() for _ in self.shards]
         # For how long each shard has owed an answer and shown no sign of what it is doing.
-        self._silent = [0.0] * len(backend.shards)
+        self._silent = [0.0] * len(self.shards)
         self._watched_at = time.monotonic()
 
-    def submit(self, shard: int, command: Command) -> Job:
+    def submit(self, shard: int, command: Command, step: PendingStep | None = None) -> Job:
         """Send a command."""
-        job = Job(shard, command)
+        job = Job(shard, command, step)
         self._backend.send(shard, command)
         self._open[shard].append(job)
+        if step is not None:
+            step.waiting += 1
         return job
 
-    def pump(self, *, block: bool = True) -> None:
+    def submit_resets(self, step: PendingStep, plans: Mapping[int, EpisodePlan]) -> None:
+        """Begin planned episodes as a part of `step`."""
+        if copies := sorted(plans):
+            step.plans |= plans
+            self.submit(step.shard, Reset(copies, [plans[copy].args for copy in copies]), step)
+
+    def poll(self, *, block: bool = True) -> None:
         """Take the answers that have come. With `block`, wait a little for one."""
         for shard, answer in self._backend.receive(_LOOK_EVERY if block else 0.0):
             if isinstance(answer, WorkerError):
                 self.fail(shard, answer)
             else:
-                self._answer(shard, answer)
+                self._take(shard, answer)
         if self.step_timeout is not None:
             self._watch(self.step_timeout)
 
     def wait(self, jobs: Sequence[Job], patience: float = math.inf) -> list[Job]:
         """Wait up to `patience` seconds for the jobs, and return those that are still open."""
         deadline = time.monotonic() + patience
+        self.poll(block=False)
         while (late := [job for job in jobs if job.answer is None]) and time.monotonic() < deadline:
-            self.pump()
+            self.poll()
         return late
+
+    def by_shard(self, copies: Iterable[int]) -> list[tuple[int, list[int]]]:
+        """Group copies by the shard that holds them, which `split` shared out evenly."""
+        groups: dict[int, list[int]] = {}
+        count, total = len(self.shards), self.shards[-1].stop
+        for copy in copies:
+            groups.setdefault(copy * count // total, []).append(copy)
+        return list(groups.items())
 
     def fail(self, shard: int, error: WorkerError) -> None:
         """Answer all of a shard's open jobs with an error."""
         while self._open[shard]:
-            self._answer(shard, error)
+            self._take(shard, error)
 
     def kill(self, shard: int, error: WorkerError) -> None:
         """End a shard's worker, and answer its open jobs with an error."""
         self._backend.kill(shard)
         self.fail(shard, error)
 
-    def loss(self, shard: int, what: str) -> WorkerError:
-        """The error that says what happened to a shard's worker."""
-        copies = self._backend.shards[shard]
-        error = WorkerError(f"The worker of {name_copies(copies)} {what}.")
-        error.copies = tuple(copies)
-        return error
-
     def call_off(self, shards: Sequence[int]) -> list[int]:
         """Drop every open job, and return those of `shards` that will not stop working on them."""
         self._backend.forget()
         self._open = [deque() for _ in self._open]
         self._silent = [0.0] * len(self._open)
+        self.answered.clear()
         # A shard shows that it is idle by answering a command that does nothing.
-        late = self.wait([self.submit(shard, Park(())) for shard in shards], _FINISH_GRACE)
+        late = self.wait([self.submit(shard, Clear(())) for shard in shards], _FINISH_GRACE)
         deadline = time.monotonic() + _ABANDON_GRACE
         while late and time.monotonic() < deadline:
             for job in late:
@@ -102,39 +142,39 @@ class Dispatcher:
             late = self.wait(late, 0.05)
         return [job.shard for job in late]
 
-    def _answer(self, shard: int, answer: Answer) -> None:
+    def _take(self, shard: int, answer: Answer) -> None:
         job = self._open[shard].popleft()
-        job.answer = answer
-        self._silent[shard] = 0.0
-        self._on_answer(job)
+        job.answer, self._silent[shard] = answer, 0.0
+        failed = not isinstance(answer, Reply) or answer.errors
+        if failed or self.tells_all:
+            self._on_answer(job)
+        if (step := job.step) is not None:
+            if isinstance(answer, Reply):
+                step.replies.append(answer)
+                step.due += answer.due
+            if failed:
+                step.failed.append(job)
+            step.waiting -= 1
+            if not step.waiting:
+                self.answered.append(step)
 
     def _watch(self, timeout: float) -> None:
-        """Kill each worker whose oldest job has taken too long."""
+        """Kill each worker that has been in one env's call, or has been silent, for too long."""
         now = time.monotonic()
         # Of a long absence little counts: the caller may have been suspended, or the job be new.
         passed, self._watched_at = min(now - self._watched_at, 2 * _LOOK_EVERY), now
         for shard, jobs in enumerate(self._open):
             if not jobs:
                 continue
-            command = jobs[0].command
+            command, copies = jobs[0].command, self.shards[shard]
             limit = timeout if isinstance(command, Step | Reset) else max(timeout, _OTHER_TIMEOUT)
             progress = self._backend.progress(shard)
-            if progress is None:
-                self._silent[shard] += passed
-                copies = getattr(command, "copies", None) or self._backend.shards[shard]
-                if self._silent[shard] > limit * len(copies) + 1.0:
-                    self._time_out(shard, command, copies, limit)
-            elif progress.seconds > limit:
-                self._time_out(shard, command, [progress.copy], limit)
-            else:
-                self._silent[shard] = 0.0
-
-    def _time_out(self, shard: int, command: Command, slow: Sequence[int], limit: float) -> None:
-        copies = self._backend.shards[shard]
-        error = StepTimeoutError(
-            f"The {_NAMES.get(type(command), 'work')} of {name_copies(slow)} took more than "
-            f"{limit:g} seconds, so the worker of {name_copies(copies)} was killed. Raise "
-            "step_timeout if the env is only slow."
-        )
-        error.copies = tuple(copies)
-        self.kill(shard, error)
+            self._silent[shard] = self._silent[shard] + passed if progress is None else 0.0
+            if progress.seconds > limit if progress else self._silent[shard] > limit + 1.0:
+                slow = [progress.copy] if progress else getattr(command, "copies", None) or copies
+                message = (
+                    f"The {_NAMES.get(type(command), 'work')} of {name_copies(slow)} took more "
+                    f"than {limit:g} seconds, so the worker of {name_copies(copies)} was killed. "
+                    "Raise step_timeout if the env is only slow."
+                )
+                self.kill(shard, worker_error(copies, message, StepTimeoutError))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import singledispatch
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 from gymnasium import Space
@@ -17,7 +19,15 @@ from supersuit_next._envs.transforms.actions import ReplaceNan
 from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
 from supersuit_next._envs.transforms.wrappers import Parallel, runs
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.errors import (
+    VecEnvError,
+    VecEnvMemoryError,
+    VecEnvTypeError,
+    VecEnvValueError,
+    env_error,
+)
+
+Factory: TypeAlias = Callable[[], Any]
 
 # The options that shape a copy. Only these travel to where it is built.
 BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct")
@@ -34,9 +44,62 @@ class Built(NamedTuple):
     spec: CopySpec
 
 
-def unwrap(made: Any) -> tuple[Any, dict[str, Any]]:
-    """The env that a factory made and, if it came in a vector env of ours, that one's options."""
-    return made._only_copy() if hasattr(type(made), "_only_copy") else (made, {})
+class BuiltCopies(dict[int, Built]):
+    """The envs that one process holds, by copy."""
+
+    def __init__(self) -> None:
+        self._copy_by_env_id: dict[int, int] = {}
+
+    def add(self, copy: int, factory: Factory, options: Mapping[str, Any]) -> Built:
+        """Call the factory, and wrap and describe its env as the options ask. It is not reset."""
+        try:
+            made = factory()
+        except MemoryError as error:
+            raise VecEnvMemoryError(
+                f"Memory ran out while copy {copy} was built, with {len(self)} in its process "
+                f"({error!r}). Use fewer copies, or raise the limit."
+            ) from error
+        except Exception as error:
+            raise env_error(copy, "its constructor", error) from error
+        source, inherited = unwrap(made)
+        check_kind(source, f"Copy {copy}")
+        innermost = layers(source)[-1]
+        other = self._copy_by_env_id.get(id(innermost), -1)
+        if other in self and self[other].innermost is innermost:
+            raise VecEnvValueError(
+                f"Copies {other} and {copy} are the same env object. Make the factory build a new "
+                "env on each call, or pass the env itself to have it cloned."
+            )
+        self._copy_by_env_id[id(innermost)] = copy
+        try:
+            self[copy] = _build(copy, source, inherited, options)
+        except Exception as error:
+            with suppress(Exception):
+                source.close()
+            if isinstance(error, VecEnvError):
+                raise
+            raise env_error(copy, "describing its agents and spaces", error) from error
+        return self[copy]
+
+    def close(self, copies: Iterable[int], beat: Callable[[int], object]) -> dict[int, VecEnvError]:
+        """Close and forget those of the copies that exist, and return the errors."""
+        errors: dict[int, VecEnvError] = {}
+        for copy in filter(self.__contains__, copies):
+            beat(copy)
+            try:
+                find_attribute(self.pop(copy).source, "close")()
+            except Exception as error:
+                errors[copy] = env_error(copy, "close()", error)
+        return errors
+
+
+@singledispatch
+def unwrap(made: object) -> tuple[Any, dict[str, Any]]:
+    """The env in what a factory made, and the options that come with it.
+
+    A class whose instances may stand for an env, as a one-copy vector env does, registers here.
+    """
+    return made, {}
 
 
 def check_kind(env: Any, origin: str) -> None:
@@ -54,8 +117,7 @@ def check_kind(env: Any, origin: str) -> None:
         )
 
 
-def build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
-    """Wrap and describe an env as the options ask, without resetting it."""
+def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     options = {**inherited, **options}
     env: Parallel = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
     agents = tuple(getattr(env, "possible_agents", ()))

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from supersuit_next._api.policy import Actor, Policy
+from supersuit_next._api.interface import autoreset_suspended
+from supersuit_next._api.policy import Policy, PolicyRunner
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.layout import TeamRule
-from supersuit_next._evaluate.recorder import Referee
+from supersuit_next._evaluate.recorder import EpisodeRecorder
 from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.stack import Stack
 from supersuit_next._util.arguments import brief, choose, count, number
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.seeding import per_copy
+from supersuit_next._util.seeding import per_copy, seed_array
 from supersuit_next.wrappers._base import AnyVectorEnv, nearest
 from supersuit_next.wrappers._statistics import team_columns
 
@@ -64,36 +65,40 @@ def evaluate(
     """
     stack = Stack(envs)
     base, games = stack.base, count("episodes", episodes, least=1)
-    actor = Actor(policy, base.num_envs, deterministic=deterministic)
+    runner = PolicyRunner(policy, base.num_envs, deterministic=deterministic)
     columns = team_columns(base, teams)
     level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
     shown = choose("progress", progress, (True, False))
     _check_reset_arguments(seed, options, base.num_copies)
 
-    referee = Referee(base, games)
+    recorder = EpisodeRecorder(base, games)
     with (
-        base._autoreset_suspended(),
-        stack.rebuilt_on(referee) as top,
+        autoreset_suspended(base),
+        stack.rebuilt_on(recorder) as top,
         _progress_bar(games, shown) as advance,
     ):
         masks = nearest(top, "action_masks")
         first: Any = seed
-        while referee.played < games:
-            if referee.due.any() and not (stack.in_rounds and referee.playing.any()):
+        while recorder.played < games:
+            if recorder.due.any() and not (stack.in_rounds and recorder.playing.any()):
                 observations, _ = top.reset(seed=first, options=dict(options) if options else None)
                 first = None
-            actions = actor(stack.for_policy(observations), referee.starts, masks)
+            actions = runner(stack.for_policy(observations), recorder.starts, masks)
             observations, *_ = top.step(actions)
-            advance(referee.played)
+            advance(recorder.played)
 
     return Evaluation(
         agents=list(base.possible_agents),
-        returns=referee.returns,
-        team_returns={team: referee.returns[:, each].sum(axis=1) for team, each in columns.items()},
-        lengths=referee.lengths,
+        returns=recorder.returns,
+        team_returns={
+            team: recorder.returns[:, each].sum(axis=1) for team, each in columns.items()
+        },
+        lengths=recorder.lengths,
         copies=np.arange(games) % base.num_copies,
-        seeds=referee.game_seeds if referee.reseeded else None,
-        restarted=referee.restarted,
+        seeds=seed_array([recorder.game_seeds[game] for game in range(games)])
+        if recorder.game_seeds
+        else None,
+        restarted=recorder.restarted,
         confidence=level,
     )
 

@@ -13,7 +13,7 @@ from supersuit_next._util.options import ResetOptions
 from supersuit_next.wrappers._base import Change, Flags, MultiAgentVecWrapper
 
 
-class Referee(MultiAgentVecWrapper):
+class EpisodeRecorder(MultiAgentVecWrapper):
     """Deals out the games in advance and records them, on an env whose autoreset is suspended.
 
     Copy `c` plays games `c`, `c + num_copies` and so on. `reset` begins the games that are due.
@@ -33,8 +33,7 @@ class Referee(MultiAgentVecWrapper):
         self.returns = np.zeros((games, self._width))
         self.lengths = np.zeros(games, np.int64)
         self.restarted = np.zeros(games, np.bool_)
-        self.game_seeds = np.zeros(games, np.int64)
-        self.reseeded = False
+        self.game_seeds: dict[int, int] = {}  # by game, if episodes are reseeded
 
     @property
     def due(self) -> Flags:
@@ -47,17 +46,17 @@ class Referee(MultiAgentVecWrapper):
         return super().reset(seed=seed, options={**given, "reset_mask": self._by_row(self.due)})
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
-        began = self._base.game_began
+        began = change.began
         self.playing |= began
         self.starts |= change.started
         if "episode_seed" in infos:
-            self.reseeded = True
-            self.game_seeds[self._game[began]] = infos["episode_seed"][:: self._width][began]
+            seeds = infos["episode_seed"][:: self._width][began].tolist()
+            self.game_seeds.update(zip(self._game[began].tolist(), seeds, strict=True))
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
-        games, ended = self._game[self.playing], self._base.game_ended
+        games, ended = self._game[self.playing], change.ended
         self.returns[games] += rewards.reshape(-1, self._width)[self.playing]
         self.lengths[games] += 1
         if "restarted" in infos:

@@ -50,7 +50,7 @@ class Evaluation:
     team_returns: dict[str, NDArray[np.float64]]
     lengths: NDArray[np.int64]
     copies: NDArray[np.int64]
-    seeds: NDArray[np.int64] | None
+    seeds: NDArray[Any] | None
     restarted: NDArray[np.bool_]
     confidence: float
 

@@ -10,6 +10,7 @@ from typing import Any
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
 
+from supersuit_next._api.interface import unadapted
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvTypeError
@@ -31,8 +32,7 @@ class Stack:
 
     def __init__(self, envs: Any) -> None:
         envs, self._sb3_transforms = _without_sb3(envs)
-        if hasattr(type(envs), "_without_shell"):  # one of SuperSuit's names made it
-            envs = envs._without_shell()
+        envs = unadapted(envs)
         *_, base = vector_layers(envs)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
@@ -71,7 +71,7 @@ class Stack:
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
-    """The env under the SB3 adapter, and SB3's observation transforms, outermost first."""
+    """The env under SB3's wrappers, and their observation transforms, outermost first."""
     sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
     transforms = []
     while sb3 is not None and isinstance(envs, sb3.VecEnvWrapper):
@@ -88,13 +88,4 @@ def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
                 "evaluate_policy, which counts rows."
             )
         envs = envs.venv
-    adapter: Any = sys.modules.get("supersuit_next.sb3")
-    if adapter is None or not isinstance(envs, adapter.SB3VecEnv):
-        return envs, transforms
-    for name in ("reset", "step", "step_async", "step_wait"):
-        if not getattr(envs, name).__module__.startswith(("supersuit_next.", "stable_baselines3.")):
-            raise VecEnvTypeError(
-                f"This {type(envs).__name__} has its own {name}(), which evaluate would skip. "
-                "Move that code into a vector wrapper under the adapter."
-            )
-    return envs.vector_env, transforms
+    return envs, transforms

@@ -4,45 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gymnasium.vector import AutoresetMode
 
-from supersuit_next._data.buffers import Parcel
+from supersuit_next._data.buffers import RowSnapshot
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
+from supersuit_next._envs.building import Factory
+from supersuit_next._shard.budget import Budget
 from supersuit_next._util.errors import VecEnvError
 
-if TYPE_CHECKING:
-    from supersuit_next._shard.stepper import Stepper
-
-Factory: TypeAlias = Callable[[], Any]
 EnvOptions: TypeAlias = dict[str, Any]
+Query: TypeAlias = Callable[[int, Any], Any]  # takes a copy's index and its env
 
 
-class Rules(NamedTuple):
-    """How a shard treats the end of an episode."""
-
-    mode: AutoresetMode
-    sticky: bool
-    # The options for each copy's autoresets, or None if the caller's process decides each one:
-    # the shard then reports the copy as `due` and waits for a `Reset`.
-    autoreset_options: Sequence[EnvOptions | None] | None
-
-
-class Order(NamedTuple):
+class ResetArgs(NamedTuple):
     """The arguments of one copy's `reset`."""
 
     seed: int | None
     options: EnvOptions | None
 
 
+class Rules(NamedTuple):
+    """What a shard does besides stepping."""
+
+    mode: AutoresetMode
+    # The options of each copy's autoresets. None if each needs a seed or options that only the
+    # caller's process can give: the copy is then reported as `due`, and waits for its `Reset`.
+    autoreset_options: Sequence[EnvOptions | None] | None
+    masked_teams: Sequence[int]  # whose action masks go with every result
+
+
 class Build(NamedTuple):
     """Make these copies, closing any that they replace. The reply's values are their specs."""
 
     copies: Sequence[int]
-    factories: Sequence[Factory]
+    factories: Sequence[Factory]  # for all of the shard's copies
     options: Mapping[str, Any]
+    budget: Budget | None  # None for a rebuild
 
 
 class Configure(NamedTuple):
@@ -52,55 +52,71 @@ class Configure(NamedTuple):
     rules: Rules
 
 
-class Revive(NamedTuple):
-    """Let rebuilt copies take over from lost ones, whose last good rows are in `parcel`."""
-
-    copies: Sequence[int]
-    seeds: Sequence[int]
-    parcel: Parcel | None
-
-
 class Reset(NamedTuple):
     """Reset these copies. Rewards and flags are left as they are."""
 
     copies: Sequence[int]
-    orders: Sequence[Order]
+    args: Sequence[ResetArgs]
 
 
 class Step(NamedTuple):
     """Step these copies with the actions in the buffers."""
 
-    copies: range
+    copies: Sequence[int]
 
 
-class Park(NamedTuple):
+class CutShort(NamedTuple):
+    """A `Step` for copies whose envs were lost: end their games on these rows, as at a limit."""
+
+    copies: Sequence[int]
+    rows: RowSnapshot | None
+
+
+class Clear(NamedTuple):
     """Drop these copies' games, and fill their rows with padding."""
 
     copies: Sequence[int]
 
 
-class Apply(NamedTuple):
-    """Call a function on each copy's stepper. The reply's values are the results."""
+class ReadMasks(NamedTuple):
+    """Give one team's action masks in these copies."""
 
     copies: Sequence[int]
-    function: Callable[[Stepper], Any]
+    team: int
+
+
+class Apply(NamedTuple):
+    """Call a function beside each copy. The reply's values are the results."""
+
+    copies: Sequence[int]
+    query: Query
 
 
 class Close(NamedTuple):
     """Close every copy."""
 
 
-Command: TypeAlias = Build | Configure | Revive | Reset | Step | Park | Apply | Close
+# The copies of these commands are in rising order.
+WritesRows: TypeAlias = Reset | Step | CutShort | Clear
+Command: TypeAlias = WritesRows | Build | Configure | ReadMasks | Apply | Close
+
+
+class Masks(NamedTuple):
+    """One team's action masks in some copies, as bytes, which are quick to pickle."""
+
+    copies: list[int]
+    data: bytes | None  # None if they could not be read
 
 
 @dataclass(slots=True)
 class Reply:
     """All that a command produced besides what it wrote into the buffers."""
 
-    infos: dict[int, InfoTable] = field(default_factory=dict)  # by team
-    final_infos: dict[int, InfoTable] = field(default_factory=dict)  # by team
+    infos: dict[int, InfoTable] = field(default_factory=dict)  # by team: of agents in the game
+    final_infos: dict[int, InfoTable] = field(default_factory=dict)  # of those that just finished
+    masks: dict[int, list[Masks]] = field(default_factory=dict)  # by team; a later one wins
     ended: list[int] = field(default_factory=list)  # copies whose game ended
-    started: list[int] = field(default_factory=list)  # copies that the shard autoreset
+    began: list[int] = field(default_factory=list)  # copies that were reset
     due: list[int] = field(default_factory=list)  # copies whose autoreset is still to be done
     values: dict[int, Any] = field(default_factory=dict)  # by copy
     errors: dict[int, VecEnvError] = field(default_factory=dict)  # by copy

@@ -1,104 +1,143 @@
-"""Legal actions as one flat bool array per row, wherever the env keeps them."""
+"""Finding the action masks of one env, wherever it keeps them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 from numpy.typing import NDArray
+from pettingzoo import AECEnv
 
-from supersuit_next._data.layout import Agent, Team
-from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._data.layout import Agent, Layout, Team
+from supersuit_next._data.masks import MASK_KEYS, flat_mask, mask_width
+from supersuit_next._envs.building import Built
+from supersuit_next._envs.layers import layers
 from supersuit_next._envs.single_agent import SingleAgentEnv
-from supersuit_next._shard.stepper import Stepper
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import as_numbers
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError, env_error
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError, env_error
 
-MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_KEY = "action_mask"
-
-
-def mask_width(space: Space[Any]) -> int:
-    """How many choices a row's mask covers."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.n)
-    if isinstance(space, spaces.MultiDiscrete):
-        return int(space.nvec.sum())
-    if isinstance(space, spaces.MultiBinary):
-        return 2 * int(np.prod(space.shape))
-    raise VecEnvTypeError(
-        f"Action masks need a Discrete, MultiDiscrete or MultiBinary action space, got {space}."
-    )
+Path = tuple[Any, ...]
 
 
-def action_masks(team: int, stepper: Stepper) -> NDArray[np.bool_]:
-    """The masks of one team in one copy. Without one from the env, every action is legal."""
-    rows, padder = stepper.teams[team], stepper.padder
-    masks = np.ones((len(rows.agents), mask_width(rows.team.action.space)), np.bool_)
-    for place, agent in enumerate(rows.agents):
-        found, space = _find(stepper, agent, rows.team) if rows.mask[place] else (None, None)
-        try:
-            mask = None if space is None else _flatten(found, space)
-            if padder is not None:
-                mask = padder.legal_actions(agent, mask)
-            if mask is not None:
-                masks[place] = mask.reshape(masks.shape[1:])
-        except ValueError:
-            raise VecEnvValueError(
-                f"Copy {stepper.copy}, agent {agent!r}: expected an action mask for {space}, with "
-                f"a 0 or 1 for each choice or as the space's sample() takes it, got {brief(found)}."
-            ) from None
-    return masks
+def declared_masks(layout: Layout) -> list[Path]:
+    """Where in an observation a mask may be: at its top, or deeper if the space has one there."""
+    paths = (leaf.path for team in layout.teams for leaf in team.observation.leaves)
+    deeper = [p[: i + 1] for p in paths for i, key in enumerate(p) if key in MASK_KEYS]
+    return list(dict.fromkeys([*((key,) for key in MASK_KEYS), *deeper]))
 
 
-def _find(stepper: Stepper, agent: Agent, team: Team) -> tuple[Any, Space[Any] | None]:
-    """The env's mask and the action space that it is laid out for, or two Nones."""
-    found = _entry(stepper.observations.get(agent))
-    if found is not None:
-        return found, team.action.space
-    found = _entry(stepper.infos.get(agent))
-    if found is None and len(team.agents) == 1:
-        found = _ask_gymnasium_env(stepper)
-    if found is None:
-        return None, None
-    # `pad=True` widens observations, but leaves infos as they are.
-    return found, stepper.padder.env.action_space(agent) if stepper.padder else team.action.space
+class MaskFinder:
+    """Keeps the masks that came with a copy's last result, and asks the env for any others.
 
+    Attributes:
+        kept: By agent: its mask, and whether that was in its observation.
+    """
 
-def _entry(source: Any) -> Any:
-    return source.get(_KEY) if isinstance(source, Mapping) else None
+    def __init__(self, copy: int, built: Built, paths: Sequence[Path]) -> None:
+        self._copy = copy
+        self._env, self._padder, self._agents = built.env, built.padder, built.spec.agents
+        self._paths = paths
+        self.kept: dict[Agent, tuple[Any, bool]] = {}
 
+    def keep(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        """Copy the masks out of a result, before the env can reuse their memory."""
+        self.kept = {}
+        for result, observed in ((infos, False), (observations, True)):  # the later one wins
+            for name, entry in result.items():
+                if name in MASK_KEYS:  # one entry beside the agents', with the masks of all
+                    found = self._by_agent(entry)
+                else:
+                    found = {name: self._look_in(entry) if isinstance(entry, _NESTS) else None}
+                for agent, mask in found.items():
+                    if mask is not None:
+                        self.kept[agent] = snapshot(mask), observed and name not in MASK_KEYS
 
-def _ask_gymnasium_env(stepper: Stepper) -> Any:
-    """A Gymnasium env may have the method that MaskablePPO looks for."""
-    if not (stepper.begun and any(isinstance(x, SingleAgentEnv) for x in layers(stepper.env))):
+    def legal(self, team: Team, acting: Sequence[Agent]) -> NDArray[np.bool_]:
+        """A mask for each of the team's rows. An agent with none may take any action it has."""
+        common, padder = team.action.space, self._padder
+        masks = np.ones((len(team.agents), mask_width(common)), np.bool_)
+        asked = self._ask([agent for agent in acting if agent not in self.kept])
+        for place, agent in enumerate(team.agents):
+            found, observed = self.kept.get(agent) or (asked.get(agent), False)
+            # `pad=True` widens observations, but leaves all else as it is.
+            space = padder.env.action_space(agent) if padder and not observed else common
+            try:
+                mask = None if found is None or agent not in acting else flat_mask(found, space)
+                if padder is not None:
+                    mask = padder.legal_actions(agent, mask)
+                if mask is not None:
+                    masks[place] = mask.reshape(masks.shape[1:])
+            except ValueError:
+                raise VecEnvValueError(
+                    f"Copy {self._copy}, agent {agent!r}: expected an action mask for {space}, "
+                    "with a 0 or 1 for each choice or as the space's sample() takes it, got "
+                    f"{brief(found)}."
+                ) from None
+        return masks
+
+    def _look_in(self, entry: Any) -> Any:
+        for path in self._paths:
+            value = entry
+            for key in path:
+                if isinstance(value, Mapping):
+                    value = value.get(key)
+                else:
+                    value = value[key] if isinstance(value, _NESTS) and type(key) is int else None
+            if value is not None:
+                return value
         return None
-    method = find_attribute(stepper.env, "action_masks", None)
+
+    def _ask(self, agents: Sequence[Agent]) -> Mapping[Agent, Any]:
+        """What the env's own method or attribute says. A method may take the agent."""
+        if not agents or self._source is None:
+            return {}
+        layer, name = self._source
+        try:
+            found = getattr(layer, name)
+            if callable(found) and _needs_an_argument(found):
+                return {agent: snapshot(found(agent)) for agent in agents}
+            found = found() if callable(found) else found
+        except Exception as error:
+            raise env_error(self._copy, f"{name}()", error) from error
+        if found is None or isinstance(found, bool):  # a setting, and no mask
+            return {}
+        by_agent = self._by_agent(found)
+        if isinstance(layer, AECEnv) and by_agent.get(agents[0]) is found and len(by_agent) > 1:
+            raise VecEnvValueError(
+                f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "
+                "that of the agent whose turn it is. Return a dict by agent, or take the agent."
+            )
+        return by_agent
+
+    @cached_property
+    def _source(self) -> tuple[Any, str] | None:
+        """The outermost layer that has such a method or attribute, and its name."""
+        pairs = ((layer, name) for layer in layers(self._env) for name in reversed(MASK_KEYS))
+        return next((pair for pair in pairs if pair[1] in dir(pair[0])), None)
+
+    def _by_agent(self, masks: Any) -> Mapping[Agent, Any]:
+        """All agents' masks from a dict, a sequence over `possible_agents`, or one for all."""
+        if isinstance(masks, Mapping):
+            return masks
+        single = any(isinstance(layer, SingleAgentEnv) for layer in layers(self._env))
+        stacked = isinstance(masks, list | tuple) or np.ndim(masks) > 1
+        if not single and stacked and len(masks) == len(self._agents) and np.iterable(masks[0]):
+            return dict(zip(self._agents, masks, strict=True))
+        return dict.fromkeys(self._agents, masks)
+
+
+_NESTS = (dict, tuple, list, Mapping)
+
+
+def _needs_an_argument(function: Any) -> bool:
     try:
-        return None if method is None else method()
-    except Exception as error:
-        raise env_error(stepper.copy, "action_masks()", error) from error
-
-
-def _flatten(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
-    """A flat mask from a flat one, or from one in the form that `space.sample` takes."""
-    array = as_numbers(mask)
-    if array is None:  # MultiDiscrete's has an array per dimension, of any lengths
-        if not isinstance(mask, tuple | list):
-            raise ValueError("not numbers")
-        return np.concatenate([_flatten(each, space) for each in mask])
-    if isinstance(space, spaces.MultiBinary) and array.shape == space.shape:
-        # Each entry is 0 or 1 to force that value, or 2 to leave the choice free.
-        free = array == 2
-        legal = np.stack([free | (array == 0), free | (array == 1)], axis=-1)
-        if not legal.any(axis=-1).all():
-            raise ValueError("not 0, 1 or 2")
-        return legal.reshape(-1)
-    flags = array.astype(np.bool_)
-    # A mask of logits, 0 where legal and -inf where not, would come out the wrong way round.
-    if (flags != array).any():
-        raise ValueError("not 0 or 1")
-    return flags.reshape(-1)
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # written in C
+        pass
+    return False

@@ -2,119 +2,95 @@
 
 from __future__ import annotations
 
-import copy
 import difflib
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
-from supersuit_next._shard.stepper import Stepper
+from supersuit_next._util.copying import detached, own_copy
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error
+from supersuit_next._util.notices import notify
 
 
-def get_attribute(name: str, stepper: Stepper) -> Any:
+def get_attribute(name: str, copy: int, env: Any) -> Any:
     """The attribute, uncalled."""
-    return _detach(_find(name, stepper), {})
+    return detached(_find(name, copy, env))
 
 
-def has_attribute(name: str, stepper: Stepper) -> bool:
+def has_attribute(name: str, copy: int, env: Any) -> bool:
     """Whether any layer has the attribute."""
-    return _look_up(name, stepper) is not MISSING
+    return _guarded(copy, f"reading {name}", find_attribute, env, name) is not MISSING
 
 
-def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], stepper: Stepper) -> Any:
+def has_layer(name: tuple[str, str], copy: int, env: Any) -> bool:
+    """Whether any layer is an instance of the class with this module and name."""
+    kinds = (kind for layer in layers(env) for kind in type(layer).__mro__)
+    return any((kind.__module__, kind.__name__) == name for kind in kinds)
+
+
+def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, env: Any) -> Any:
     """The method's result or, as in Gymnasium, the attribute itself if it is no method."""
-    found = _find(name, stepper)
+    found = _find(name, copy, env)
     if not callable(found):
         if args or kwargs:
             raise VecEnvTypeError(
-                f"Copy {stepper.copy}: {name!r} is not callable, so it takes no arguments. Use "
-                "set_attr to change it."
+                f"Copy {copy}: {name!r} is not callable, so it takes no arguments. Use set_attr to "
+                "change it."
             )
-        return _detach(found, {})
-    args, kwargs = tuple(map(own_copy, args)), {k: own_copy(v) for k, v in kwargs.items()}
-    try:
-        return _detach(_guarded(stepper, f"{name}()", lambda: found(*args, **kwargs)), {})
-    finally:
-        stepper.notice_changes()
+        return detached(found)
+    args, kwargs = own_copy((args, kwargs))
+    return detached(_guarded(copy, f"{name}()", partial(found, *args, **kwargs)))
 
 
-def render(stepper: Stepper) -> Any:
+def render(copy: int, env: Any) -> Any:
     """One frame of the copy."""
-    stepper.ensure_usable()
-    return _detach(_guarded(stepper, "render()", stepper.env.render), {})
+    return detached(_guarded(copy, "render()", env.render))
 
 
-def check_settable(name: str, stepper: Stepper) -> None:
+def warm_up(seeds: Mapping[int, int], copy: int, env: Any) -> None:
+    """Reset an env that has had no game, and so cannot yet render or answer most calls."""
+    _guarded(copy, "reset()", partial(env.reset, seed=seeds[copy], options=None))
+
+
+def check_settable(name: str, copy: int, env: Any) -> None:
     """Raise unless some layer owns the attribute."""
-    if not owners(stepper.env, name):
-        raise _unknown(name, stepper, "can set")
+    if not owners(env, name):
+        raise _unknown(name, copy, env, "can set")
 
 
-def set_attribute(name: str, value: Any, stepper: Stepper) -> None:
-    """Give every layer that owns the attribute this copy's own copy of the value."""
-    value = own_copy(value)
-    for layer in owners(stepper.env, name):
-        _guarded(stepper, f"setting {name}", partial(setattr, layer, name, value))
-    stepper.notice_changes()
+def set_attribute(name: str, values: Mapping[int, Any], copy: int, env: Any) -> None:
+    """Give every layer that owns the attribute this copy's own copy of its value."""
+    value, found = own_copy(values[copy]), owners(env, name)
+    if not found:  # `check_settable` has passed, so this is a rebuilt env
+        notify(
+            f"Copy {copy} was rebuilt, and has lost the {name!r} that set_attr gave it, because a "
+            "new env has no such attribute. Create it in the env's constructor."
+        )
+    for layer in found:
+        _guarded(copy, f"setting {name}", setattr, layer, name, value)
 
 
-def own_copy(value: Any) -> Any:
-    """A deep copy, as a worker would get, so that copies in one process share nothing either.
-
-    What cannot be copied, such as a lock, can only be meant for this process, and is shared.
-    """
-    try:
-        return copy.deepcopy(value)
-    except Exception:
-        return value
-
-
-def _look_up(name: str, stepper: Stepper) -> Any:
-    stepper.ensure_usable()
-    return _guarded(stepper, f"reading {name}", lambda: find_attribute(stepper.env, name))
-
-
-def _find(name: str, stepper: Stepper) -> Any:
-    value = _look_up(name, stepper)
+def _find(name: str, copy: int, env: Any) -> Any:
+    value = _guarded(copy, f"reading {name}", find_attribute, env, name)
     if value is MISSING:
-        raise _unknown(name, stepper, "has")
+        raise _unknown(name, copy, env, "has")
     return value
 
 
-def _guarded(stepper: Stepper, doing: str, function: Callable[[], Any]) -> Any:
+def _guarded(copy: int, doing: str, function: Callable[..., Any], *args: Any) -> Any:
     try:
-        return function()
+        return function(*args)
     except Exception as error:
-        raise env_error(stepper.copy, doing, error) from error
+        raise env_error(copy, doing, error) from error
 
 
-def _unknown(name: str, stepper: Stepper, verb: str) -> VecEnvAttributeError:
-    found = layers(stepper.env)
+def _unknown(name: str, copy: int, env: Any, verb: str) -> VecEnvAttributeError:
+    found = layers(env)
     names = {each for layer in found for each in dir(layer)} - {name}
     close = difflib.get_close_matches(name, names, n=3)
     return VecEnvAttributeError(
-        f"Copy {stepper.copy}: no layer of the env {verb} an attribute {name!r} (looked in "
+        f"Copy {copy}: no layer of the env {verb} an attribute {name!r} (looked in "
         f"{', '.join(type(layer).__name__ for layer in found)})."
         + (f" Did you mean one of {close}?" if close else "")
     )
-
-
-def _detach(value: Any, seen: dict[int, Any]) -> Any:
-    """Copy arrays and plain containers, which an env may reuse. Other objects stay themselves."""
-    if id(value) in seen:
-        return seen[id(value)]
-    if isinstance(value, np.ndarray | set | bytearray | deque):
-        return value.copy()
-    if type(value) is tuple:
-        return tuple(_detach(item, seen) for item in value)
-    if isinstance(value, dict | list):
-        result = seen[id(value)] = copy.copy(value)
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            result[key] = _detach(value[key], seen)
-        return result
-    return value

@@ -5,24 +5,29 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from supersuit_next._data.buffers import TeamBuffers
 from supersuit_next._data.info_table import BadInfo, InfoTable
 from supersuit_next._data.layout import Agent, Team
-from supersuit_next._data.writers import Misfit, leaf_writers
-from supersuit_next._shard.action_reader import ActionReader
+from supersuit_next._data.masks import MASK_KEYS
+from supersuit_next._data.writers import Misfit, tree_writers
 from supersuit_next._shard.results import agent_infos, check_known
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.errors import VecEnvValueError
 
+_MOST_CHOICES = 4096
+
 
 @dataclass(frozen=True, slots=True)
-class Roster:
+class AgentIndex:
     """Some of a team's agents, with all that is needed to move their values as one column."""
 
     agents: Sequence[Agent]
@@ -33,7 +38,11 @@ class Roster:
 
 
 class TeamRows:
-    """Moves values between an env's dicts and one team's rows of one copy."""
+    """Moves values between an env's dicts and one team's rows of one copy.
+
+    Attributes:
+        live: The agents in the game.
+    """
 
     def __init__(
         self, copy: int, index: int, team: Team, buffers: TeamBuffers, known: frozenset[Agent]
@@ -42,34 +51,68 @@ class TeamRows:
         self._known = known  # the agents of all teams
         self._index = index
         self.team = team
-        self.agents = team.agents
-        self._span = span = team.rows(range(copy, copy + 1))
         self._buffers = buffers
-        leaves = team.observation.leaves
-        self._observations = leaf_writers(leaves, buffers.observations, span)
-        self._final_observations = leaf_writers(leaves, buffers.final_observations, span)
-        self.actions = ActionReader(team, [array[span] for array in buffers.actions])
+        width = len(team.agents)
+        self._span = span = slice(copy * width, (copy + 1) * width)
+        self._writers = tree_writers(team.observation, buffers.observations, span)
         self._rewards = buffers.rewards[span]
         self._reward_bytes = self._rewards.data.cast("B")
-        self._pack_rewards = struct.Struct(f"={len(self.agents)}f").pack
-        self.mask = buffers.mask[span]
-        self._everyone = self._make_roster(list(range(len(self.agents))), [])
-        self.live = self.roster(())  # the agents whose next action will be used
+        self._pack_rewards = struct.Struct(f"={width}f").pack
+        self._everyone = self._make_index(list(range(width)), [])
+        self.live = self.index(())
 
-    def roster(self, members: Collection[Agent]) -> Roster:
-        """The roster of those of this team's agents that are in `members`."""
-        absent = [place for place, agent in enumerate(self.agents) if agent not in members]
+        self._actions = [array[span] for array in buffers.actions]
+        self._acting: list[tuple[int, Agent]] = []
+        self._lingering: list[Agent] = []
+        space, self._choices = team.action.space, None
+        if isinstance(space, spaces.Discrete) and space.n <= _MOST_CHOICES:
+            self._choices = _scalars(int(space.start), int(space.n), self._actions[0].dtype)
+        self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
+
+    def index(self, members: Collection[Agent]) -> AgentIndex:
+        """Those of this team's agents that are in `members`."""
+        agents = self.team.agents
+        absent = [place for place, agent in enumerate(agents) if agent not in members]
         if not absent:
             return self._everyone
-        places = [place for place, agent in enumerate(self.agents) if agent in members]
-        return self._make_roster(places, absent)
+        places = [place for place, agent in enumerate(agents) if agent in members]
+        return self._make_index(places, absent)
 
     def set_live(self, members: Collection[Agent]) -> None:
-        """Record whose next action will be used."""
-        self.live = self.roster(members)
-        self.mask.fill(not self.live.absent)
-        if self.live.absent and self.live.places:
-            self.mask[self.live.places] = True
+        """Record who is in the game. In a parallel env, all of them act next."""
+        self.live = live = self.index(members)
+        for flags in (self._buffers.in_game, self._buffers.acts_next):
+            flags[self._span] = not live.absent
+            if live.absent and live.rows:
+                flags[live.rows] = True
+
+    def set_listed(self, listed: Collection[Agent], live: Collection[Agent]) -> None:
+        """Read actions for the agents in `env.agents` from now on, of whom those in `live` play."""
+        pairs = [pair for pair in enumerate(self.team.agents) if pair[1] in listed]
+        self._acting = [pair for pair in pairs if pair[1] in live]
+        self._lingering = [agent for _, agent in pairs if agent not in live]
+
+    def acting(self) -> list[Agent]:
+        """The agents whose rows say that they act next."""
+        return list(compress(self.team.agents, self._buffers.acts_next[self._span].tolist()))
+
+    def read_actions(self, actions: dict[Agent, Any]) -> None:
+        """Put the listed agents' actions into `actions`, each in its space's type, none a view."""
+        choices = self._choices
+        if choices is not None:
+            numbers = self._actions[0].tolist()
+            for place, agent in self._acting:
+                actions[agent] = choices[numbers[place]]
+        elif self._is_array:
+            block = self._actions[0].copy()
+            for place, agent in self._acting:
+                actions[agent] = block[place]
+        else:
+            for place, agent in self._acting:
+                actions[agent] = self.team.action.row(self._actions, place)
+        if self._lingering:  # their rows are padding, whose actions were never judged
+            for agent in self._lingering:
+                actions[agent] = self.team.action.padding()
 
     def write_live(self, observations: Mapping[Agent, Any], rewards: Mapping[Agent, Any]) -> None:
         """Write the live agents' observations and rewards."""
@@ -78,7 +121,7 @@ class TeamRows:
             try:  # The fast path. If anything is amiss, the plain one says what.
                 self._reward_bytes[:] = self._pack_rewards(*live.pick(rewards))
                 values = live.pick(observations)
-                for writer in self._observations:
+                for writer in self._writers:
                     writer.write(values, live.places, live.absent)
                 return
             except (KeyError, OverflowError, TypeError, struct.error, Misfit):
@@ -86,12 +129,10 @@ class TeamRows:
         self.write_observations(live, observations)
         self.write_rewards(live, rewards)
 
-    def write_observations(
-        self, roster: Roster, observations: Mapping[Agent, Any], final: bool = False
-    ) -> None:
-        """Write the roster's observations and pad the other rows, or write its final ones."""
+    def write_observations(self, index: AgentIndex, observations: Mapping[Agent, Any]) -> None:
+        """Write these agents' observations, and pad the other rows."""
         try:
-            values = roster.pick(observations)
+            values = index.pick(observations)
         except KeyError as missing:
             raise self._error(
                 missing.args[0],
@@ -99,77 +140,66 @@ class TeamRows:
                 f"{brief(list(observations))}. Return one for each agent in env.agents",
             ) from None
         try:
-            for writer in self._final_observations if final else self._observations:
-                writer.write(values, roster.places, roster.absent)
+            for writer in self._writers:
+                writer.write(values, index.places, index.absent)
         except Misfit as misfit:
             raise self._error(
-                roster.agents[misfit.index],
+                index.agents[misfit.index],
                 f"the observation {misfit}. Make the env and its observation_space agree",
             ) from None
 
-    def read_observations(self) -> dict[Agent, Any]:
-        """A copy of the observations that the live rows hold."""
-        tree, arrays = self.team.observation, self._buffers.observations
-        live = self.live
-        return {a: tree.row(arrays, row) for a, row in zip(live.agents, live.rows, strict=True)}
-
-    def write_rewards(self, roster: Roster, rewards: Mapping[Agent, Any]) -> None:
-        """Write the roster's rewards into rows that are zero. A missing reward is 0."""
+    def write_rewards(self, index: AgentIndex, rewards: Mapping[Agent, Any]) -> None:
+        """Write these agents' rewards into rows that are zero. A missing reward is 0."""
         try:
-            packed = struct.pack(f"={len(roster.places)}f", *roster.pick(rewards))
-            self._rewards[roster.places if roster.absent else ...] = np.frombuffer(
-                packed, np.float32
-            )
+            packed = struct.pack(f"={len(index.places)}f", *index.pick(rewards))
+            self._rewards[index.places if index.absent else ...] = np.frombuffer(packed, np.float32)
         except (KeyError, OverflowError, TypeError, struct.error):
             check_known(self._copy, self._known, "the rewards", rewards)
-            for agent, place in zip(roster.agents, roster.places, strict=True):
+            for agent, place in zip(index.agents, index.places, strict=True):
                 self._rewards[place] = self._reward(agent, rewards.get(agent, 0))
 
-    def write_flags(self, roster: Roster, flags: Mapping[Agent, tuple[bool, bool]]) -> None:
-        """Flag the roster's agents as finished, in rows whose flags are clear."""
-        terminated, truncated = zip(*roster.pick(flags), strict=True)
-        rows = roster.rows if roster.absent else self._span
+    def write_flags(
+        self,
+        index: AgentIndex,
+        flags: Mapping[Agent, tuple[bool, bool]],
+        vanished: Collection[Agent],
+    ) -> None:
+        """Flag these agents as finished, in rows whose flags are clear."""
+        terminated, truncated = zip(*index.pick(flags), strict=True)
+        rows = index.rows if index.absent else self._span
         self._buffers.terminated[rows] = terminated
         self._buffers.truncated[rows] = truncated
         self._buffers.finished[rows] = True
-
-    def stick_flags(self) -> None:
-        """Keep `terminated` set on the padding that follows an agent's last step."""
-        gone, finished = self._buffers.gone[self._span], self._buffers.finished[self._span]
-        gone &= ~self.mask
-        self._buffers.terminated[self._span] |= gone
-        gone |= finished
-
-    def forget_the_gone(self) -> None:
-        """Start a new game, in which nobody has finished."""
-        self._buffers.gone[self._span] = False
+        if vanished:
+            self._buffers.unobserved[self.index(vanished).rows] = True
 
     def write_infos(
-        self, roster: Roster, infos: Mapping[Any, Any], tables: dict[int, InfoTable]
-    ) -> None:
-        """Add the infos of the roster's agents to this team's table."""
-        if not roster.agents:
-            return
+        self, index: AgentIndex, infos: Mapping[Any, Any], tables: dict[int, InfoTable]
+    ) -> bool:
+        """Add these agents' infos to this team's table, and say whether that may have masks."""
+        if not index.agents:
+            return False
         table = tables.get(self._index)
         if table is None:
             table = tables[self._index] = InfoTable()
         try:
             try:  # The fast path: an info for each of them, and no other entry.
-                fits = type(infos) is dict and len(infos) == len(roster.agents)
-                if fits and table.add_alike(roster.rows, roster.pick(infos)):
-                    return
+                fits = type(infos) is dict and len(infos) == len(index.agents)
+                added = fits and table.add_alike(index.rows, index.pick(infos))
             except KeyError:
-                pass
-            table.add(roster.rows, agent_infos(self._copy, self._known, roster.agents, infos))
+                added = False
+            if not added:
+                table.add(index.rows, agent_infos(self._copy, self._known, index.agents, infos))
         except BadInfo as bad:
-            agent = self.agents[bad.row - self._span.start]
+            agent = self.team.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
+        return not table.keys().isdisjoint(MASK_KEYS)
 
-    def _make_roster(self, places: list[int], absent: list[int]) -> Roster:
-        agents = [self.agents[place] for place in places]
+    def _make_index(self, places: list[int], absent: list[int]) -> AgentIndex:
+        agents = [self.team.agents[place] for place in places]
         rows = [self._span.start + place for place in places]
         pick = itemgetter(*agents) if len(agents) > 1 else lambda d: [d[agent] for agent in agents]
-        return Roster(agents, pick, places, absent, rows)
+        return AgentIndex(agents, pick, places, absent, rows)
 
     def _reward(self, agent: Agent, value: Any) -> Any:
         array = as_numbers(value)
@@ -183,3 +213,9 @@ class TeamRows:
 
     def _error(self, agent: Agent, problem: str) -> VecEnvValueError:
         return VecEnvValueError(f"Copy {self._copy}, agent {agent!r}: {problem}.")
+
+
+@lru_cache(maxsize=16)
+def _scalars(start: int, count: int, dtype: np.dtype[Any]) -> dict[int, Any]:
+    """A Discrete space's members. Looking a NumPy scalar up is twice as quick as making one."""
+    return {number: dtype.type(number) for number in range(start, start + count)}

@@ -2,59 +2,71 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
 
 from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
-from supersuit_next._envs.building import Built, build, check_kind, unwrap
-from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard.commands import (
     Apply,
     Build,
+    Clear,
     Close,
     Command,
     Configure,
-    Factory,
-    Order,
-    Park,
+    CutShort,
+    Masks,
+    ReadMasks,
     Reply,
     Reset,
-    Revive,
+    ResetArgs,
     Rules,
     Step,
 )
-from supersuit_next._shard.stepper import Stepper
-from supersuit_next._util.errors import VecEnvError, VecEnvValueError, env_error
+from supersuit_next._shard.endings import Endings
+from supersuit_next._shard.parallel import ParallelSimulator
+from supersuit_next._shard.simulator import Simulator
+from supersuit_next._util.errors import EnvError, VecEnvError
+
+_T = TypeVar("_T")
+_MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 
 
 class Shard:
     """Runs commands on its copies. One copy's error is reported, and does not stop the others.
 
     Args:
+        copies: The indices of its copies.
         buffers_for: Gives the buffers, which can be made only once the first copies are built.
-        on_copy: Told each copy's index as work on it begins, so that a hang can be pinned on it.
+        beat: Told each copy's index as work on it begins, so that a hang can be pinned on it.
+
+    Attributes:
+        buffers: None until the first `Configure`.
     """
 
-    _layout: Layout
-    _buffers: Buffers
+    layout: Layout
     _rules: Rules
+    _simulator: Simulator
+    _endings: Endings
 
     def __init__(
         self,
+        copies: range,
         buffers_for: Callable[[Layout], Buffers],
-        on_copy: Callable[[int], None] | None = None,
+        beat: Callable[[int], object] = int,
     ) -> None:
+        self._first = copies.start
         self._buffers_for = buffers_for
-        self._on_copy = on_copy
-        self.built: dict[int, Built] = {}
-        self._copy_by_env_id: dict[int, int] = {}
-        self._steppers: dict[int, Stepper] = {}
-        self._outcomes: dict[range, list[NDArray[Any]]] = {}  # the rows that each `Step` clears
+        self._beat = beat
+        self.built = BuiltCopies()
+        self.buffers: Buffers | None = None
+        self._new: list[int] = []  # built, but not yet given to the simulator
+        self._unseeded: set[int] = set()  # never reset, so only the caller may begin their games
+        self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
     def run(self, command: Command) -> Reply:
         """Carry out one command."""
@@ -62,122 +74,151 @@ class Shard:
         match command:
             case Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
-            case Reset(copies, orders):
-                for copy, order in zip(self._each(copies), orders, strict=True):
-                    with _reporting(reply, copy):
-                        self._steppers[copy].reset(order, reply)
-            case Park(copies):
+            case Reset(copies, args):
+                self._reset(copies, args, reply)
+            case CutShort(copies, rows):
+                running = self._endings.cut_short(copies, rows)
+                self._without_game([copy for copy in copies if copy not in running], reply)
+                if running:
+                    self._after_finishes(running, reply)
+            case Clear(copies) if copies:  # with none, it only shows that the shard is free
+                self._idle.update(copies)
+                self._endings.pad(copies)
+            case ReadMasks(copies, team):
+                for group in self._groups(copies):
+                    try:
+                        self._read_masks(group, team, reply)
+                    except VecEnvError as error:
+                        reply.errors[group[0]] = error
+            case Apply(copies, query):
                 for copy in copies:
-                    self._steppers[copy].rest()
-            case Apply(copies, function):
-                for copy in self._each(copies):
-                    with _reporting(reply, copy):
-                        reply.values[copy] = function(self._steppers[copy])
-            case Build(copies, factories, options):
-                self._close(copies, Reply())  # a broken env may well fail to close
-                for copy, factory in zip(self._each(copies), factories, strict=True):
-                    with _reporting(reply, copy):
-                        self.built[copy] = self._build(copy, factory, dict(options))
-                        reply.values[copy] = self.built[copy].spec
+                    self._beat(copy)
+                    try:
+                        with self._simulator.open(copy) as env:
+                            reply.values[copy] = query(copy, env)
+                    except VecEnvError as error:
+                        reply.errors[copy] = error
+            case Build():
+                self._build(command, reply)
             case Configure(layout, rules):
-                self._layout, self._buffers, self._rules = layout, self._buffers_for(layout), rules
-                for copy in self.built.keys() - self._steppers.keys():
-                    built = self.built[copy]
-                    self._steppers[copy] = Stepper(copy, built, self._layout, self._buffers)
-            case Revive(copies, seeds, parcel):
-                self._buffers.unpack(parcel)
-                for copy, seed in zip(copies, seeds, strict=True):
-                    self._steppers[copy].take_over(seed)
+                self._configure(layout, rules)
             case Close():
-                self._close(list(self.built), reply)
+                reply.errors = self.built.close(list(self.built), self._beat)
         return reply
 
-    def _step(self, copies: range, reply: Reply) -> None:
-        outcomes = self._outcomes.get(copies)
-        if outcomes is None:
-            outcomes = self._outcomes[copies] = [
-                array[team.rows(copies)]
-                for team, own in zip(self._layout.teams, self._buffers.teams, strict=True)
-                for array in (own.rewards, own.terminated, own.truncated, own.finished)
-            ]
-        for array in outcomes:
-            array.fill(0)
-        mode, sticky, _ = self._rules
-        same_step = mode is AutoresetMode.SAME_STEP
-        for copy in self._each(copies):
-            stepper = self._steppers[copy]
-            try:
-                if not stepper.over:
-                    stepper.step(reply, same_step)
-                elif mode is AutoresetMode.DISABLED:
-                    stepper.rest()
-                else:
-                    self._autoreset(stepper, reply)
+    def _step(self, copies: Sequence[int], reply: Reply) -> None:
+        """Copies are stepped and reset in their order, as a plain loop would."""
+        self._endings.clear(copies)
+        simulator, idle, masked = self._simulator, self._idle, self._rules.masked_teams
+        for group in self._groups(copies):
+            if idle and not idle.isdisjoint(group):
+                playing = [copy for copy in group if copy not in idle]
+                self._without_game([copy for copy in group if copy in idle], reply)
+                if not (group := playing):
                     continue
-                if sticky:
-                    for team_rows in stepper.teams:
-                        team_rows.stick_flags()
-                if same_step and stepper.over:
-                    self._autoreset(stepper, reply)
+            self._beat(group[0])
+            try:
+                any_finished = simulator.step(group, reply)
+            except VecEnvError as error:
+                self._fail(group, error, reply, reply.infos, reply.final_infos)
+                continue
+            if masked:
+                self._add_masks(group, reply)
+            if any_finished:
+                self._after_finishes(group, reply)
+
+    def _after_finishes(self, copies: Sequence[int], reply: Reply) -> None:
+        """Some agents of these copies have finished, and perhaps their games."""
+        same_step = self._rules.mode is AutoresetMode.SAME_STEP
+        if same_step:
+            self._endings.set_aside(copies)
+        ended = self._endings.ended(copies)
+        self._idle.update(ended)
+        reply.ended += ended
+        if same_step and ended:
+            self._autoreset(ended, reply)
+
+    def _without_game(self, copies: Sequence[int], reply: Reply) -> None:
+        """Do what a step does to copies whose game had already ended."""
+        if copies and self._rules.mode is AutoresetMode.DISABLED:
+            self._endings.pad(copies)
+            self._add_masks(copies, reply)
+        elif copies:
+            self._autoreset(copies, reply)
+
+    def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
+        """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
+        options = self._rules.autoreset_options
+        if options is not None:
+            known = [copy for copy in copies if copy not in self._unseeded]
+            self._reset(known, [ResetArgs(None, options[copy]) for copy in known], reply)
+        reply.due += [copy for copy in copies if copy in self._idle]
+
+    def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
+        self._idle.update(copies)
+        for group, own in zip(self._groups(copies), self._groups(args), strict=True):
+            self._beat(group[0])
+            try:
+                self._simulator.reset(group, own, reply)
+            except VecEnvError as error:
+                self._fail(group, error, reply, reply.infos)
+                continue
+            self._idle.difference_update(group)
+            self._unseeded.difference_update(group)
+            reply.began += group
+            self._add_masks(group, reply)
+
+    def _groups(self, items: Sequence[_T]) -> Iterable[Sequence[_T]]:
+        """The items that go into each call of the simulator."""
+        return (items,) if self._simulator.together and items else zip(items)
+
+    def _add_masks(self, copies: Sequence[int], reply: Reply) -> None:
+        """Spare the caller a `ReadMasks`. It sends one for any that fail, and gets the error."""
+        for team in self._rules.masked_teams:
+            try:
+                self._read_masks(copies, team, reply)
+            except VecEnvError:
+                reply.masks.setdefault(team, []).append(Masks(list(copies), None))
+
+    def _read_masks(self, copies: Sequence[int], team: int, reply: Reply) -> None:
+        data = self._simulator.action_masks(copies, team).tobytes()
+        reply.masks.setdefault(team, []).append(Masks(list(copies), data))
+
+    def _fail(
+        self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]
+    ) -> None:
+        """Report the error, and take back any infos that the copies gave before it."""
+        reply.errors |= dict.fromkeys(copies, error)
+        for tables in infos:
+            for team, table in tables.items():
+                table.drop(set(self.layout.teams[team].row_numbers(copies).tolist()))
+
+    def _build(self, command: Build, reply: Reply) -> None:
+        copies, factories, options, budget = command
+        if self.built:
+            self.built.close(copies, self._beat)  # a broken env may well fail to close
+        for copy in copies:
+            self._beat(copy)
+            try:
+                spec = self.built.add(copy, factories[copy - self._first], options).spec
+                self._new.append(copy)
+                if budget is not None:
+                    budget.check(spec, len(reply.values), len(factories))
+                reply.values[copy] = spec
             except VecEnvError as error:
                 reply.errors[copy] = error
+                if not isinstance(error, EnvError) or len(reply.errors) == _MOST_FAILURES:
+                    return
 
-    def _autoreset(self, stepper: Stepper, reply: Reply) -> None:
-        options = self._rules.autoreset_options
-        reply.due.append(stepper.copy)
-        if options is not None and stepper.begun:
-            if self._on_copy:
-                self._on_copy(stepper.copy)
-            stepper.reset(Order(None, options[stepper.copy]), reply)
-            reply.started.append(reply.due.pop())
-
-    def _build(self, copy: int, factory: Factory, options: dict[str, Any]) -> Built:
-        try:
-            made = factory()
-        except Exception as error:
-            raise env_error(copy, "its constructor", error) from error
-        source, inherited = unwrap(made)
-        check_kind(source, f"Copy {copy}")
-        innermost = layers(source)[-1]
-        other = self._copy_by_env_id.get(id(innermost))
-        if other in self.built and self.built[other].innermost is innermost:
-            raise VecEnvValueError(
-                f"Copies {other} and {copy} are the same env object. Make the factory build a new "
-                "env on each call, or pass the env itself to have it cloned."
-            )
-        self._copy_by_env_id[id(innermost)] = copy
-        try:
-            return build(copy, source, inherited, options)
-        except Exception as error:
-            with contextlib.suppress(Exception):
-                source.close()
-            if isinstance(error, VecEnvError):
-                raise
-            raise env_error(copy, "describing its agents and spaces", error) from error
-
-    def _close(self, copies: Iterable[int], reply: Reply) -> None:
-        for copy in self._each(copies):
-            self._steppers.pop(copy, None)
-            built = self.built.pop(copy, None)
-            try:
-                if built is not None:
-                    find_attribute(built.source, "close")()
-            except Exception as error:
-                reply.errors[copy] = env_error(copy, "close()", error)
-
-    def _each(self, copies: Iterable[int]) -> Iterable[int]:
-        return copies if self._on_copy is None else _announcing(copies, self._on_copy)
-
-
-def _announcing(copies: Iterable[int], on_copy: Callable[[int], None]) -> Iterator[int]:
-    for copy in copies:
-        on_copy(copy)
-        yield copy
-
-
-@contextlib.contextmanager
-def _reporting(reply: Reply, copy: int) -> Iterator[None]:
-    try:
-        yield
-    except VecEnvError as error:
-        reply.errors[copy] = error
+    def _configure(self, layout: Layout, rules: Rules) -> None:
+        self._rules = rules
+        if self.buffers is None:
+            buffers = self._buffers_for(layout)
+            self._simulator = ParallelSimulator(layout, buffers)
+            self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
+        new = [copy for copy in self._new if copy in self.built]
+        for copy in new:
+            self._simulator.add(copy, self.built[copy])
+        self._idle.update(new)
+        self._unseeded.update(new)
+        self._new = []

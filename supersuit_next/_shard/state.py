@@ -6,20 +6,19 @@ from typing import Any
 
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._data.writers import Misfit, leaf_writers
+from supersuit_next._data.writers import Misfit, tree_writers
 from supersuit_next._shard.commands import Reply
 from supersuit_next._util.errors import VecEnvValueError, env_error
 
 
 class StateRow:
-    """Writes one copy's row of the state and of the final state."""
+    """Writes one copy's row of the state."""
 
     def __init__(self, copy: int, env: Any, tree: SpaceTree, buffers: Buffers) -> None:
         self._copy = copy
         self._env = env
         self._tree = tree
-        self._buffers = buffers
-        self._writers = leaf_writers(tree.leaves, buffers.state, slice(copy, copy + 1))
+        self._writers = tree_writers(tree, buffers.state, slice(copy, copy + 1))
 
     def write(self, reply: Reply, *, game_over: bool, truncated: bool = False) -> None:
         """Ask the env for its state, and store it. `truncated` means that none terminated."""
@@ -41,10 +40,3 @@ class StateRow:
             raise VecEnvValueError(
                 f"Copy {self._copy}: the state {misfit}. Make state() and state_space agree."
             ) from None
-        if game_over:
-            self.keep_as_final()
-
-    def keep_as_final(self) -> None:
-        """Record the stored state as the one in which the game ended."""
-        for final, current in zip(self._buffers.final_state, self._buffers.state, strict=True):
-            final[self._copy] = current[self._copy]

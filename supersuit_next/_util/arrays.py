@@ -26,7 +26,8 @@ def cast(
 ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """Convert numbers to `dtype`, and mark the elements whose meaning changed (None if none can).
 
-    Rounding to a narrower float keeps the meaning. Overflow and lost fractions do not.
+    Rounding to a narrower float keeps the meaning. Overflow and lost fractions do not, nor does an
+    integer from a float beyond 2**53: NumPy makes those of a list that mixes types, by rounding.
     """
     if array.dtype == dtype:
         return array, None
@@ -34,6 +35,8 @@ def cast(
         converted = array.astype(dtype)
     if dtype.kind == "f":
         return converted, np.isinf(converted) & np.isfinite(array)
+    if array.dtype == np.float64 and dtype.itemsize == 8:
+        return converted, (converted != array) | (np.abs(array) >= 2**53)
     return converted, converted != array
 
 

@@ -7,30 +7,54 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 
+from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvMemoryError
 
 _ROOT = Path("/")
+_LEAST_PER_COPY = 2048  # bytes of the library's own objects
 
 
-def check_fits(size: int) -> None:
-    """Raise unless buffers of `size` bytes fit in memory."""
-    room = available_memory()
-    if size > room:
-        raise no_room(size, f"only {room / 2**20:,.0f} MiB are available")
+def check_fits(size: int, what: str = "The buffers", *, room: float | None = None) -> None:
+    """Raise unless `what`, of `size` bytes, fits in the `room`, by default all that is free."""
+    room = available_memory() if room is None else room
+    if size > min(room, sys.maxsize):
+        raise no_room(size, f"only {min(room, sys.maxsize) / 2**20:,.0f} MiB are available", what)
 
 
-def no_room(size: int, reason: str) -> VecEnvMemoryError:
-    """The error for buffers of `size` bytes that cannot be had."""
+def no_room(size: int, reason: str, what: str = "The buffers") -> VecEnvMemoryError:
+    """The error for `size` bytes that cannot be had."""
     return VecEnvMemoryError(
-        f"The buffers need {size / 2**20:,.1f} MiB ({size} bytes), but {reason}. Use fewer copies "
-        "or smaller observations."
+        f"{what} need {Decimal(size) / 2**20:,.1f} MiB ({size} bytes), but {reason}. Use fewer "
+        "copies or workers, or smaller observations."
     )
 
 
-def available_memory() -> float:
-    """The bytes that could be allocated now, or infinity where the system does not say."""
+def count_copies(name: str, value: object) -> int:
+    """The argument `name` as a number of copies, unless even empty ones would not fit."""
+    copies = count(name, value, least=1)
+    check_fits(copies * _LEAST_PER_COPY, f"Even with no env in them, {copies:,} copies")
+    return copies
+
+
+def resident_memory() -> int:
+    """The bytes that this process holds, or 0 where the system does not say."""
+    return 1024 * sum(_field(_ROOT / "proc/self/status", "VmRSS:"))
+
+
+def process_limits() -> tuple[float, float]:
+    """The most processes that may run, and the most file descriptors that this one may have."""
+    processes = [n for folder in _cgroups("pids") for n in _numbers(folder / "pids.max")]
+    return min([_ulimit("NPROC"), *processes]), _ulimit("NOFILE")
+
+
+def available_memory(*, shared: bool = False) -> float:
+    """The bytes that could be allocated now, or infinity where the system does not say.
+
+    With `shared`, that is by several processes, each of which has its own `ulimit -v`.
+    """
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -41,12 +65,8 @@ def available_memory() -> float:
         used = sum(size for name in names for size in _field(folder / "memory.stat", name))
         for name in ("memory.max", "memory.limit_in_bytes"):
             limits += [limit - used for limit in _numbers(folder / name)]
-    if sys.platform == "linux":
-        import resource
-
-        most = resource.getrlimit(resource.RLIMIT_AS)[0]  # ulimit -v, which some clusters set
-        if most != resource.RLIM_INFINITY:
-            limits += [most - kib * 1024 for kib in _field(_ROOT / "proc/self/status", "VmSize:")]
+    mapped = [] if shared else _field(_ROOT / "proc/self/status", "VmSize:")
+    limits += [_ulimit("AS") - kib * 1024 for kib in mapped]  # some clusters set ulimit -v
     return max(0, min(limits))
 
 
@@ -60,6 +80,15 @@ def available_cores() -> int:
             if len(numbers) == 2:  # a quota and its period; no quota reads "max" or -1
                 counts.append(max(1, round(numbers[0] / numbers[1])))
     return min(counts)
+
+
+def _ulimit(name: str) -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    most = resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
+    return math.inf if most == resource.RLIM_INFINITY else most
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -6,9 +6,11 @@ import hashlib
 import operator
 import random
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
@@ -69,3 +71,9 @@ def _as_seed(seed: Any) -> int:
     if seed < 0:
         raise VecEnvValueError(f"A seed is 0 or more, but got {seed}.")
     return operator.index(seed)
+
+
+def seed_array(seeds: Sequence[int]) -> NDArray[Any]:
+    """The seeds, exactly: as int64 if that holds them all, else as uint64, else as Python ints."""
+    most = max(seeds)
+    return np.array(seeds, np.int64 if most < 2**63 else np.uint64 if most < 2**64 else object)

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from supersuit_next._api import interface
 from supersuit_next.compat._vector_classes import consecutive_seeds
 from supersuit_next.sb3 import SB3VecEnv
 
@@ -36,7 +37,7 @@ class SB3VecEnvWrapper(SB3VecEnv):
 
     def render(self, mode: str | None = None) -> NDArray[Any] | None:
         """Render the first copy, in the mode that the env was made with."""
-        frame: NDArray[Any] | None = self._base._frames(0)[0]
+        frame: NDArray[Any] | None = interface.frames(self._base, 0)[0]
         return frame
 
     def _plan_seed(self, seed: int) -> list[int]:

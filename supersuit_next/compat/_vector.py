@@ -14,12 +14,14 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from supersuit_next._api.sources import factories
 from supersuit_next._util.arguments import brief, choose, count
 from supersuit_next._util.errors import VecEnvTypeError, import_extra
+from supersuit_next._util.limits import count_copies
 from supersuit_next.compat._old_names import no_tensorflow
 from supersuit_next.compat._vector_classes import (
     ConcatVecEnv,
     MarkovVectorEnv,
     ProcConcatVec,
     copies_in,
+    shell_of,
 )
 
 if TYPE_CHECKING:
@@ -70,9 +72,11 @@ def concat_vec_envs_v1(
         from supersuit_next.compat._sb3 import SB3VecEnvWrapper  # before anything is started
 
         return SB3VecEnvWrapper(concat_vec_envs_v1(vec_env, num_vec_envs, num_cpus))
-    sources = copies_in(vec_env) * count("num_vec_envs", num_vec_envs, least=1)
+    sources = copies_in(vec_env) * count_copies("num_vec_envs", num_vec_envs)
     workers = min(count("num_cpus", num_cpus, least=0), num_vec_envs)
-    return ProcConcatVec._of(sources, workers) if workers > 1 else ConcatVecEnv._of(sources, 0)
+    if workers > 1:
+        return shell_of(ProcConcatVec, sources, workers)
+    return shell_of(ConcatVecEnv, sources, 0)
 
 
 def gym_vec_env_v0(
@@ -94,7 +98,7 @@ def stable_baselines3_vec_env_v0(
 
 def vec_env_args(env: Any, num_envs: int) -> tuple[list[Callable[[], Any]], Space[Any], Space[Any]]:
     """The arguments of `ConcatVecEnv` for so many clones of `env`: factories, and its spaces."""
-    clones: list[Callable[[], Any]] = [partial(_clone, env)] * count("num_envs", num_envs, least=1)
+    clones: list[Callable[[], Any]] = [partial(_clone, env)] * count_copies("num_envs", num_envs)
     return clones, env.observation_space, env.action_space
 
 

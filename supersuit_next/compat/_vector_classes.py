@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from supersuit_next._api import interface
 from supersuit_next._api.constructors import pettingzoo_env_to_vec_env
 from supersuit_next._api.same_step import (
     close_quietly,
-    rows_wrapped,
     same_step_env,
     same_step_options,
     split_infos,
@@ -21,16 +21,16 @@ from supersuit_next._api.same_step import (
 from supersuit_next._api.start import start_engine
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief, count
+from supersuit_next._envs.building import unwrap
+from supersuit_next._util.arguments import brief, count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import ResetOptions
 from supersuit_next._util.seeding import per_copy
 
+_S = TypeVar("_S", bound="Shell")
 Factories: TypeAlias = Iterable[Callable[[], Any]]
 Infos: TypeAlias = list[dict[str, Any]]
 ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
-
-_STEPPING_METHODS = ("reset", "step", "step_async", "step_wait")
 
 
 class Member(NamedTuple):
@@ -57,13 +57,6 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
         self.metadata = vector_env.metadata
         self.render_mode = vector_env.render_mode
 
-    @classmethod
-    def _of(cls, sources: Sequence[Any], num_workers: int) -> Self:
-        """An instance with a copy for each source, whatever the class's own arguments are."""
-        shell = cls.__new__(cls)
-        Shell.__init__(shell, _start(sources, num_workers), sources)
-        return shell
-
     def reset(  # type: ignore[override]
         self, seed: Seed = None, options: ResetOptions = None
     ) -> tuple[Any, Infos]:
@@ -84,7 +77,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
 
     def step_async(self, actions: Any) -> None:
         """Start a step."""
-        self._without_shell().step_async(actions)
+        _without_shell(self).step_async(actions)
 
     def step_wait(self) -> ListStep:
         """Wait for the step that `step_async` started, and return what `step` does."""
@@ -92,7 +85,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
 
     def render(self) -> Any:
         """Render the first copy."""
-        return self.vector_env._frames(0)[0]
+        return interface.frames(self.vector_env, 0)[0]
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close each copy once, and end the workers."""
@@ -100,7 +93,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
 
     def env_is_wrapped(self, wrapper_class: type, indices: None = None) -> list[bool]:
         """For each row: whether its copy is in such a wrapper. `indices` is ignored."""
-        return rows_wrapped(self.vector_env, wrapper_class)
+        return interface.rows_wrapped(self.vector_env, wrapper_class)
 
     def _converted(self, result: StepResult) -> ListStep:
         return (*result[:4], self._listed(result[4]))
@@ -116,20 +109,22 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
             infos[row]["agent_mask"] = False
         return infos
 
-    def _without_shell(self) -> MultiAgentVecEnv:
-        """The vector env, for a use that goes round this object's `step` and `reset`."""
-        for name in _STEPPING_METHODS:
-            if name in vars(self) or getattr(type(self), name) is not getattr(Shell, name):
-                raise VecEnvTypeError(
-                    f"This {type(self).__name__} has its own {name}(), which would be skipped "
-                    "here. Move that code into a wrapper of the parallel env."
-                )
-        return self.vector_env
 
-    def _only_copy(self) -> tuple[Any, dict[str, Any]]:
-        env, options = self._without_shell()._only_copy()
-        del options["autoreset_mode"]  # the user did not choose it, so it is not passed on
-        return env, options
+@interface.unadapted.register
+def _without_shell(shell: Shell) -> MultiAgentVecEnv:
+    refuse_own_methods(
+        shell,
+        "This {kind} has its own {name}(), which would be skipped here. Move that code into a "
+        "wrapper of the parallel env.",
+    )
+    return shell.vector_env
+
+
+@unwrap.register
+def _only_copy(shell: Shell) -> tuple[Any, dict[str, Any]]:
+    env, options = unwrap(_without_shell(shell))
+    del options["autoreset_mode"]  # the user did not choose it, so it is not passed on
+    return env, options
 
 
 class MarkovVectorEnv(Shell):
@@ -156,7 +151,7 @@ class SingleVecEnv(Shell):
                 f"Expected one factory, got {len(factories)}. For several, use ConcatVecEnv."
             )
         super().__init__(_start(factories, 0))
-        self.gym_env = self._only_copy()[0]
+        self.gym_env = unwrap(self)[0]
 
 
 class ConcatVecEnv(Shell):
@@ -178,10 +173,10 @@ class ConcatVecEnv(Shell):
     @property
     def vec_envs(self) -> list[Member]:
         """The copies. Each has its env as `par_env` and `gym_env`, and cannot be stepped alone."""
-        shard, rows = self.vector_env._engine.local, len(self.vector_env.possible_agents)
-        if shard is None:
+        envs, rows = interface.local_envs(self.vector_env), len(self.vector_env.possible_agents)
+        if envs is None:
             raise VecEnvAttributeError("The copies are on workers. Use vector_env.get_attr.")
-        return [Member(each.source, each.source, rows) for each in shard.built.values()]
+        return [Member(env, env, rows) for env in envs]
 
 
 class ProcConcatVec(Shell):
@@ -233,9 +228,16 @@ def MakeCPUAsyncConstructor(max_num_cpus: int) -> Callable[..., ConcatVecEnv | P
         obs_space: Space[Any] | None = None,
         act_space: Space[Any] | None = None,
     ) -> ProcConcatVec:
-        return ProcConcatVec._of(_listed_factories(env_fn_list), max_num_cpus)
+        return shell_of(ProcConcatVec, _listed_factories(env_fn_list), max_num_cpus)
 
     return constructor
+
+
+def shell_of(kind: type[_S], sources: Sequence[Any], num_workers: int) -> _S:
+    """An instance with a copy for each source, whatever the class's own arguments are."""
+    shell = kind.__new__(kind)
+    Shell.__init__(shell, _start(sources, num_workers), sources)
+    return shell
 
 
 def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]:
@@ -246,8 +248,8 @@ def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]
 
 def copies_in(env: Any) -> list[Any]:
     """What to make each of the copies in `env` from: itself, unless it holds several."""
-    if isinstance(env, Shell) and env._without_shell().num_copies > 1:
-        return list(env._sources)
+    if isinstance(env, Shell) and _without_shell(env).num_copies > 1:
+        return list(env._sources)  # noqa: SLF001 (this module's own)
     return [env]
 
 

@@ -11,10 +11,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
+from supersuit_next._api import interface
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief
+from supersuit_next._util.arguments import brief, is_users, refuse_own_methods
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
+from supersuit_next._util.notices import notify
 from supersuit_next._util.options import ResetOptions
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
@@ -30,23 +32,47 @@ _ALL = slice(None)
 
 
 class Change(NamedTuple):
-    """What one call did to the rows that it returned. Each array has an entry per such row."""
+    """What one call did to the rows that it returned, for the hooks of a `MultiAgentVecWrapper`.
 
-    rows: Index  # all of them, except after `recv`
+    Attributes:
+        rows: An index into arrays over all rows: everything, except after `recv`.
+        copies: Likewise, into arrays over all copies.
+        acted: For each returned row: its action was used, so the transition is real.
+        finished: Its agent's episode ended, which a sticky flag alone does not mean.
+        started: It holds an agent's first observation, after a reset or a birth.
+        live: Its next action will be used.
+        observed: It holds an agent's observation, and not padding. In a reset, only the copies
+            that began a game count.
+        vanished: Its agent finished with no last observation, so padding stands in for that.
+        repeated: Its copy was lost, so it finished on the observation that it already had.
+        began: For each returned copy: it began a game.
+        ended: Its game ended.
+    """
+
+    rows: Index
     copies: Index
-    acted: Flags  # its action was used: the transition is real
-    finished: Flags  # its agent's episode ended, which a sticky flag alone does not mean
-    started: Flags  # it holds an agent's first observation, after a reset or a birth
-    live: Flags  # its next action will be used
+    acted: Flags
+    finished: Flags
+    started: Flags
+    live: Flags
+    observed: Flags
+    vanished: Flags
+    repeated: Flags
+    began: Flags
+    ended: Flags
 
 
 class MultiAgentVecWrapper(_VectorWrapper):
-    """The base of the wrappers in `sn.wrappers`.
+    """The base of the wrappers in `sn.wrappers`, and of your own.
 
     It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all
     that the env does: `call`, `state`, `action_masks`, `row_agents`, `seeds`, `with` and the rest.
     `step_async`, `step_wait`, `send` and `recv` go through the wrapper as `step` does. They are
     refused if a wrapper underneath lacks them, since they would bypass it.
+
+    A subclass overrides `_after_reset(observations, infos, change)`, which returns the
+    observations, and `_after_step(result, change)`, which returns the five results. Both get a
+    `Change`. The arrays that they get may be views, so must be neither kept nor changed.
     """
 
     if TYPE_CHECKING:  # these come through `__getattr__`
@@ -71,8 +97,9 @@ class MultiAgentVecWrapper(_VectorWrapper):
         self._base = base
         self._width = len(base.possible_agents)
         self._live = np.zeros(base.num_envs, np.bool_)
-        self._resets = 0  # the engine's count of them, when this last saw one
-        self._following = False  # it has seen a reset, and has handled every result since
+        self._nobody = np.zeros(base.num_envs, np.bool_)
+        self._nobody.flags.writeable = False
+        self._seen = -1  # the env's count of results, when this last handled one
 
     def __enter__(self) -> Self:
         return self
@@ -118,19 +145,22 @@ class MultiAgentVecWrapper(_VectorWrapper):
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
         """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
+        following = self._seen == interface.result_count(self._base)
         observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
             raise VecEnvTypeError(
                 f"{type(self).__name__} needs the env's own infos and NumPy arrays, but {self.env} "
                 "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
             )
-        live = infos["agent_mask"].copy()
-        started = live & (self._by_row(self._base.game_began) | ~self._live)
-        nobody = np.zeros_like(live)
-        self._live, self._following = live.copy(), False
-        change = Change(_ALL, _ALL, nobody, nobody, started, live)
+        live, began, no = infos["agent_mask"].copy(), self._base.game_began, self._nobody
+        started = live & self._by_row(began)
+        if not following and (live > started).any():
+            raise self._behind("reset only some copies")
+        self._live = live.copy()
+        ended = np.zeros_like(began)
+        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended)
         observations = self._after_reset(observations, infos, change)
-        self._following, self._resets = True, self._base._engine.resets
+        self._seen = interface.result_count(self._base)
         return observations, infos
 
     def step(self, actions: Any) -> StepResult:
@@ -160,53 +190,57 @@ class MultiAgentVecWrapper(_VectorWrapper):
         return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
-        """The observations to return. Those given may be views, so must not be kept or changed."""
+        """The observations to return."""
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
-        """The result to return. Likewise, only its infos may be changed."""
+        """The result to return. Of the one that is given, only the infos may be changed."""
         return result
 
     def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
-        observations, rewards, terminated, truncated, infos = result
+        base, (observations, rewards, terminated, truncated, infos) = self._base, result
+        if (results := interface.result_count(base)) > self._seen + 1:
+            notify(
+                f"{type(self).__name__} saw only the last of the steps and resets that a wrapper "
+                "under it made in one call, so it may miss where episodes end. Put it under that "
+                "wrapper."
+            )
         acted, live = self._live[rows].copy(), infos["agent_mask"]
-        self._live[rows], self._following = live, False
+        self._live[rows] = live
         finished = (terminated | truncated) & acted
-        change = Change(rows, copies, acted, finished, live > (acted ^ finished), live)
+        observed, vanished, repeated = live, self._nobody[rows], self._nobody[rows]
+        if np.count_nonzero(finished):
+            vanished = finished & interface.unobserved(base)[rows]
+            if lost := interface.cut_short(base):
+                repeated = finished & np.isin(base.row_copies[rows], lost)
+            if base.autoreset_mode is not AutoresetMode.SAME_STEP:
+                observed = live | (finished > vanished)
+        flags = acted, finished, live > (acted ^ finished), live, observed, vanished, repeated
+        change = Change(rows, copies, *flags, base.game_began[copies], base.game_ended[copies])
         wrapped = self._after_step((observations, rewards, terminated, truncated, infos), change)
-        self._following = True
+        self._seen = results
         return wrapped
 
     def _by_row(self, by_copy: Flags) -> Flags:
         return by_copy.repeat(self._width)
 
-    def _earned(self, change: Change) -> Flags:
-        """The rows whose reward is an agent's: those that acted, and those born in mid-game."""
-        if not np.count_nonzero(change.started):
-            return change.acted
-        began = self._by_row(self._base.game_began[change.copies])
-        return change.acted | (change.started & ~began)
-
-    def _observed(self, change: Change) -> Flags:
-        """The rows that hold an agent's observation after a step, and not padding."""
-        if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
-            return change.live
-        return change.live | change.finished
-
     def _require_reset(self) -> None:
-        if not self._following or self._resets != self._base._engine.resets:
-            raise VecEnvStateError(
-                f"Cannot step, because {type(self).__name__} has not seen the games begin, or "
-                "failed in an earlier call. Call reset() on the outermost wrapper."
-            )
+        if self._seen != interface.result_count(self._base):
+            raise self._behind("step")
+
+    def _behind(self, doing: str) -> VecEnvStateError:
+        return VecEnvStateError(
+            f"Cannot {doing}, because {type(self).__name__} has missed the start of the games or a "
+            "step of them, or failed in an earlier call. Call reset() on the outermost wrapper, "
+            "and step only through that."
+        )
 
     def _inner(self, name: str) -> Any:
-        kind, base = type(self), MultiAgentVecWrapper
         collects = "step_wait" if name.startswith("step") else "recv"
-        if kind.step is not base.step and getattr(kind, collects) is getattr(base, collects):
-            raise VecEnvTypeError(
-                f"{name}() would bypass {kind.__name__}'s own step(). Use step(), or override "
-                f"{collects}() too."
+        if not is_users(self, collects):
+            cure = f"Use step(), or override {collects}() too."
+            refuse_own_methods(
+                self, f"{name}() would bypass {{kind}}'s own step(). {cure}", ["step"]
             )
         method = getattr(self.env, name, None)
         if method is None:

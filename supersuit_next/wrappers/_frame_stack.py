@@ -65,7 +65,7 @@ class FrameStackObservation(MultiAgentVecWrapper):
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         # The other copies repeat their last observations, which their stacks already hold.
-        kept = ~self._by_row(self._base.game_began) | change.live
+        kept = ~self._by_row(change.began) | change.live
         stacks = [stack.copy() for stack in self._stacks]
         return self._restart(stacks, observations, change.rows, change.started, ~kept)
 
@@ -77,12 +77,14 @@ class FrameStackObservation(MultiAgentVecWrapper):
         ]
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP and "final_obs" in infos:
             finals = infos["final_obs"] = infos["final_obs"].copy()
+            for leaf, stack in zip(self._tree.leaves, stacks, strict=True):
+                stack[change.vanished, :-1] = leaf.padding
             for place in np.flatnonzero(infos["_final_obs"]):
                 finals[place] = self._tree.nest(
                     np.concatenate((stack[place, :-1], [leaf.pick(finals[place])]))
                     for leaf, stack in zip(self._tree.leaves, stacks, strict=True)
                 )
-        empty = ~self._observed(change)
+        empty = ~change.observed
         stacked = self._restart(stacks, observations, change.rows, change.started, empty)
         return stacked, rewards, terminated, truncated, infos
 

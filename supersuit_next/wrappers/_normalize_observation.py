@@ -72,20 +72,24 @@ class NormalizeObservation(Normalizer):
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         # The other copies repeat their last observations, which have been counted.
-        self._shown = change.live | (self._shown & ~self._by_row(self._base.game_began))
+        self._shown = change.live | (self._shown & ~self._by_row(change.began))
         return self._normalize_batch(observations, change.started, self._shown)
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         if "final_obs" in infos:
             finals = infos["final_obs"] = infos["final_obs"].copy()
-            places = np.flatnonzero(infos["_final_obs"])
+            new = finals[infos["_final_obs"] > (change.vanished | change.repeated)]
             for leaf in self._boxes:
-                self._learn(leaf.pick(self.obs_rms), np.array([*map(leaf.pick, finals[places])]))
-            for place in places:
+                self._learn(leaf.pick(self.obs_rms), np.array([*map(leaf.pick, new)]))
+            for place in np.flatnonzero(infos["_final_obs"]):
                 finals[place] = self._normalize(finals[place])
-        self._shown[change.rows] = shown = self._observed(change)
-        observations = self._normalize_batch(observations, shown, shown)
+                for leaf in self._boxes if change.vanished[place] else ():
+                    leaf.pick(finals[place])[...] = 0
+        self._shown[change.rows] = shown = change.observed
+        observations = self._normalize_batch(
+            observations, change.live | (shown > change.repeated), shown
+        )
         return observations, rewards, terminated, truncated, infos
 
     def _normalize_batch(self, observations: Any, new: Flags, shown: Flags) -> Any:

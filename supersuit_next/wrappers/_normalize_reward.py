@@ -55,6 +55,6 @@ class NormalizeReward(Normalizer):
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         returns = self.accumulated_reward[change.rows] * self.gamma + rewards
-        self._learn(self.return_rms, returns[change.acted])
+        self._learn(self.return_rms, returns[change.acted > change.repeated])
         self.accumulated_reward[change.rows] = np.where(change.acted ^ change.finished, returns, 0)
         return observations, self._scale(self.return_rms, rewards), terminated, truncated, infos

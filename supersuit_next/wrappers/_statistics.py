@@ -39,6 +39,7 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
             view's agents are in its team.
 
     Attributes:
+        stats_key: The info key for episodes.
         episode_count: How many agent episodes have finished.
         return_queue: The returns of the latest of them.
         length_queue: Their lengths.
@@ -65,7 +66,7 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         keep = count("buffer_length", buffer_length, least=0)
         if stats_key == game_key:
             raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
-        self._stats_key, self._game_key = stats_key, game_key
+        self.stats_key, self._game_key = stats_key, game_key
         self._teams = team_columns(self._base, teams)
         rows, copies = self.num_envs, self._base.num_copies
 
@@ -91,25 +92,27 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         dropped = change.started | ~change.live
         self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
         self.episode_start_times[change.started] = time.perf_counter()
-        self._begin_games(self._base.game_began)
+        self._begin_games(change.began)
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
-        self.episode_returns[change.rows] += np.where(self._earned(change), rewards, 0)
+        earned, any_started = change.acted, np.count_nonzero(change.started)
+        if any_started:  # an agent that is born in mid-game may be paid on that step
+            earned = earned | (change.started > self._by_row(change.began))
+        self.episode_returns[change.rows] += np.where(earned, rewards, 0)
         self.episode_lengths[change.rows] += change.acted
         self._game_lengths[change.copies] += 1
         if np.count_nonzero(change.finished):
             self._end_episodes(infos, change)
-        if np.count_nonzero(change.started):
+        if any_started:
             starting = np.arange(self.num_envs)[change.rows][change.started]
             self.episode_start_times[starting] = time.perf_counter()
         # A view of one team can see a game end, or begin, with none of its own rows in it.
-        ended, began = self._base.game_ended, self._base.game_began
-        if np.count_nonzero(ended):
-            self._end_games(infos, change, ended)
-        if np.count_nonzero(began):
-            self._begin_games(began)
+        if np.count_nonzero(change.ended):
+            self._end_games(infos, change, self._base.game_ended)
+        if np.count_nonzero(change.began):
+            self._begin_games(self._base.game_began)
         return result
 
     def _end_episodes(self, infos: InfoBatch, change: Change) -> None:
@@ -123,7 +126,7 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
         self.length_queue.extend(lengths.tolist())
         self.time_queue.extend(seconds.tolist())
         values = {"r": returns, "l": lengths, "t": seconds}
-        _report(infos, "stats_key", self._stats_key, values, change.finished)
+        _report(infos, "stats_key", self.stats_key, values, change.finished)
 
     def _end_games(self, infos: InfoBatch, change: Change, ended: Flags) -> None:
         returns = self._game_returns.reshape(-1, self._width)[ended]

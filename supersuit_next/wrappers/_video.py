@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
+from supersuit_next._api import interface
 from supersuit_next._api.copies import Copies
+from supersuit_next._api.selection import chosen_copies
 from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._engine.selection import chosen_copies
 from supersuit_next._util.arguments import brief, choose, count, positive
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
@@ -124,7 +125,7 @@ class RecordVideo(MultiAgentVecWrapper):
             super().close(**kwargs)
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
-        began = self._chosen(self._base.game_began)
+        began = self._chosen(change.began)
         self._take_back(self._fresh.intersection(began))
         self._begin(began)
         self._capture(began)
@@ -133,10 +134,10 @@ class RecordVideo(MultiAgentVecWrapper):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         self._fresh.clear()
-        ended = self._chosen(self._base.game_ended)
+        ended = self._chosen(change.ended)
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
             ended = []  # each of them also begins a game, which ends its clip
-        self._begin(self._chosen(self._base.game_began))
+        self._begin(self._chosen(change.began))
         self._capture(list(self._rolling))
         for copy in ended:
             self._rolling.pop(copy, None)
@@ -172,7 +173,7 @@ class RecordVideo(MultiAgentVecWrapper):
         for copy in set(full) - self._fresh:
             del self._rolling[copy]
         copies = [copy for copy in copies if copy in self._rolling]
-        frames = self._base.call("render", copies=copies) if copies else ()
+        frames = interface.frames(self._base, copies) if copies else ()
         for copy, frame in zip(copies, frames, strict=True):
             self._rolling[copy].add(_as_rgb(copy, frame), self._scale)
 

@@ -79,7 +79,7 @@ def test_registry_ids(backend, monkeypatch):
 
 def test_each_env_gets_its_own_kwargs():
     envs = sn.make_vec(Toy, 2, env_kwargs={"lives": (lives := {})})
-    first, second = (built.source.lives for built in envs._engine.local.built.values())
+    first, second = (env.lives for env in envs.get_attr("unwrapped"))
     assert len({id(first), id(second), id(lives)}) == 3
 
 

@@ -30,8 +30,8 @@ NAMES = {
         SB3VecEnv make_vec
     """,
     "supersuit_next.wrappers": """
-        FrameStackObservation MultiAgentVecWrapper NormalizeObservation NormalizeReward
-        RecordEpisodeStatistics RecordVideo
+        Change FrameStackObservation MultiAgentVecWrapper NormalizeObservation NormalizeReward
+        RecordEpisodeStatistics RecordVideo StepResult
     """,
 }
 OPTIONS = """

@@ -80,14 +80,16 @@ def test_an_opponent_sees_its_large_observations_after_a_partial_send():
     assert (np.concatenate(seen) == sn.make_vec(factory, 2).reset(seed=0)[0][1::2]).all()
 
 
-def test_suspended_autoreset_reports_no_final_observations():
-    factory = partial(Toy, 1, 1, observation_space=spaces.Box(1, 2, (2,)))
-    envs = sn.make_vec(factory, autoreset_mode="SameStep", check=True)
-    with envs._autoreset_suspended():
-        envs.reset()
-        *_, truncated, infos = envs.step([0])
-    assert truncated.all()
-    assert "final_obs" not in infos
+def test_an_evaluation_shows_wrappers_no_final_observations():
+    class Watching(sn.wrappers.MultiAgentVecWrapper):
+        def _after_step(self, result, change):
+            seen.append((result[3].all(), "final_obs" in result[4]))
+            return result
+
+    seen, factory = [], partial(Toy, 1, 1, observation_space=spaces.Box(1, 2, (2,)))
+    envs = Watching(sn.make_vec(factory, autoreset_mode="SameStep", check=True))
+    sn.evaluate(envs, lambda _: [0], 1)
+    assert seen == [(True, False)]
 
 
 def test_a_subclasss_own_step_is_never_skipped():

@@ -12,22 +12,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policy import Policy
-from supersuit_next._api.sources import EnvKwargs, EnvSource
-from supersuit_next._api.start import start_engine
-from supersuit_next._api.teams.names import by_team
-from supersuit_next._api.teams.view import CANNOT_CLONE, Control, TeamView
-from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.layout import TeamRule, name_prefix
-from supersuit_next._engine.batches import Batch
-from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.selection import (
+from supersuit_next._api.selection import (
+    by_team,
     chosen_copies,
     copies_of_rows,
     read_mask,
     take_reset_mask,
 )
-from supersuit_next._shard.masks import MASKABLE
+from supersuit_next._api.sources import EnvKwargs, EnvSource
+from supersuit_next._api.start import start_engine
+from supersuit_next._api.teams.view import Control, TeamView
+from supersuit_next._api.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv, Seed
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._data.layout import TeamRule, name_prefix
+from supersuit_next._data.masks import MASKABLE
+from supersuit_next._engine.batches import Batch
+from supersuit_next._engine.engine import Engine
+from supersuit_next._shard import queries
 from supersuit_next._util.arguments import brief, choose, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import Options, ResetOptions
@@ -162,12 +163,12 @@ class TeamsVecEnv(CopyAccess):
 
     def step_async(self, actions: Mapping[str, Any]) -> None:
         """Start a step. Workers begin at once, and the caller may reuse `actions`."""
-        self._engine.start_step(by_team("the actions", actions, self._names))
+        self._engine.send(by_team("the actions", actions, self._names))
         self._control.holder = None
 
     def step_wait(self) -> TeamsResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
-        return self._results(self._engine.finish_step())
+        return self._results(self._engine.receive_all())
 
     def send(self, actions: Mapping[str, Any], rows: Mapping[str, ArrayLike] | None = None) -> None:
         """Start a step of some copies, without waiting for any other. `recv` collects it.
@@ -219,11 +220,11 @@ class TeamsVecEnv(CopyAccess):
                     f"has no masks. Ask for the others: action_masks(teams={maskable})."
                 )
         chosen = chosen_copies(copies, self.num_copies)
-        return {name: self._action_masks(self._names.index(name), chosen) for name in names}
+        return {name: self._engine.action_masks(self._names.index(name), chosen) for name in names}
 
     def render(self) -> tuple[Any, ...]:
         """A frame per copy."""
-        return self._frames()
+        return self._apply("render", queries.render)
 
     def __repr__(self) -> str:
         return (
@@ -232,7 +233,7 @@ class TeamsVecEnv(CopyAccess):
         )
 
     def __reduce__(self) -> NoReturn:
-        raise VecEnvTypeError(CANNOT_CLONE)
+        raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
 
     def _named(self, values: Iterable[_T]) -> dict[str, _T]:
         return dict(zip(self._names, values, strict=True))

@@ -5,26 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._api.policy import Policy
-from supersuit_next._api.teams.names import by_team
+from supersuit_next._api.selection import by_team
 from supersuit_next._api.teams.opponent import Move, Opponent
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._data.layout import copies_to_reset
+from supersuit_next._engine import phases
 from supersuit_next._engine.batches import Batch
-from supersuit_next._engine.engine import Engine, Phase
-from supersuit_next._engine.selection import copies_to_reset
+from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.phases import Phase
 from supersuit_next._util.arguments import choose
-from supersuit_next._util.errors import VecEnvStateError, VecEnvTypeError
+from supersuit_next._util.errors import VecEnvStateError
 from supersuit_next._util.options import ResetOptions
-
-CANNOT_CLONE = (
-    "A vector env of teams, or a view of one, can be neither cloned nor used as a copy. Call "
-    "make_teams again with the factory, and with num_copies for more copies."
-)
 
 
 @dataclass
@@ -82,15 +79,15 @@ class TeamView(MultiAgentVecEnv):
 
     def step_async(self, actions: Any) -> None:
         """Call each opponent once and start a step. If one fails, no copy steps."""
-        self._require_control("step", Phase.READY)
+        self._require_control("step", phases.STEP_ASYNC)
         moves = self._moves(range(self.num_copies))
-        self._engine.start_step(self._in_order(actions, {i: m.actions for i, m in moves.items()}))
+        self._engine.send(self._in_order(actions, {i: m.actions for i, m in moves.items()}))
         self._played(moves)
 
     def step_wait(self) -> StepResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
-        self._require_control("collect a step", Phase.STEPPING)
-        return self._own(self._engine.finish_step())[:]
+        self._require_control("collect a step", phases.STEP_WAIT)
+        return self._own(self._engine.receive_all())[:]
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, team={self.team!r})"
@@ -105,7 +102,7 @@ class TeamView(MultiAgentVecEnv):
         return self._own(batches)
 
     def _send(self, actions: Any, rows: NDArray[np.intp], copies: list[int]) -> None:
-        self._require_control("send actions", Phase.READY, Phase.SENDING)
+        self._require_control("send actions", phases.SEND)
         self._engine.require_idle("send actions", copies)
         if copies:  # a policy need not cope with an empty batch
             moves = self._moves(copies)
@@ -117,15 +114,12 @@ class TeamView(MultiAgentVecEnv):
             self._played(moves)
 
     def _receive(self, num_copies: int | None) -> tuple[list[int], Batch]:
-        self._require_control("receive", Phase.SENDING, Phase.READY)
+        self._require_control("receive", phases.RECV)
         copies, batches = self._engine.receive(num_copies)
         return copies, self._own(batches)
 
-    def _only_copy(self) -> NoReturn:
-        raise VecEnvTypeError(CANNOT_CLONE)
-
-    def _require_control(self, doing: str, *phases: Phase) -> None:
-        self._engine.require(doing, *phases)
+    def _require_control(self, doing: str, allowed: Sequence[Phase]) -> None:
+        self._engine.require(doing, allowed)
         if self._control.holder is not self._token:
             raise VecEnvStateError(
                 f"Cannot {doing}, because the copies were last stepped or reset through the teams "
@@ -135,7 +129,7 @@ class TeamView(MultiAgentVecEnv):
 
     def _moves(self, copies: Sequence[int]) -> dict[int, Move]:
         return {
-            index: opponent.propose(copies, partial(self._action_masks, index, copies))
+            index: opponent.propose(copies, partial(self._engine.action_masks, index, copies))
             for index, opponent in self._opponents.items()
         }
 
@@ -150,13 +144,13 @@ class TeamView(MultiAgentVecEnv):
     def _own(self, batches: list[Batch]) -> Batch:
         """This team's part of a result, once the opponents know which games are new."""
         for opponent in self._opponents.values():
-            opponent.forget(self._engine.began)
+            opponent.forget(self._engine.batcher.began)
         return batches[self._team]
 
     def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
         """Every team's reset mask: an opponent is selected where a live row of this team is."""
-        self._engine.require("reset only some copies", Phase.READY)
-        live, teams = self._engine.buffers.teams[self._team].mask, self._engine.layout.teams
+        self._engine.require("reset only some copies", phases.RESET_SOME)
+        live, teams = self._engine.buffers.teams[self._team].in_game, self._engine.layout.teams
         selected = np.zeros(self.num_copies, np.bool_)
         selected[copies_to_reset([mask & live], [live], self.num_copies)] = True
         return self._in_order(

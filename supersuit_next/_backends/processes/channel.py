@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import select
 import socket
 import struct
@@ -28,15 +29,20 @@ class Channel:
     box is one chain of C calls, so none can be lost on the way.
 
     Attributes:
-        broken: The other end is gone.
+        broken: The other end is gone, or cannot be reached.
+        error: In the second case, why.
     """
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
+        if sock.family in (socket.AF_INET, socket.AF_INET6):  # as on Windows
+            # Or a second small message waits until the first is acknowledged, some 40 ms.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = sock
         self.inbox = bytearray()
         self.outbox = bytearray()
         self.broken = False
+        self.error: OSError | None = None
 
     def send(self, ticket: int, payload: bytes) -> None:
         """Send a message, or as much as fits now. `pump` sends the rest."""
@@ -52,8 +58,10 @@ class Channel:
             any(map(self.inbox.extend, map(self.socket.recv, _CHUNK)))
         except BlockingIOError:
             return False
-        except OSError:
+        except ConnectionError:
             pass
+        except OSError as error:
+            return self._hindered(error)
         if len(self.inbox) == before:
             self.broken = True
         return True
@@ -76,8 +84,16 @@ class Channel:
             any(map(self.outbox.__delitem__, map(slice, map(self.socket.send, (self.outbox,)))))
         except BlockingIOError:
             pass
-        except OSError:  # the other end is gone, which `pump` finds once it has read the rest
+        except ConnectionError:  # the other end is gone, which `pump` finds after reading the rest
             self.outbox.clear()
+        except OSError as error:
+            self._hindered(error)
+
+    def _hindered(self, error: OSError) -> bool:
+        """A shortage passes, so the bytes wait for the next `pump`. Any other error is the end."""
+        if error.errno not in (errno.ENOBUFS, errno.ENOMEM):
+            self.broken, self.error = True, error
+        return self.broken
 
 
 def wait(channels: Sequence[Channel], spin: float, timeout: float | None) -> None:

@@ -9,10 +9,13 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
+from typing import Any
 
+from supersuit_next._backends.heartbeat import ABANDON
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import Channel
-from supersuit_next._backends.protocol import Progress, name_copies
+from supersuit_next._backends.protocol import Progress, name_copies, worker_error
 from supersuit_next._util.errors import WorkerError
 
 # A new interpreter, never a fork, so the caller's threads and locks do not matter. It imports the
@@ -51,7 +54,9 @@ class WorkerHandle:
         answered: Answers up to this ticket have come, or are no longer wanted.
     """
 
-    def __init__(self, copies: range, memory: system.SharedMemory, registries: bytes) -> None:
+    def __init__(
+        self, copies: range, place: tuple[int, int], memories: Sequence[Any], registries: bytes
+    ) -> None:
         self._copies = copies
         self.sent = self.answered = 0
         self._killed = False
@@ -60,14 +65,14 @@ class WorkerHandle:
         with theirs:
             try:
                 self._process, sock = system.spawn(
-                    _BOOTSTRAP, {**ONE_THREAD, **os.environ}, theirs, memory
+                    _BOOTSTRAP, {**ONE_THREAD, **os.environ}, theirs, *memories
                 )
             except BaseException:
                 ours.close()
                 raise
         self.channel = Channel(ours)
         self.channel.send(0, registries)
-        startup = (copies, sock, memory.handle, system.LINUX)
+        startup = (copies, place, sock, *memories, system.LINUX)
         path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
         if self._process.stdin:
             with contextlib.suppress(OSError):  # it died at once, which the first command finds
@@ -89,18 +94,19 @@ class WorkerHandle:
 
     def interrupt(self) -> None:
         """Send the `ABANDON` signal. It must be past its start, when that would kill it."""
-        if system.ABANDON:
-            self._process.send_signal(system.ABANDON)
+        if ABANDON:
+            self._process.send_signal(ABANDON)
 
-    def obituary(self, progress: Progress | None) -> WorkerError:
+    def exit_error(self, progress: Progress | None) -> WorkerError:
         """Say how a worker ended whose channel has broken."""
         self._wait(0.5)
         how, hint = _cause_of_death(self._process.returncode)
+        if self.channel.error:
+            how, hint = f"could not be reached ({self.channel.error})", "It has been killed."
         self.stop()
         doing = f" while running copy {progress.copy}" if progress else ""
-        error = WorkerError(f"The worker of {name_copies(self._copies)} {how}{doing}. {hint}")
-        error.copies = tuple(self._copies)
-        return error
+        message = f"The worker of {name_copies(self._copies)} {how}{doing}. {hint}"
+        return worker_error(self._copies, message)
 
     def stop(self, grace: float = 0.0) -> None:
         """Give it `grace` seconds to exit, then kill it and whatever it has left running."""

@@ -8,20 +8,22 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from supersuit_next._backends import heartbeat
 from supersuit_next._backends.processes.channel import CALLER_SPIN, WORKER_SPIN, wait
 from supersuit_next._backends.processes.handle import WorkerHandle
-from supersuit_next._backends.processes.shared import Shared, shared_size, view
 from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
 from supersuit_next._backends.protocol import Answer, Progress, split
 from supersuit_next._backends.registries import export_registries
-from supersuit_next._backends.wire import CallerEnd
-from supersuit_next._data.buffers import Buffers
+from supersuit_next._backends.wire import CallerEnd, frozen
+from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
 from supersuit_next._shard.commands import Command
 from supersuit_next._util.errors import VecEnvOSError
+from supersuit_next._util.limits import available_memory, check_fits, process_limits
 
 _EXIT_GRACE = 2.0  # seconds for workers to exit by themselves, running their `atexit` handlers
 _POLL_EVERY = 0.1  # seconds between asking the system whether a silent worker is alive
+_LEAST_PER_WORKER = 20 << 20  # bytes of its own that an interpreter with NumPy holds
 
 _pools: weakref.WeakSet[Processes] = weakref.WeakSet()
 
@@ -29,32 +31,42 @@ _pools: weakref.WeakSet[Processes] = weakref.WeakSet()
 class Processes:
     """A worker for each shard. See `Backend` for what the methods promise."""
 
+    shard = None
+    freeze = staticmethod(frozen)
+
     def __init__(self, num_copies: int, num_workers: int) -> None:
+        _check_room_for(num_workers)
         self.shards = split(num_copies, num_workers)
         self._ends = [CallerEnd(copies) for copies in self.shards]
         self._registries = export_registries()
-        self._shared: Shared | None = None
         self._workers: list[WorkerHandle] = []
+        self._memories: list[SharedMemory] = []  # for the rows, and for the heartbeats
         self._next_poll = self._answered_at = 0.0
         _pools.add(self)
-        with self._starting():
-            self._memory = SharedMemory()
-            # It also runs if an interrupt drops this pool before any engine has it.
-            self._stop = weakref.finalize(self, _stop_all, self._workers, self._memory)
+        # It also runs if an interrupt drops this pool before any engine has it.
+        self._stop = weakref.finalize(self, _stop_all, self._workers, self._memories)
         try:
-            for copies in self.shards:
+            with self._starting():
+                self._memories.extend(SharedMemory() for _ in range(2))
+                self._heartbeats = _heartbeats(self._memories[1], num_workers)
+            for shard in range(num_workers):
                 with self._starting():
-                    self._workers.append(WorkerHandle(copies, self._memory, self._registries))
+                    self._workers.append(self._start(shard))
         except BaseException:
+            self._heartbeats = []
             self._stop()
             raise
 
+    def neighbours(self, copies: range) -> int:
+        return self.shards[-1].stop
+
     def allocate(self, layout: Layout) -> Buffers:
+        check_fits(size := buffer_size(layout))
         with self._starting():
-            self._shared = view(layout, self._memory.allocate(shared_size(layout)))
+            buffers = Buffers(layout, self._memories[0].allocate(size))
         for end in self._ends:
-            end.buffers = self._shared.buffers
-        return self._shared.buffers
+            end.buffers = buffers
+        return buffers
 
     def send(self, shard: int, command: Command) -> None:
         self._workers[shard].send(self._ends[shard].encode(command))
@@ -77,7 +89,7 @@ class Processes:
         now = time.monotonic()
         self._answered_at = now if answers else self._answered_at
         if now >= self._next_poll or not answers:
-            answers += self._obituaries(owing, poll=now >= self._next_poll)
+            answers += self._exit_errors(owing, poll=now >= self._next_poll)
         return answers
 
     def progress(self, shard: int) -> Progress | None:
@@ -91,23 +103,21 @@ class Processes:
             worker.answered = worker.sent
 
     def interrupt(self, shard: int) -> None:
-        if self._shared and self._in_env(shard):
-            worker = self._workers[shard]
-            self._shared.unwanted[self.shards[shard].start] = worker.answered
-            worker.interrupt()
+        if self._in_env(shard):
+            self._heartbeats[shard].unwanted = self._workers[shard].answered
+            self._workers[shard].interrupt()
 
     def kill(self, shard: int) -> None:
         worker = self._workers[shard]
         worker.answered = worker.sent
         worker.stop()
-        if self._shared:
-            self._shared.buffers.begun_at[self.shards[shard]] = 0
-            self._shared.unwanted[self.shards[shard].start] = 0
+        self._heartbeats[shard].rest()
+        self._heartbeats[shard].unwanted = 0
 
     def replace(self, shard: int) -> None:
         self.kill(shard)
         with self._starting():
-            self._workers[shard] = WorkerHandle(self.shards[shard], self._memory, self._registries)
+            self._workers[shard] = self._start(shard)
 
     def close(self) -> None:
         with uninterrupted():
@@ -117,11 +127,11 @@ class Processes:
             for worker in self._workers:
                 worker.stop(max(0.0, deadline - time.monotonic()))
             self._stop()
-            self._shared = None
+            self._heartbeats = []
             for end in self._ends:
                 end.buffers = None
 
-    def _obituaries(
+    def _exit_errors(
         self, owing: list[tuple[int, WorkerHandle]], *, poll: bool
     ) -> list[tuple[int, Answer]]:
         """An error for each dead worker, once all that it sent before has been read."""
@@ -134,16 +144,16 @@ class Processes:
                 channel.broken or (poll and worker.has_exited() and not channel.pump())
             ):
                 worker.answered = worker.sent
-                found.append((shard, worker.obituary(self._in_env(shard))))
+                found.append((shard, worker.exit_error(self._in_env(shard))))
         return found
 
     def _in_env(self, shard: int) -> Progress | None:
-        if not self._shared:
-            return None
-        copies = self.shards[shard]
-        times = self._shared.buffers.begun_at[copies.start : copies.stop].tolist()
-        latest = max(times)
-        return Progress(copies[times.index(latest)], time.monotonic() - latest) if latest else None
+        found = self._heartbeats[shard].read()
+        return found and Progress(*found)
+
+    def _start(self, shard: int) -> WorkerHandle:
+        place, handles = (shard, len(self.shards)), [each.handle for each in self._memories]
+        return WorkerHandle(self.shards[shard], place, handles, self._registries)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:
@@ -152,18 +162,38 @@ class Processes:
             with uninterrupted():
                 yield
         except OSError as error:
-            count = len(self.shards)
-            raise VecEnvOSError(
-                f"The system refused to start {count} workers ({error}). They need {count} "
-                f"processes and {2 * count + 6} file descriptors here. Use fewer workers, or raise "
-                "the limits (ulimit -n, ulimit -u)."
-            ) from error
+            raise _refusal(len(self.shards), str(error)) from error
 
 
-def _stop_all(workers: list[WorkerHandle], memory: SharedMemory) -> None:
+def _heartbeats(memory: SharedMemory, count: int) -> list[heartbeat.Heartbeat]:
+    mapped = memory.allocate(count * heartbeat.SIZE)
+    return [heartbeat.Heartbeat(mapped, index) for index in range(count)]
+
+
+def _check_room_for(count: int) -> None:
+    """Refuse now a count of workers that would fail only once many had started."""
+    for what, most, need in zip(
+        ("processes", "file descriptors"), process_limits(), (count, 2 * count), strict=True
+    ):
+        if need > most:
+            raise _refusal(count, f"the limit is {most} {what}")
+    what = f"Even with no env in them, {count:,} workers"
+    check_fits(count * _LEAST_PER_WORKER, what, room=available_memory(shared=True))
+
+
+def _refusal(count: int, reason: str) -> VecEnvOSError:
+    return VecEnvOSError(
+        f"The system refused to start {count} workers ({reason}). They need {count} processes and "
+        f"{2 * count + 8} file descriptors here. Use fewer workers, or raise the limits (ulimit "
+        "-n, ulimit -u)."
+    )
+
+
+def _stop_all(workers: list[WorkerHandle], memories: list[SharedMemory]) -> None:
     for worker in workers:
         worker.stop()
-    memory.close()
+    for memory in memories:
+        memory.close()
 
 
 def _disown_all() -> None:

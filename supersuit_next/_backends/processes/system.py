@@ -17,13 +17,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeAlias
 
-from supersuit_next._util.limits import check_fits, no_room
+from supersuit_next._util.limits import no_room
 
 # Whether to use the calls that only Linux has. Tests clear it to run the portable path.
 LINUX = sys.platform == "linux"
-
-# Asks a worker to look whether its command is still wanted. Workers leave SIGINT to the caller.
-ABANDON = getattr(signal, "SIGUSR1", None)
 
 yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -51,7 +48,6 @@ class SharedMemory:
 
     def allocate(self, size: int) -> mmap.mmap:
         """Claim every page now, so that a shortage is an error here and never a SIGBUS later."""
-        check_fits(size)
         try:
             if sys.platform == "linux" and LINUX:
                 os.posix_fallocate(self.handle, 0, size)
@@ -79,7 +75,7 @@ def map_memory(handle: Handle, size: int) -> mmap.mmap:
 
 
 def spawn(
-    code: str, environ: dict[str, str], sock: socket.socket, memory: SharedMemory
+    code: str, environ: dict[str, str], sock: socket.socket, *memories: Handle
 ) -> tuple[subprocess.Popen[bytes], Handle]:
     """Run `code` in a new interpreter, with a pipe to its stdin, and give it the socket.
 
@@ -96,19 +92,19 @@ def spawn(
         group = subprocess.CREATE_NEW_PROCESS_GROUP
         process = subprocess.Popen(command, 0, stdin=-1, env=environ, creationflags=group)
         return process, sock.share(process.pid)
-    inherited = (sock.fileno(), memory.handle)
+    inherited = (sock.fileno(), *memories)
     process = subprocess.Popen(
         command, 0, stdin=subprocess.PIPE, env=environ, pass_fds=inherited, process_group=0
     )
     return process, sock.fileno()
 
 
-def adopt(sock: Handle, memory: Handle) -> socket.socket:
-    """In a worker: open the socket from `spawn`, and keep both handles from its own children."""
+def adopt(sock: Handle, *memories: Handle) -> socket.socket:
+    """In a worker: open the socket from `spawn`, and keep all the handles from its own children."""
     if sys.platform == "win32":
         return socket.fromshare(sock)
-    os.set_inheritable(sock, False)
-    os.set_inheritable(memory, False)
+    for handle in (sock, *memories):
+        os.set_inheritable(handle, False)
     return socket.socket(fileno=sock)
 
 

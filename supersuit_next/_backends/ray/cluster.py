@@ -6,6 +6,7 @@ import functools
 import os
 from typing import Any
 
+from supersuit_next._backends import heartbeat
 from supersuit_next._backends.ray import remote
 from supersuit_next._util.errors import VecEnvOSError, VecEnvStateError, import_extra
 
@@ -39,7 +40,7 @@ class Session:
     Attributes:
         ray: The module.
         actor_class: Ray's version of `remote.EnvWorker`.
-        visit: Ray's version of `remote.visit`.
+        probe: Ray's version of `remote.probe`.
     """
 
     def __init__(self) -> None:
@@ -49,7 +50,7 @@ class Session:
                 f'backend="ray" needs a running Ray, and never starts one. {_HOW_TO_START}'
             )
         self._identity = self._identify()
-        self.actor_class, self.visit = _declare(self.ray)
+        self.actor_class, self.probe = _declare(self.ray)
 
     @property
     def alive(self) -> bool:
@@ -63,5 +64,6 @@ class Session:
 
 @functools.cache
 def _declare(ray: Any) -> tuple[Any, Any]:
-    ray.cloudpickle.register_pickle_by_value(remote)
-    return ray.remote(remote.EnvWorker), ray.remote(num_cpus=0, max_retries=0)(remote.visit)
+    for module in (remote, heartbeat):
+        ray.cloudpickle.register_pickle_by_value(module)
+    return ray.remote(remote.EnvWorker), ray.remote(num_cpus=0, max_retries=0)(remote.probe)

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from typing import Any, TypeAlias
 
-from supersuit_next._backends.protocol import Progress, name_copies
+from supersuit_next._backends.protocol import Progress, name_copies, worker_error
 from supersuit_next._backends.ray.cluster import Session
 from supersuit_next._backends.ray.plan import Plan, refusal
 from supersuit_next._backends.ray.remote import TICKET
@@ -15,8 +15,8 @@ from supersuit_next._util.errors import WorkerError
 
 Ref: TypeAlias = Any  # a `ray.ObjectRef`
 
-_VISIT_PATIENCE = 10.0  # seconds for a visit, for which Ray may have to start a process
-_VISIT_AGAIN = 1.0  # seconds between visits to a call that is over the limit and still allowed
+_PROBE_PATIENCE = 10.0  # seconds for a probe, for which Ray may have to start a process
+_PROBE_AGAIN = 1.0  # seconds between probes to a call that is over the limit and still allowed
 
 
 class ActorHandle:
@@ -30,10 +30,10 @@ class ActorHandle:
 
     # About the oldest command that is owed a reply:
     _since: float  # when it became the oldest
-    _question: Ref | None  # a visit that is under way
+    _question: Ref | None  # a probe that is under way
     _asked: float  # when that began
-    _seen: Progress | None  # what the last visit found
-    _next_visit: float
+    _seen: Progress | None  # what the last probe found
+    _next_probe: float
 
     def __init__(self, session: Session, plan: Plan, copies: range) -> None:
         self._session = session
@@ -41,7 +41,7 @@ class ActorHandle:
         self.owed: deque[Ref | None] = deque()
         self.gone: str | None = None
         self._sent = self._unwanted = 0  # tickets
-        self._place: tuple[str, Any] = ("", None)  # its node, and the address of its board
+        self._place: tuple[str, Any] = ("", None)  # its node, and the address of its heartbeat
         self._nudge: Ref | None = None
         self._restart_clock()
         try:
@@ -80,33 +80,33 @@ class ActorHandle:
         self.owed.clear()
 
     def progress(self, limit: float) -> Progress | None:
-        """What the last visit found. One is made only when a call may be `limit` seconds old.
+        """What the last probe found. One is made only when a call may be `limit` seconds old.
 
         The seconds are never extrapolated, since the actor may have gone on to another copy.
         """
         now = time.monotonic()
         if self._question is None:
-            if now < max(self._since + limit, self._next_visit) or self._place[1] is None:
+            if now < max(self._since + limit, self._next_probe):
                 return self._seen
-            if self._next_visit == self._since:
-                # Until the first visit is back, keep the engine from blaming all the copies.
+            if self._next_probe == self._since:
+                # Until the first probe is back, keep the engine from blaming all the copies.
                 self._seen = Progress(self.copies[0], 0.0)
-            self._question, self._asked = self._visit(unwanted=0), now
+            self._question, self._asked = self._probe(unwanted=0), now
         if not self._is_ready(self._question):
-            return self._seen if now - self._asked < _VISIT_PATIENCE else None
+            return self._seen if now - self._asked < _PROBE_PATIENCE else None
         try:
             found = self._session.ray.get(self._question)
         except self._session.ray.exceptions.RayError:
             found = None
         self._question, self._seen = None, Progress(*found) if found else None
         left = limit - found[1] if found else -1.0
-        self._next_visit = now + (left if left >= 0 else _VISIT_AGAIN)
+        self._next_probe = now + (left if left >= 0 else _PROBE_AGAIN)
         return self._seen
 
     def interrupt(self) -> None:
         """Make it give up a command that was forgotten."""
         if self._nudge is None or self._is_ready(self._nudge):
-            self._nudge = self._visit(self._unwanted)
+            self._nudge = self._probe(self._unwanted)
 
     def ask_to_exit(self) -> Ref:
         """Let it close its envs and run its `atexit` handlers. The result is ready once it has."""
@@ -120,21 +120,17 @@ class ActorHandle:
 
     def error(self, what: str) -> WorkerError:
         """The error that says that this actor did `what`."""
-        error = WorkerError(f"The Ray actor of {name_copies(self.copies)} {what}")
-        error.copies = tuple(self.copies)
-        return error
+        return worker_error(self.copies, f"The Ray actor of {name_copies(self.copies)} {what}")
 
     def _restart_clock(self) -> None:
-        self._since = self._asked = self._next_visit = time.monotonic()
+        self._since = self._asked = self._next_probe = time.monotonic()
         self._question = self._seen = None
 
-    def _visit(self, unwanted: int) -> Ref | None:
+    def _probe(self, unwanted: int) -> Ref:
         node, address = self._place
-        if address is None:
-            return None
         strategies = self._session.ray.util.scheduling_strategies
         there = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-        return self._session.visit.options(scheduling_strategy=there).remote(address, unwanted)
+        return self._session.probe.options(scheduling_strategy=there).remote(address, unwanted)
 
     def _is_ready(self, ref: Ref) -> bool:
         return bool(self._session.ray.wait([ref], timeout=0)[0])

@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from supersuit_next._backends.protocol import Answer, Progress, split
+from supersuit_next._backends.protocol import Answer, Progress, split, worker_error
 from supersuit_next._backends.ray.cluster import Session, join
 from supersuit_next._backends.ray.handle import ActorHandle, Ref
 from supersuit_next._backends.ray.plan import make_plan
-from supersuit_next._backends.ray.raw_rows import DriverEnd
+from supersuit_next._backends.wire import CallerEnd, frozen
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
 from supersuit_next._shard.commands import Command
@@ -20,6 +20,7 @@ from supersuit_next._util.errors import WorkerError
 from supersuit_next._util.limits import check_fits
 
 _EXIT_GRACE = 2.0  # seconds for actors to exit by themselves
+_AT_ONCE = 1024  # actors asked for and not yet started, so that an absurd count fails in time
 
 
 class Actors:
@@ -29,6 +30,10 @@ class Actors:
         step_timeout: `progress` costs a call, so it looks only at commands that are older.
     """
 
+    shard = None
+    freeze = staticmethod(frozen)
+    neighbours = staticmethod(len)  # nothing says which other actors share a node
+
     def __init__(
         self,
         num_copies: int,
@@ -37,7 +42,7 @@ class Actors:
         step_timeout: float | None,
     ) -> None:
         self.shards = split(num_copies, num_workers)
-        self._ends = [DriverEnd(copies) for copies in self.shards]
+        self._ends = [CallerEnd(copies) for copies in self.shards]
         self._step_timeout = step_timeout
         self._owner = os.getpid()
         join()
@@ -61,7 +66,7 @@ class Actors:
     def receive(self, timeout: float) -> list[tuple[int, Answer]]:
         self._connected()
         owing = [(shard, actor) for shard, actor in enumerate(self._actors) if actor.owed]
-        dead = [(shard, _obituary(actor)) for shard, actor in owing if actor.gone]
+        dead = [(shard, _exit_error(actor)) for shard, actor in owing if actor.gone]
         if dead or not owing:
             return list(dead)
         results = self._fetch([actor for _, actor in owing], timeout)
@@ -72,10 +77,11 @@ class Actors:
                 if isinstance(result, Exception):
                     # It may only be out of reach, but a reply that is lost cannot be made up.
                     actor.kill(f"died or was lost. Ray says:\n\n{result}")
-                    answers.append((shard, _obituary(actor)))
+                    answers.append((shard, _exit_error(actor)))
                     break
                 actor.take()
-                answers.append((shard, self._ends[shard].read(result)))
+                parts = (result,) if isinstance(result, bytes) else result
+                answers.append((shard, self._ends[shard].decode(*parts)))
         return answers
 
     def progress(self, shard: int) -> Progress | None:
@@ -125,7 +131,7 @@ class Actors:
             for actor in self._actors:
                 actor.kill()
             for end in self._ends:
-                end.release()
+                end.buffers = None
 
     def _connected(self) -> bool:
         """Whether Ray may be called. If not, all the actors count as gone."""
@@ -157,13 +163,16 @@ class Actors:
         """Start an actor for each, or none. The wait ends when none has started for too long."""
         actors: list[ActorHandle] = []
         try:
-            actors.extend(ActorHandle(self._session, self._plan, copies) for copies in shards)
-            waiting = {actor.starting: actor for actor in actors}
+            waiting: dict[Ref, ActorHandle] = {}
             deadline = time.monotonic() + self._plan.start_timeout
-            while waiting:
+            while waiting or len(actors) < len(shards):
+                for copies in shards[len(actors) : len(actors) + _AT_ONCE - len(waiting)]:
+                    actors.append(ActorHandle(self._session, self._plan, copies))
+                    waiting[actors[-1].starting] = actors[-1]
                 left = deadline - time.monotonic()
                 if left <= 0:
-                    raise self._no_room(list(waiting.values()))
+                    unplaced = [actor.copies for actor in waiting.values()]
+                    raise self._no_room([*unplaced, *shards[len(actors) :]])
                 for ref in self._session.ray.wait(list(waiting), timeout=min(left, 1.0))[0]:
                     waiting.pop(ref).finish_start()
                     deadline = time.monotonic() + self._plan.start_timeout
@@ -173,7 +182,7 @@ class Actors:
             raise
         return actors
 
-    def _no_room(self, unplaced: Sequence[ActorHandle]) -> WorkerError:
+    def _no_room(self, unplaced: Sequence[range]) -> WorkerError:
         ray, options = self._session.ray, self._plan.options
         needs = {"CPU": options["num_cpus"], "GPU": options.get("num_gpus")}
         needs |= {"memory": options.get("memory"), **(options.get("resources") or {})}
@@ -184,18 +193,17 @@ class Actors:
             for name, need in needs.items()
             if need
         ]
-        error = WorkerError(
+        message = (
             f"Ray did not start {len(unplaced)} of the {len(self.shards)} actors within "
             f"{self._plan.start_timeout:g} seconds. Each needs "
             f"{' and '.join(amounts) or 'no resources'}. Use fewer workers, ask for less or loosen "
             "the placement in ray_options, or add nodes. If nodes or a runtime_env are only slow "
             'to come up, raise ray_options["start_timeout"].'
         )
-        error.copies = tuple(copy for actor in unplaced for copy in actor.copies)
-        return error
+        return worker_error([copy for own in unplaced for copy in own], message)
 
 
-def _obituary(actor: ActorHandle) -> WorkerError:
+def _exit_error(actor: ActorHandle) -> WorkerError:
     """The answer to all that a dead actor owes."""
     actor.owed.clear()
     return actor.error(str(actor.gone))

@@ -1,24 +1,30 @@
 """The code that Ray carries to the nodes.
 
-It travels by value and imports only the standard library. So an actor can set its import path and
-thread limits before it loads NumPy or this package, and a visit starts quickly.
+It travels by value, as `heartbeat` does, and both import only the standard library. So an actor can
+set its import path and thread limits before it loads NumPy or this package, and a probe starts
+quickly.
 """
 
 from __future__ import annotations
 
 import importlib
+import mmap
 import os
-import signal
 import struct
 import sys
-import time
 from typing import Any, NamedTuple
 
-# An actor's board is three doubles: the copy that it is in, when that call began on the node's
-# monotonic clock (0 between commands), and the last ticket that the caller has given up on.
-COPY, BEGAN, UNWANTED = range(3)
-BOARD_SIZE = 24
+from supersuit_next._backends.heartbeat import ABANDON, SIZE, Heartbeat
+
 TICKET = "<Q"  # the number that starts each command; a second argument would cost Ray more
+
+
+class Address(NamedTuple):
+    """Where an actor's heartbeat is, on its node."""
+
+    pid: int
+    path: str
+    inode: int
 
 
 class Setup(NamedTuple):
@@ -34,15 +40,15 @@ class Setup(NamedTuple):
 class EnvWorker:
     """The actor. It has one thread, so commands run in order and envs are on the main thread."""
 
-    def start(self, copies: range, setup: Setup) -> tuple[str, tuple[int, int, str] | None]:
-        """Get ready for commands. Returns the node's id, and where `visit` finds the board."""
+    def start(self, copies: range, setup: Setup) -> tuple[str, tuple[Any, ...]]:
+        """Get ready for commands. Returns the node's id, and the fields of its `Address`."""
         os.environ.update({**setup.environ_defaults, **os.environ, **setup.environ})
         # What a runtime_env provides is already at the front, and stays there.
         before, after = split_path()
         sys.path[:] = dict.fromkeys([*before, *setup.path_before, *after, *setup.path_after])
         module = importlib.import_module("supersuit_next._backends.ray.worker")
         self._worker = module.Worker(copies, setup.registries)
-        return sys.modules["ray"].get_runtime_context().get_node_id(), self._worker.address
+        return sys.modules["ray"].get_runtime_context().get_node_id(), tuple(self._worker.address)
 
     def serve(self, message: bytes) -> Any:
         """Answer a command."""
@@ -54,26 +60,26 @@ class EnvWorker:
         sys.modules["ray"].actor.exit_actor()
 
 
-def visit(address: tuple[int, int, str], unwanted: int) -> tuple[int, float] | None:
+def probe(address: tuple[Any, ...], unwanted: int) -> tuple[int, float] | None:
     """A task on an actor's node: which copy is the actor in, and for how many seconds?
 
     With an `unwanted` ticket, also make it give up its command if that is no later. This needs no
     help from the actor, so it works even while an env hangs with the GIL held.
     """
-    pid, descriptor, name = address
-    path = f"/proc/{pid}/fd/{descriptor}"
+    pid, path, inode = address
     try:
-        if name not in os.readlink(path):  # the pid is another process's by now
+        if os.stat(path).st_ino != inode:  # the pid is another process's by now
             return None
         with open(path, "r+b", 0) as file:
-            board = struct.unpack("3d", file.read(BOARD_SIZE))
-            if unwanted and board[BEGAN]:
-                file.seek(UNWANTED * 8)
-                file.write(struct.pack("d", unwanted))
-                os.kill(pid, signal.SIGUSR1)
+            heartbeat = Heartbeat(mmap.mmap(file.fileno(), SIZE))
+        found = heartbeat.read()
+        # Only a path in /proc proves that the pid is still the actor's.
+        if unwanted and found and ABANDON and sys.platform == "linux":
+            heartbeat.unwanted = unwanted
+            os.kill(pid, ABANDON)
     except OSError:
         return None
-    return (int(board[COPY]), time.monotonic() - board[BEGAN]) if board[BEGAN] else None
+    return found
 
 
 def split_path() -> tuple[list[str], list[str]]:

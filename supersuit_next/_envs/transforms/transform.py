@@ -12,7 +12,7 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from supersuit_next._data.spaces import Leaf, SpaceTree
-from supersuit_next._data.writers import Misfit, conform, pick_all
+from supersuit_next._data.writers import Misfit, NestCheck, conform, pick_all
 from supersuit_next._util.arrays import as_numbers
 from supersuit_next._util.errors import VecEnvValueError
 
@@ -90,10 +90,12 @@ class Transform:
         elif self._is_discrete and type(observation) in (int, np.int64):
             return
         try:
-            for leaf in self._leaves:
+            leaves, nests = self._parts
+            for leaf in leaves:
                 (part,) = pick_all(leaf, [observation])
                 if leaf.fixed:
                     conform(leaf, part)
+            nests.write([observation], (), ())
         except Misfit as misfit:
             raise self.misfit(str(misfit)) from None
 
@@ -114,5 +116,6 @@ class Transform:
         )
 
     @functools.cached_property
-    def _leaves(self) -> tuple[Leaf, ...]:
-        return SpaceTree(self.agent.observation_space).leaves
+    def _parts(self) -> tuple[tuple[Leaf, ...], NestCheck]:
+        space = self.agent.observation_space
+        return SpaceTree(space).leaves, NestCheck(space)

@@ -71,7 +71,7 @@ def test_a_schedulers_sigusr1_does_not_cut_a_step_short(rig):
 def test_at_random_moments_of_a_run(tmp_path, workers):
     code = f"""
     from gymnasium import spaces
-    toy = dict(observation_space=spaces.Box(0, 255, (2100,), np.uint8))  # large enough to lend
+    toy = dict(observation_space=spaces.Box(0, 255, (2100,), np.uint8))
     envs = sn.make_vec(
         rig.factories(2, **toy),
         num_workers={workers},

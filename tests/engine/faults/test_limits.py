@@ -83,7 +83,9 @@ def test_buffers_that_do_not_fit_are_refused(backend, rig, system_files):
     with pytest.raises(MemoryError, match=r"need 12\.0 MiB.*only 10 MiB") as caught:
         sn.make_vec(factories, **backend)
     assert isinstance(caught.value, sn.VecEnvError)
-    assert rig.copies("closed") == [0, 1, 2, 3]
+    assert (
+        rig.copies("closed") == rig.copies("built") == ([0, 2] if backend["num_workers"] else [0])
+    )
     assert_gone(rig.pids())
 
 

@@ -1,4 +1,4 @@
-"""Reading the caller's choice of copies, whether given as indices, rows or a reset mask."""
+"""Reading the caller's choice of copies and teams: indices, rows, reset masks and names."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from supersuit_next._data.layout import Team
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 _Mask = TypeVar("_Mask")
 
@@ -55,21 +55,6 @@ def read_mask(mask: Any, num_rows: int) -> NDArray[np.bool_]:
     return array.reshape(num_rows)
 
 
-def copies_to_reset(
-    selected: Sequence[NDArray[np.bool_]], live: Sequence[NDArray[np.bool_]], num_copies: int
-) -> list[int]:
-    """The copies in which some row is selected, and every live one. Each team has one array."""
-    chosen = np.hstack([mask.reshape(num_copies, -1) for mask in selected])
-    alive = np.hstack([mask.reshape(num_copies, -1) for mask in live])
-    left_out = (alive & ~chosen).any(axis=1)
-    for copy in np.flatnonzero(left_out & (alive & chosen).any(axis=1)):
-        raise VecEnvValueError(
-            f"reset_mask selects {(alive & chosen)[copy].sum()} of the {alive[copy].sum()} live "
-            f"rows of copy {copy}, but a copy can only be reset whole. Select all or none of them."
-        )
-    return np.flatnonzero(chosen.any(axis=1) & ~left_out).tolist()
-
-
 def _indices(name: str, value: Any, count: int) -> NDArray[np.intp]:
     array = as_numbers(list(value) if isinstance(value, Iterator | Set | Mapping) else value)
     if (
@@ -83,3 +68,16 @@ def _indices(name: str, value: Any, count: int) -> NDArray[np.intp]:
             f"Expected {name} to be ints from 0 to {count - 1}, got {brief(value)}."
         )
     return array.astype(np.intp).reshape(-1)
+
+
+def by_team(what: str, value: Any, names: Sequence[str]) -> list[Any]:
+    """The entries of a dict that must have one for each of `names`, in that order."""
+    expected = f"Expected {what} to be a dict with an entry for each of the teams {list(names)}"
+    if not isinstance(value, Mapping):
+        raise VecEnvTypeError(f"{expected}, got {brief(value)}.")
+    missing = [name for name in names if name not in value]
+    if missing or len(value) != len(names):
+        extra = [key for key in value if key not in names]
+        cures = [f"{cure} {keys}" for cure, keys in (("add", missing), ("drop", extra)) if keys]
+        raise VecEnvValueError(f"{expected}, got {list(value)}: {' and '.join(cures)}.")
+    return [value[name] for name in names]

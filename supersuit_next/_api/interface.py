@@ -1,0 +1,85 @@
+"""All that wrappers, adapters and `evaluate` may ask of a vector env besides its public names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._api.copies import Copies
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._shard import queries
+
+
+@singledispatch
+def unadapted(envs: object) -> Any:
+    """The vector env inside an adapter, for a use that goes round its `step`; else `envs` itself.
+
+    Each adapter registers here, and refuses if its `step` or `reset` is not its own.
+    """
+    return envs
+
+
+def result_count(envs: MultiAgentVecEnv) -> int:
+    """How many times its copies have given a result, to anyone."""
+    return envs._engine.batcher.calls
+
+
+def unobserved(envs: MultiAgentVecEnv) -> NDArray[np.bool_]:
+    """A view, by row: whether its agent finished on its last step with no last observation."""
+    return envs._engine.buffers.teams[envs._team].unobserved
+
+
+def cut_short(envs: MultiAgentVecEnv) -> list[int]:
+    """The copies that the last call did not step, because their envs had been lost."""
+    return envs._engine.batcher.cut_short
+
+
+def info_keys(envs: MultiAgentVecEnv) -> tuple[str, ...]:
+    """The keys of the last infos, before any wrapper added to them."""
+    return envs._engine.batcher.info_keys[envs._team]
+
+
+def returns_views(envs: MultiAgentVecEnv) -> bool:
+    """Whether it was made with `copy=False`."""
+    return not envs._engine.settings.copy
+
+
+def frames(envs: MultiAgentVecEnv, copies: Copies) -> tuple[Any, ...]:
+    """One frame for each chosen copy."""
+    return envs._apply("render", queries.render, copies)
+
+
+def has_attribute(envs: MultiAgentVecEnv, name: str) -> bool:
+    """Whether every copy has the attribute."""
+    return all(envs._apply(f"look for {name}", partial(queries.has_attribute, name)))
+
+
+def rows_wrapped(envs: MultiAgentVecEnv, wrapper_class: type) -> list[bool]:
+    """For each row: whether its copy has a layer of that class."""
+    # The class goes by name, because to load one of SB3's a worker would import torch.
+    name = wrapper_class.__module__, wrapper_class.__name__
+    by_copy = envs._apply("look for a wrapper", partial(queries.has_layer, name))
+    return [by_copy[copy] for copy in envs.row_copies]
+
+
+def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
+    """Each copy's env as its factory made it, or None if they are on workers."""
+    shard = envs._engine.local
+    return [shard.built[copy].source for copy in sorted(shard.built)] if shard else None
+
+
+@contextmanager
+def autoreset_suspended(envs: MultiAgentVecEnv) -> Iterator[None]:
+    """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""
+    try:
+        envs._engine.suspend_autoreset()
+        envs.metadata["autoreset_mode"] = envs.autoreset_mode
+        yield
+    finally:
+        envs._engine.resume_autoreset()
+        envs.metadata["autoreset_mode"] = envs.autoreset_mode

@@ -1,0 +1,40 @@
+"""Refusing more copies than fit in memory, long before all of them are built."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from supersuit_next._data.buffers import buffer_size
+from supersuit_next._data.layout import CopySpec, make_layout
+from supersuit_next._util.limits import available_memory, check_fits, resident_memory
+
+_TELLING = 32 << 20  # bytes of growth from which the size of a copy is known well enough
+_SHARE = 0.8  # of the estimate that counts, so that no run which would just fit is refused
+
+
+@dataclass
+class Budget:
+    """What a shard needs to know to judge the whole vector env by its own first copies."""
+
+    num_copies: int
+    neighbours: int  # how many of them are on the shard's machine
+    keeps_final_obs: bool
+    room: float  # the bytes that the caller's process has for the buffers
+    _before: int = 0  # this process's memory after its first copy, which pays for the imports
+    _free: float = 0.0  # and what was available then
+
+    def check(self, spec: CopySpec, earlier: int, here: int) -> None:
+        """Raise if the copies will not fit. Of the shard's `here`, `earlier` preceded `spec`."""
+        if not earlier:
+            layout = make_layout([spec], keeps_final_obs=self.keeps_final_obs)
+            check_fits(buffer_size(replace(layout, num_copies=self.num_copies)), room=self.room)
+            self._before, self._free = (
+                resident_memory(),
+                available_memory(shared=self.neighbours > here),
+            )
+        elif earlier >= 4 and earlier.bit_count() == 1:
+            grown = resident_memory() - self._before
+            size = grown * self.neighbours // earlier
+            if grown > _TELLING and size * _SHARE > self._free:
+                what = f"At {grown / earlier / 2**20:.3g} MiB each, {self.neighbours:,} copies"
+                check_fits(size, what, room=self._free)

@@ -1,0 +1,206 @@
+"""The simulator for parallel envs: a loop over them, plain or by direct drive."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Agent, Layout
+from supersuit_next._envs.building import Built
+from supersuit_next._shard.commands import Reply, ResetArgs
+from supersuit_next._shard.masks import MaskFinder, declared_masks
+from supersuit_next._shard.results import (
+    RESET_FIELDS,
+    STEP_FIELDS,
+    check_known,
+    check_result,
+    turnover,
+)
+from supersuit_next._shard.rows import TeamRows
+from supersuit_next._shard.state import StateRow
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError, env_error, stepping_error
+
+
+class _Game:
+    """One env, its rows, and who is playing in it."""
+
+    def __init__(self, copy: int, built: Built, teams: list[TeamRows], masks: MaskFinder) -> None:
+        self.copy, self.teams, self.masks = copy, teams, masks
+        self.env, self.driver = built.env, built.driver
+        self.state: StateRow | None = None
+        self.live: Collection[Agent] = ()
+        self.no_infos: dict[Agent, dict[Any, Any]] = {}  # an empty one for each live agent
+        self.set_listed([])
+
+    def set_live(self, listed: list[Agent], live: Collection[Agent]) -> None:
+        self.live, self.no_infos = live, {agent: {} for agent in live}
+        for rows in self.teams:
+            rows.set_live(live)
+        self.set_listed(listed)
+
+    def set_listed(self, listed: list[Agent]) -> None:
+        self.listed = listed  # env.agents, which some envs leave finished agents in
+        self.steady = listed if set(listed) == self.live else None
+        self.no_actions: dict[Agent, Any] = dict.fromkeys(listed)  # the keys, in the env's order
+        for rows in self.teams:
+            rows.set_listed(self.no_actions, self.live)
+
+
+class ParallelSimulator:
+    """The only code that calls a parallel env's `step`. See `Simulator` for what it promises."""
+
+    together = False  # so that a hang or an error is pinned on its own copy
+
+    def __init__(self, layout: Layout, buffers: Buffers) -> None:
+        self._layout, self._buffers = layout, buffers
+        self._known = frozenset(layout.agents)
+        self._mask_paths = declared_masks(layout)
+        self._nested = any(team.observation.nested for team in layout.teams)
+        self._games: dict[int, _Game] = {}
+
+    def add(self, copy: int, built: Built) -> None:
+        layout, buffers = self._layout, self._buffers
+        teams = [
+            TeamRows(copy, index, team, buffers.teams[index], self._known)
+            for index, team in enumerate(layout.teams)
+        ]
+        self._games[copy] = _Game(copy, built, teams, MaskFinder(copy, built, self._mask_paths))
+        if layout.state:
+            self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
+
+    def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
+        for copy, (seed, options) in zip(copies, args, strict=True):
+            game = self._games[copy]
+            try:
+                # Keywords, because the second positional argument is not `options` in every env.
+                result = game.driver.reset(seed=seed, options=snapshot(options))
+            except Exception as error:
+                raise stepping_error(copy, "reset()", error) from error
+            check_result(copy, "reset", RESET_FIELDS, result)
+            listed = self._listed(game)
+            if not listed:
+                raise VecEnvValueError(
+                    f"Copy {copy}: expected at least one agent in env.agents after reset(), got "
+                    "none. A game with no agents is over, so set env.agents in reset()."
+                )
+            observations, infos = result
+            game.set_live(listed, set(listed))
+            for rows in game.teams:
+                rows.write_observations(rows.live, observations)
+                rows.write_infos(rows.live, infos, reply.infos)
+            game.masks.keep(observations, infos)
+            if game.state:
+                game.state.write(reply, game_over=False)
+
+    def step(self, copies: Sequence[int], reply: Reply) -> bool:
+        any_finished = False
+        for copy in copies:
+            game = self._games[copy]
+            actions = game.no_actions.copy()
+            for rows in game.teams:
+                rows.read_actions(actions)
+            try:
+                # The list is empty only if a `call` has ended the game since the last step.
+                result = game.driver.step(actions) if actions else ({}, {}, {}, {}, {})
+                listed = [*game.driver.agents]
+            except Exception as error:
+                raise stepping_error(copy, "step()", error) from error
+
+            # Most steps change nothing about who is playing, and need no look at single agents.
+            try:
+                observations, rewards, terminations, truncations, infos = result
+                steady = (
+                    listed == game.steady
+                    and len(rewards) == len(listed) <= len(observations)
+                    and type(infos) is type(observations) is dict
+                    and not any(terminations.values())
+                    and not any(truncations.values())
+                )
+                has_infos = infos != game.no_infos
+            except (AttributeError, TypeError, ValueError):
+                steady = False
+            if not steady:
+                any_finished |= self._write_any_step(game, listed, result, reply)
+                continue
+            has_masks = self._nested or game.masks.kept or len(observations) > len(listed)
+            for rows in game.teams:
+                rows.write_live(observations, rewards)
+                if has_infos and rows.write_infos(rows.live, infos, reply.infos):
+                    has_masks = True
+            if has_masks:
+                game.masks.keep(observations, infos)
+            if game.state:  # last, because the env may reuse its arrays for it
+                game.state.write(reply, game_over=False)
+        return any_finished
+
+    def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
+        masks = []
+        for copy in copies:
+            game = self._games[copy]
+            rows = game.teams[team]
+            masks.append(game.masks.legal(rows.team, rows.acting() if game.live else ()))
+        return np.concatenate(masks)
+
+    @contextmanager
+    def open(self, copy: int) -> Iterator[Any]:
+        game = self._games[copy]
+        try:
+            yield game.env
+        finally:
+            if game.live and (listed := self._listed(game)) != game.listed:
+                game.set_listed(listed)
+
+    def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
+        """Write any step, whoever finished or joined on it, and say whether anyone finished."""
+        check_result(game.copy, "step", STEP_FIELDS, result)
+        check_known(game.copy, self._known, "env.agents", listed)
+        for name, values in zip(STEP_FIELDS[1:4], result[1:4], strict=True):
+            check_known(game.copy, self._known, f"the {name}", values)
+        lingering = set(game.listed).difference(game.live)
+        try:
+            live, finished = turnover(game.live, lingering, listed, result)
+        except ValueError as error:
+            raise VecEnvValueError(
+                f"Copy {game.copy}: expected one bool per agent in the terminations and "
+                f"truncations, got {result[2]} and {result[3]}."
+            ) from error
+        observations, rewards, _, _, infos = result
+        present = live | finished.keys()
+        if any(np.any(rewards[agent]) for agent in rewards.keys() - present):
+            reply.warnings.append(
+                "The env rewarded an agent that is not in the game. Its row is padding, so such "
+                "rewards are dropped. Pay an agent no later than the step on which it finishes."
+            )
+        # An agent may vanish without a last observation, unless a learner would bootstrap from it.
+        vanished = {a for a, (ended, _) in finished.items() if ended and a not in observations}
+        game.set_live(listed, live)
+        for rows in game.teams:
+            paid, done = rows.index(present), rows.index(finished)
+            rows.write_observations(
+                rows.index(present - vanished) if vanished else paid, observations
+            )
+            rows.write_rewards(paid, rewards)
+            rows.write_infos(rows.live, infos, reply.infos)
+            if done.agents:
+                rows.write_flags(done, finished, vanished)
+                rows.write_infos(done, infos, reply.final_infos)
+        if live:
+            game.masks.keep(observations, infos)
+        if game.state:
+            truncated = not any(ended for ended, _ in finished.values())
+            game.state.write(reply, game_over=not live, truncated=truncated)
+        return bool(finished)
+
+    def _listed(self, game: _Game) -> list[Agent]:
+        try:
+            listed = list(game.driver.agents)
+        except Exception as error:
+            raise env_error(game.copy, "env.agents", error) from error
+        check_known(game.copy, self._known, "env.agents", listed)
+        return listed

@@ -1,0 +1,49 @@
+"""The seam between a shard and one kind of game."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._envs.building import Built
+from supersuit_next._shard.commands import Reply, ResetArgs
+
+
+class Simulator(Protocol):
+    """Advances some of a shard's copies, and writes their rows.
+
+    It knows nothing of autoreset modes, seeds, restarts or backends. It copies what an env returns
+    before it calls any env again. An env's exception leaves it as an `EnvError`, and data that does
+    not fit as another `VecEnvError`; either counts for all the copies of the call.
+    """
+
+    @property
+    def together(self) -> bool:
+        """Whether many copies should go into one call. If not, each gets a call of its own."""
+
+    def add(self, copy: int, built: Built) -> None:
+        """Take in a copy that has not been reset, in place of any earlier one of that index."""
+
+    def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
+        """Begin a game in each copy.
+
+        Write every row's observation or padding, `in_game` and `acts_next`, and the state. Add the
+        infos of the agents in the game to `reply.infos`.
+        """
+
+    def step(self, copies: Sequence[int], reply: Reply) -> bool:
+        """Advance running games by the actions in the buffers. Return whether any agent finished.
+
+        Write what `reset` does, and also the rewards and flags, which start at zero. The row of an
+        agent that finishes gets its last observation, and its info goes to `reply.final_infos`.
+        """
+
+    def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
+        """The legal actions of each of the team's rows, for the observations last written."""
+
+    def open(self, copy: int) -> AbstractContextManager[Any]:
+        """Give the copy's env, showing its current game. Changes made inside the block count."""
