@@ -68,24 +68,25 @@ class Buffers:
         teams: The rows of each team.
         state: An array per leaf of the state space, with a row per copy.
         final_state: Likewise, the state in which each copy's last game ended.
+        by_copy: Every array, with one flat row per copy.
         all_shared: No array is private.
     """
 
     def __init__(self, layout: Layout, memory: mmap | None = None) -> None:
-        self._arrays: list[tuple[Part, NDArray[Any]]] = []  # each with one flat row per copy
+        self.by_copy: list[tuple[Part, NDArray[Any]]] = []
         self._private: list[int] = []
         offset = 0
 
         def allocate(part: Part, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
             nonlocal offset
             if memory is None or np.dtype(dtype).hasobject:
-                self._private.append(len(self._arrays))
+                self._private.append(len(self.by_copy))
                 array = np.zeros(shape, dtype)
             else:
                 array = np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
                 offset += _aligned(array.nbytes)
             by_copy = array.reshape(layout.num_copies, array.size // layout.num_copies)
-            self._arrays.append((part, by_copy))
+            self.by_copy.append((part, by_copy))
             return array
 
         self.teams, self.state, self.final_state = _lay_out(layout, allocate)
@@ -94,8 +95,8 @@ class Buffers:
     def snapshot(self, copies: Sequence[int], parts: Part, *, shared: bool = False) -> RowSnapshot:
         """Rows of the private arrays, and of the `shared` ones if asked. `copies` must rise."""
         snapshot, chosen = RowSnapshot(copies, {}, {}), select(copies)
-        for place in range(len(self._arrays)) if shared else self._private:
-            part, array = self._arrays[place]
+        for place in range(len(self.by_copy)) if shared else self._private:
+            part, array = self.by_copy[place]
             if part in parts:
                 rows = array[chosen]
                 if rows.dtype.hasobject:
@@ -110,7 +111,7 @@ class Buffers:
         """Write a snapshot's rows back where they belong."""
         chosen, count = select(snapshot.copies), len(snapshot.copies)
         for place, rows in (*snapshot.small.items(), *snapshot.bulk.items()):
-            array = self._arrays[place][1]
+            array = self.by_copy[place][1]
             if isinstance(rows, bytes):
                 rows = np.ndarray((count, array.shape[1]), array.dtype, rows)
             array[chosen] = rows

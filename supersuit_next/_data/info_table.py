@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -31,65 +34,34 @@ class Column:
 
     Attributes:
         kind: The type of every value, if they share one that is immutable.
+        form: The shape and dtype of the packed values.
     """
 
-    __slots__ = ("dtype", "kind", "packed", "rows", "shape", "values")
+    __slots__ = ("form", "kind", "packed", "rows", "values")
 
     def __init__(self, example: Any) -> None:
         self.rows: list[int] = []
         self.values: list[Any] = []
         self.packed: bytearray | None = None
         self.kind: type | None = type(example) if type(example) in IMMUTABLE else None
-        if (
-            type(example) is np.ndarray
-            and example.ndim
-            and example.size
-            and example.dtype.kind in "biufc"
-        ):
-            self.packed, self.shape, self.dtype = bytearray(), example.shape, example.dtype
+        self.form: Any = None
+        numeric = type(example) is np.ndarray and example.dtype.kind in "biufc"
+        if numeric and example.ndim and example.size:
+            self.packed, self.form = bytearray(), (example.shape, example.dtype)
 
-    def add(self, key: Any, rows: Sequence[int], infos: Sequence[Mapping[Any, Any]]) -> bool:
-        """Add each info's value. If one has no such key, add none and return False."""
-        # Plain loops beat `map` and `itemgetter` here, since each value needs a look anyway.
-        try:
-            if self.packed is not None:
-                arrays: list[Any] = []
-                shape, dtype = self.shape, self.dtype
-                for info in infos:
-                    value = info[key]
-                    if type(value) is not _ARRAY or value.shape != shape:
-                        break
-                    if value.dtype is not dtype and value.dtype != dtype:
-                        break
-                    arrays.append(value)
-                else:
-                    try:
-                        self.packed += b"".join(arrays)
-                    except TypeError:  # one is not contiguous
-                        self.packed += b"".join([array.tobytes() for array in arrays])
-                    self.rows += rows
-                    return True
-                self.unpack()
-            kind, values = self.kind, self.values
-            for info in infos:
-                value = info[key]
-                if type(value) is not kind:
-                    self.kind = None
-                    value = _keep(rows[len(values) - len(self.rows)], key, value)
-                values.append(value)
-        except KeyError:
-            del self.values[len(self.rows) :]
-            return False
-        self.rows += rows
-        return True
+    def append(self, row: int, key: Any, value: Any) -> None:
+        """Add a snapshot of one value."""
+        alike = type(value) is np.ndarray and (value.shape, value.dtype) == self.form
+        if self.packed is not None and alike:
+            self.packed += value.tobytes()
+        else:
+            self.kind = self.kind if type(value) is self.kind else None
+            self.unpack().append(_keep(row, key, value))
+        self.rows.append(row)
 
     def extend(self, other: Column) -> None:
         """Add the values of another column."""
-        if (
-            self.packed is not None
-            and other.packed is not None
-            and (self.shape, self.dtype) == (other.shape, other.dtype)
-        ):
+        if self.packed is not None and other.packed is not None and self.form == other.form:
             self.packed += other.packed
         else:
             self.unpack().extend(other.unpack())
@@ -100,7 +72,7 @@ class Column:
         """The packed values as one array, if they are packed."""
         if self.packed is None:
             return None
-        return np.ndarray((len(self.rows), *self.shape), self.dtype, self.packed)
+        return np.ndarray((len(self.rows), *self.form[0]), self.form[1], self.packed)
 
     def unpack(self) -> list[Any]:
         """Keep the values as a list from now on, and return it."""
@@ -112,14 +84,14 @@ class Column:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle few and simple objects, because this is much of a step on a worker."""
         if self.packed is not None:
-            return _from_packed, (self.rows, self.packed, self.shape, self.dtype.str)
+            return _from_packed, (self.rows, self.packed, self.form[0], self.form[1].str)
         values = np.array(self.values) if self.kind in NUMPY_NUMBERS else self.values
         return _from_values, (self.rows, values, self.kind is not None)
 
 
 def _from_packed(rows: list[int], packed: bytearray, shape: tuple[int, ...], dtype: str) -> Column:
     column = Column(...)
-    column.rows, column.packed, column.shape, column.dtype = rows, packed, shape, np.dtype(dtype)
+    column.rows, column.packed, column.form = rows, packed, (shape, np.dtype(dtype))
     return column
 
 
@@ -140,7 +112,11 @@ class InfoTable(dict[Any, Column]):
             self._add_by_row(rows, infos, ())
 
     def add_alike(self, rows: Sequence[int], infos: Sequence[Any]) -> bool:
-        """The fast path of `add`: a key at a time. False, with nothing added, if it cannot be."""
+        """The fast path of `add`, for dicts of one size. False, with nothing added, for others.
+
+        It goes a key at a time, for as long as the values are like those before them. Plain loops
+        beat `map` and `itemgetter` here, since each value needs a look anyway.
+        """
         first = infos[0]
         width = len(first) if type(first) is dict else -1
         for info in infos:
@@ -148,10 +124,30 @@ class InfoTable(dict[Any, Column]):
                 return False
         for key in first:
             column = self[key] if key in self else self.setdefault(key, Column(first[key]))
-            if not column.add(key, rows, infos):
-                keys = list(first)
-                self._add_by_row(rows, infos, done=keys[: keys.index(key)])
+            kind, values = column.kind, []
+            try:
+                if column.packed is None:
+                    for info in infos:
+                        value = info[key]
+                        if type(value) is not kind:
+                            column.kind = None
+                            value = _keep(rows[len(values)], key, value)
+                        values.append(value)
+                    column.values += values
+                else:
+                    shape, dtype = column.form
+                    for info in infos:
+                        value = info[key]
+                        if type(value) is not _ARRAY or value.shape != shape:
+                            raise TypeError
+                        if value.dtype is not dtype and value.dtype != dtype:
+                            raise TypeError
+                        values.append(value)
+                    column.packed += b"".join(values)  # a TypeError too, if one is strided
+            except (KeyError, TypeError):
+                self._add_by_row(rows, infos, done=[*takewhile(partial(is_not, key), first)])
                 break
+            column.rows += rows
         return True
 
     def drop(self, rows: Container[int]) -> None:
@@ -178,7 +174,7 @@ class InfoTable(dict[Any, Column]):
             for key in info:
                 if key not in done:
                     column = self.get(key) or self.setdefault(key, Column(info[key]))
-                    column.add(key, (row,), (info,))
+                    column.append(row, key, info[key])
 
 
 def merge(tables: Iterable[InfoTable]) -> InfoTable:

@@ -56,6 +56,8 @@ class Batcher:
         self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:
         self._teams, self._buffers = layout.teams, buffers.teams
+        trees = [team.observation for team in layout.teams]
+        self._plain = [not tree.nested and tree.leaves[0].fixed for tree in trees]
         self._owned = settings.copy
         self._episodes = episodes if settings.reseed_episodes else None
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
@@ -88,7 +90,7 @@ class Batcher:
             elif self._owned or self.resets_partly or self.mode is AutoresetMode.DISABLED:
                 arrays = [*map(np.ndarray.copy, arrays)]
             *leaves, rewards, terminated, truncated = arrays
-            observations = team.observation.batch(leaves)
+            observations = leaves[0] if self._plain[index] else team.observation.batch(leaves)
             batches.append(Batch(observations, rewards, terminated, truncated, infos))
         return batches
 

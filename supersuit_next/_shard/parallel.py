@@ -93,13 +93,12 @@ class ParallelSimulator:
             game.set_live(listed, set(listed))
             for rows in game.teams:
                 rows.write_observations(rows.live, observations)
-                rows.write_infos(rows.live, infos, reply.infos)
-            game.masks.keep(observations, infos)
+            self._write_live_infos(game, observations, infos, reply)
             if game.state:
                 game.state.write(reply, game_over=False)
 
-    def step(self, copies: Sequence[int], reply: Reply) -> bool:
-        any_finished = False
+    def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
+        ended: list[int] | None = None
         for copy in copies:
             game = self._games[copy]
             actions = game.no_actions.copy()
@@ -126,7 +125,8 @@ class ParallelSimulator:
             except (AttributeError, TypeError, ValueError):
                 steady = False
             if not steady:
-                any_finished |= self._write_any_step(game, listed, result, reply)
+                if self._write_any_step(game, listed, result, reply):
+                    ended = (ended or []) + ([] if game.live else [copy])
                 continue
             has_masks = self._nested or game.masks.kept or len(observations) > len(listed)
             for rows in game.teams:
@@ -137,7 +137,7 @@ class ParallelSimulator:
                 game.masks.keep(observations, infos)
             if game.state:  # last, because the env may reuse its arrays for it
                 game.state.write(reply, game_over=False)
-        return any_finished
+        return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
         masks = []
@@ -186,16 +186,21 @@ class ParallelSimulator:
                 rows.index(present - vanished) if vanished else paid, observations
             )
             rows.write_rewards(paid, rewards)
-            rows.write_infos(rows.live, infos, reply.infos)
             if done.agents:
                 rows.write_flags(done, finished, vanished)
                 rows.write_infos(done, infos, reply.final_infos)
-        if live:
-            game.masks.keep(observations, infos)
+        self._write_live_infos(game, observations, infos, reply)
         if game.state:
             truncated = not any(ended for ended, _ in finished.values())
             game.state.write(reply, game_over=not live, truncated=truncated)
         return bool(finished)
+
+    def _write_live_infos(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:
+        """Write the infos of the agents in the game, and keep their masks."""
+        in_infos = [rows.write_infos(rows.live, infos, reply.infos) for rows in game.teams]
+        game.masks.kept = {}
+        if game.live and (self._nested or any(in_infos) or len(observations) > len(game.live)):
+            game.masks.keep(observations, infos)
 
     def _listed(self, game: _Game) -> list[Agent]:
         try:

@@ -55,11 +55,12 @@ class TeamRows:
         width = len(team.agents)
         self._span = span = slice(copy * width, (copy + 1) * width)
         self._writers = tree_writers(team.observation, buffers.observations, span)
+        self._flags = buffers.in_game[span], buffers.acts_next[span]
         self._rewards = buffers.rewards[span]
         self._reward_bytes = self._rewards.data.cast("B")
         self._pack_rewards = struct.Struct(f"={width}f").pack
         self._everyone = self._make_index(list(range(width)), [])
-        self.live = self.index(())
+        self.live = self._nobody = self._make_index([], list(range(width)))
 
         self._actions = [array[span] for array in buffers.actions]
         self._acting: list[tuple[int, Agent]] = []
@@ -72,6 +73,8 @@ class TeamRows:
     def index(self, members: Collection[Agent]) -> AgentIndex:
         """Those of this team's agents that are in `members`."""
         agents = self.team.agents
+        if not members:
+            return self._nobody
         absent = [place for place, agent in enumerate(agents) if agent not in members]
         if not absent:
             return self._everyone
@@ -81,10 +84,10 @@ class TeamRows:
     def set_live(self, members: Collection[Agent]) -> None:
         """Record who is in the game. In a parallel env, all of them act next."""
         self.live = live = self.index(members)
-        for flags in (self._buffers.in_game, self._buffers.acts_next):
-            flags[self._span] = not live.absent
-            if live.absent and live.rows:
-                flags[live.rows] = True
+        for flags in self._flags:
+            flags.fill(not live.absent)
+            if live.absent and live.places:
+                flags[live.places] = True
 
     def set_listed(self, listed: Collection[Agent], live: Collection[Agent]) -> None:
         """Read actions for the agents in `env.agents` from now on, of whom those in `live` play."""
@@ -94,7 +97,7 @@ class TeamRows:
 
     def acting(self) -> list[Agent]:
         """The agents whose rows say that they act next."""
-        return list(compress(self.team.agents, self._buffers.acts_next[self._span].tolist()))
+        return list(compress(self.team.agents, self._flags[1].tolist()))
 
     def read_actions(self, actions: dict[Agent, Any]) -> None:
         """Put the listed agents' actions into `actions`, each in its space's type, none a view."""
@@ -193,7 +196,7 @@ class TeamRows:
         except BadInfo as bad:
             agent = self.team.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
-        return not table.keys().isdisjoint(MASK_KEYS)
+        return MASK_KEYS[0] in table or MASK_KEYS[1] in table
 
     def _make_index(self, places: list[int], absent: list[int]) -> AgentIndex:
         agents = [self.team.agents[place] for place in places]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
@@ -52,6 +53,7 @@ class Shard:
     _rules: Rules
     _simulator: Simulator
     _endings: Endings
+    _outcomes: list[NDArray[Any]]
 
     def __init__(
         self,
@@ -77,10 +79,11 @@ class Shard:
             case Reset(copies, args):
                 self._reset(copies, args, reply)
             case CutShort(copies, rows):
+                self._zero_outcomes(copies)
                 running = self._endings.cut_short(copies, rows)
                 self._without_game([copy for copy in copies if copy not in running], reply)
                 if running:
-                    self._after_finishes(running, reply)
+                    self._after_finishes(running, running, reply)
             case Clear(copies) if copies:  # with none, it only shows that the shard is free
                 self._idle.update(copies)
                 self._endings.pad(copies)
@@ -108,7 +111,7 @@ class Shard:
 
     def _step(self, copies: Sequence[int], reply: Reply) -> None:
         """Copies are stepped and reset in their order, as a plain loop would."""
-        self._endings.clear(copies)
+        self._zero_outcomes(copies)
         simulator, idle, masked = self._simulator, self._idle, self._rules.masked_teams
         for group in self._groups(copies):
             if idle and not idle.isdisjoint(group):
@@ -118,21 +121,26 @@ class Shard:
                     continue
             self._beat(group[0])
             try:
-                any_finished = simulator.step(group, reply)
+                ended = simulator.step(group, reply)
             except VecEnvError as error:
                 self._fail(group, error, reply, reply.infos, reply.final_infos)
                 continue
             if masked:
                 self._add_masks(group, reply)
-            if any_finished:
-                self._after_finishes(group, reply)
+            if ended is not None:
+                self._after_finishes(group, ended, reply)
 
-    def _after_finishes(self, copies: Sequence[int], reply: Reply) -> None:
-        """Some agents of these copies have finished, and perhaps their games."""
+    def _zero_outcomes(self, copies: Sequence[int]) -> None:
+        chosen = slice(copies.start, copies.stop) if type(copies) is range else copies
+        for array in self._outcomes:
+            array[chosen] = 0
+
+    def _after_finishes(self, copies: Sequence[int], ended: list[int], reply: Reply) -> None:
+        """Some agents of these copies have finished, and the games of those in `ended`."""
         same_step = self._rules.mode is AutoresetMode.SAME_STEP
         if same_step:
             self._endings.set_aside(copies)
-        ended = self._endings.ended(copies)
+        self._endings.keep_final_states(ended)
         self._idle.update(ended)
         reply.ended += ended
         if same_step and ended:
@@ -215,6 +223,7 @@ class Shard:
         if self.buffers is None:
             buffers = self._buffers_for(layout)
             self._simulator = ParallelSimulator(layout, buffers)
+            self._outcomes = [array for part, array in buffers.by_copy if part is Part.OUTCOME]
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         new = [copy for copy in self._new if copy in self.built]
         for copy in new:

@@ -35,11 +35,14 @@ class Simulator(Protocol):
         infos of the agents in the game to `reply.infos`.
         """
 
-    def step(self, copies: Sequence[int], reply: Reply) -> bool:
-        """Advance running games by the actions in the buffers. Return whether any agent finished.
+    def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
+        """Advance running games by the actions in the buffers.
 
         Write what `reset` does, and also the rewards and flags, which start at zero. The row of an
         agent that finishes gets its last observation, and its info goes to `reply.final_infos`.
+
+        Returns:
+            The copies whose games ended, or None if no agent finished at all.
         """
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:

@@ -78,9 +78,9 @@ def test_a_system_with_none_of_those_files(system_files, monkeypatch):
 
 
 def test_buffers_that_do_not_fit_are_refused(backend, rig, system_files):
-    system_files({"proc/meminfo": "MemAvailable: 10240 kB"})
-    factories = rig.factories(4, observation_space=spaces.MultiBinary(MIB))
-    with pytest.raises(MemoryError, match=r"need 12\.0 MiB.*only 10 MiB") as caught:
+    system_files({"proc/meminfo": "MemAvailable: 102400 kB"})
+    factories = rig.factories(4, observation_space=spaces.MultiBinary(10 * MIB))
+    with pytest.raises(MemoryError, match=r"need 120\.0 MiB.*only 100 MiB") as caught:
         sn.make_vec(factories, **backend)
     assert isinstance(caught.value, sn.VecEnvError)
     assert (
