@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 RAY_CPUS = 8  # as Ray counts them, whatever the machine has
 EVERY_TEST_ON_RAY = ("test_lost_workers.py", "test_close.py")  # where backends differ most
-EVERY_CASE_ON_RAY = ("test_deaths_and_births",)  # the row-by-row test
+EVERY_CASE_ON_RAY = ("test_deaths_and_births", "test_a_python_without_memfd_create")
 
 
 def pytest_addoption(parser):

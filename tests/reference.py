@@ -127,13 +127,23 @@ def split(space, batch, count):
     return list(batch)
 
 
+def info_of(infos, row):
+    """One row's info, read as Gymnasium documents it: a value counts where its `_key` is True."""
+    info = {}
+    for key, column in infos.items():
+        if f"_{key}" not in infos:
+            assert key.startswith("_") and key[1:] in infos, f"{key!r} has no mask"
+        elif infos[f"_{key}"][row]:
+            info[key] = info_of(column, row) if isinstance(column, dict) else column[row]
+    return info
+
+
 def assert_rows(result, rows, space, ignore=()):
     """Hold what `reset` or `step` returned to a list of `Row`. `ignore` lists extra info keys."""
     observations, *outcome, infos = result
     assert isinstance(infos, sn.InfoBatch)
-    found = zip(
-        split(space, observations, len(rows)), sn.unbatch_infos(infos, len(rows)), strict=True
-    )
+    own_infos = [info_of(infos, row) for row in range(len(rows))]
+    found = zip(split(space, observations, len(rows)), own_infos, strict=True)
     for index, (row, (observation, info)) in enumerate(zip(rows, found, strict=True)):
         if row.observation is None:
             assert_padding(observation, space)

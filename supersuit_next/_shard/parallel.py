@@ -19,12 +19,13 @@ from supersuit_next._shard.results import (
     STEP_FIELDS,
     check_known,
     check_result,
+    stepping_error,
     turnover,
 )
 from supersuit_next._shard.rows import TeamRows
 from supersuit_next._shard.state import StateRow
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError, env_error, stepping_error
+from supersuit_next._util.errors import VecEnvValueError, env_error
 
 
 class _Game:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from supersuit_next._data.layout import Agent
+from supersuit_next._envs import transforms
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
 
 RESET_FIELDS = ("observations", "infos")
 STEP_FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -18,6 +20,24 @@ class Turnover(NamedTuple):
 
     live: set[Agent]
     finished: dict[Agent, tuple[bool, bool]]  # (terminated, truncated), of agents that acted
+
+
+def stepping_error(copy: int, doing: str, error: Exception) -> VecEnvError:
+    """The error for an exception out of an env's `step` or `reset`.
+
+    If one of our wrappers refused what the env gave it, or tripped on that, the env has not
+    crashed. Its data is bad, which a restart must not hide.
+    """
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_wrapper = frame.f_globals.get("__package__") == transforms.__name__
+    if isinstance(error, VecEnvValueError | VecEnvTypeError):
+        return type(error)(f"Copy {copy}, in {doing}: {error}")
+    if in_wrapper and isinstance(error, ValueError | TypeError | AttributeError | LookupError):
+        return VecEnvValueError(
+            f"Copy {copy}: a wrapper could not read what {doing} returned ({error!r}). Run the env "
+            "without pad, agent_id and preprocessing wrappers to see what is wrong with it."
+        )
+    return env_error(copy, doing, error)
 
 
 def check_result(copy: int, method: str, fields: Sequence[str], result: Any) -> None:

@@ -101,13 +101,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module!r}, which could not be imported ({error}). In your clone of "
             f'supersuit_next, run: pip install ".[{extra}]"'
         ) from error
-
-
-def stepping_error(copy: int, doing: str, original: Exception) -> VecEnvError:
-    """The error for an exception out of an env's `step` or `reset`.
-
-    Bad data that one of our wrappers found inside the env is no `EnvError`, which a restart hides.
-    """
-    if isinstance(original, VecEnvValueError | VecEnvTypeError):
-        return type(original)(f"Copy {copy}, in {doing}: {original}")
-    return env_error(copy, doing, original)

@@ -10,9 +10,6 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import supersuit_next as sn
-from supersuit_next._data.info_table import InfoTable, merge
-from supersuit_next._data.infos import batch_table
-from supersuit_next._util import pickling
 from tests.reference import assert_same
 from tests.toys import Toy
 
@@ -62,19 +59,31 @@ def test_a_round_trip_loses_nothing(infos):
     assert describe(infos) == before
 
 
-@settings(max_examples=200)
-@given(INFOS, st.integers(0, 9))
-def test_the_batch_is_the_same_however_workers_share_the_rows(infos, cut):
-    def table(rows):
-        made = InfoTable()
-        for row in rows:
-            made.add([row], [infos[row]])
-        return made
+class Scripted(Toy):
+    def tell(self, infos):
+        self.info = lambda env, agent: infos[env.index]
 
-    rows = range(len(infos))
-    parts = [pickling.loads(pickling.dumps(table(own))) for own in (rows[:cut], rows[cut:])]
-    expected = batch_table(table(rows), len(rows))
-    assert describe(batch_table(merge(parts), len(rows))) == describe(expected)
+
+def test_the_batch_is_the_same_however_workers_share_the_rows():
+    def numbered(index):
+        env = Scripted(1)
+        env.index = index
+        return env
+
+    @settings(max_examples=200)
+    @given(INFOS)
+    def check(infos):
+        infos = (infos + [{}] * 5)[:5]
+        for envs in backends:
+            envs.call("tell", infos)
+            batch = envs.reset()[1]
+            del batch["agent_mask"], batch["_agent_mask"]
+            assert describe(batch) == describe(sn.batch_infos(infos))
+
+    factories = [partial(numbered, index) for index in range(5)]
+    with sn.make_vec(factories) as local, sn.make_vec(factories, num_workers=2) as shared:
+        backends = local, shared
+        check()
 
 
 def test_the_layout_is_gymnasiums():

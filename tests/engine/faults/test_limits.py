@@ -162,3 +162,53 @@ def test_descriptors_run_out(tmp_path):
     """
     spare, promised = re.match(r"(\d+) .* (\d+) file descriptors", run(tmp_path, code)).groups()
     assert 0 < int(spare) <= int(promised)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_impossible_numbers_of_copies_are_refused_before_many_are_built(tmp_path, workers):
+    code = f"""
+        import resource
+        from gymnasium import spaces
+
+        class Heavy(Faulty):
+            def __init__(self, **toy):
+                super().__init__(rig, 0, **toy)
+                self.screen = np.ones(2**23, np.uint8)
+
+        def attempt(make):
+            try:
+                make()
+            except sn.VecEnvError as error:
+                print(isinstance(error, MemoryError), error)
+
+        resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
+        large = dict(observation_space=spaces.MultiBinary(2**22))
+        for copies, toy in ((10**5, large), (10**6, None), (10**9, None), (10**400, None)):
+            attempt(lambda: sn.make_vec(Heavy, copies, num_workers={workers}, env_kwargs=toy))
+        attempt(lambda: sn.concat_vec_envs_v1(sn.pettingzoo_env_to_vec_env_v1(Plain()), 10**12))
+        print(len(rig.copies("built")), len(rig.copies("closed")))
+    """
+    *refusals, counts = run(tmp_path, code).splitlines()
+    causes = ["The buffers", "MiB each, 1,000,000 copies", *["Even with no env"] * 3]
+    for refusal, cause in zip(refusals, causes, strict=True):
+        assert re.match(f"True .*{cause}.* need [0-9,.]+ MiB.* only [0-9,]+ MiB", refusal), refusal
+    built, closed = map(int, counts.split())
+    assert 0 < built == closed < 50
+
+
+def test_an_impossible_number_of_workers_is_refused_before_any_starts(system_files):
+    children = psutil.Process().children()
+    system_files({"proc/meminfo": "MemAvailable: 1024000 kB"})
+    with pytest.raises(MemoryError, match=r"100 workers need 2,000\.0 MiB.*only 1,000 MiB"):
+        sn.make_vec(Plain, 100, num_workers=100)
+    system_files({"proc/self/cgroup": "0::/job", "cg/job/pids.max": "20"})
+    with pytest.raises(OSError, match=r"limit is 20 processes.*need 30 processes"):
+        sn.make_vec(Plain, 30, num_workers=30)
+    assert psutil.Process().children() == children
+
+
+def test_a_broken_factory_is_not_called_for_every_copy():
+    calls = []
+    with pytest.raises(sn.EnvError, match="Copy 0 raised ZeroDivisionError"):
+        sn.make_vec(lambda: calls.append(1) or 1 / 0, 10**5)
+    assert len(calls) < 10

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -160,3 +161,29 @@ def test_reset_works_after_an_interrupted_step(workers, rig, ctrl_c, fault):
         with promptly():
             assert_recovers(envs)
     assert_gone(rig.pids())
+
+
+def test_no_timeout_grows_with_the_copies_on_a_worker(workers, rig, monkeypatch):
+    options = {**workers, "num_workers": 1, "step_timeout": 1}
+    with sn.make_vec(rig.factories(100), **options) as envs:
+        envs.reset(seed=0)
+        os.kill(*rig.pids(), signal.SIGSTOP)  # so that it never says which copy it is in
+        with promptly(), pytest.raises(TimeoutError, match="step of copies 0 to 99"):
+            step(envs)
+    monkeypatch.setattr(scheduler, "_OTHER_TIMEOUT", 5)
+    rig.plant(3, "build", "hang")
+    with promptly(), pytest.raises(TimeoutError, match="construction of copy 3 "):
+        sn.make_vec(rig.factories(100), **options)
+    assert_gone(rig.pids())
+
+
+def test_a_coarse_clock_blames_the_right_copy(rig):
+    def coarse(factory):
+        time.monotonic = lambda: 1.0  # in the worker
+        return factory()
+
+    with sn.make_vec([partial(coarse, each) for each in rig.factories(3)], num_workers=1) as envs:
+        envs.reset()
+        rig.plant(2, "step", "exit")
+        with pytest.raises(sn.WorkerError, match="while running copy 2"):
+            step(envs)

@@ -2,7 +2,9 @@
 
 import os
 import signal
+from pathlib import Path
 
+import psutil
 import pytest
 
 import supersuit_next as sn
@@ -124,3 +126,29 @@ def test_the_portable_path(rig, monkeypatch):
                 step(envs)
         assert_recovers(envs)
     assert_gone(rig.pids())
+
+
+def test_the_portable_watchdog_holds_neither_the_socket_nor_the_memory(rig, monkeypatch):
+    monkeypatch.setattr(system, "LINUX", False)
+    with sn.make_vec(rig.factories(1), num_workers=1) as envs:
+        (watchdog,) = psutil.Process(*envs.call("pid")).children()
+        held = {each.name for each in Path(f"/proc/{watchdog.pid}/fd").iterdir()}
+        assert "0" in held
+        links = [os.readlink(f"/proc/{watchdog.pid}/fd/{each}") for each in held - {"1", "2"}]
+        assert all(link.startswith("pipe:") for link in links), links
+
+
+def test_a_python_without_memfd_create(workers, rig, monkeypatch, tmp_path):
+    """Such as conda-forge's, which Ray's own images have."""
+    monkeypatch.delattr(os, "memfd_create")
+    (tmp_path / "sitecustomize.py").write_text("import os\ndel os.memfd_create\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    if workers.get("backend") == "ray":
+        workers["ray_options"] = {"runtime_env": {"env_vars": {"PYTHONPATH": str(tmp_path)}}}
+    with sn.make_vec(rig.factories(4), step_timeout=1.5, **workers) as envs:
+        assert envs.call("run", lambda: hasattr(os, "memfd_create")) == (False,) * 4
+        assert_recovers(envs)
+        rig.plant(3, "step", "hang")
+        envs.reset()
+        with pytest.raises(TimeoutError, match="step of copy 3 "):
+            step(envs)

@@ -316,3 +316,37 @@ def test_every_team_of_a_lost_copy_is_cut_short(backend, rig):
         lost = [False] * width + [True] * width
         assert truncated[team].tolist() == infos[team]["restarted"].tolist() == lost
         np.testing.assert_array_equal(observations[team][width:], before[team][width:])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_state_that_raises_leaves_no_infos_of_the_lost_step(rig, mode):
+    with restarting(rig, {}, 3, autoreset_mode=mode, with_state=True) as envs:
+        shadow = Shadow(envs)
+        shadow.reset(seed=0)
+        rig.plant(1, "state", "raise")
+        shadow.step(restarted=[1])
+        shadow.play(10)
+    assert shadow.cut_short == 1
+
+
+def test_a_restart_says_what_it_cannot_carry_over(backend, rig, caplog):
+    with restarting(rig, backend, 2) as envs:
+        envs.reset(seed=0)
+        envs.call("poke", copies=1)
+        envs.set_attr("limit", 9)  # which only a reset creates
+        rig.plant(1, "step", "raise")
+        with pytest.warns(UserWarning, match="Copy 1 was rebuilt, and has lost the 'limit'"):
+            step(envs)
+    assert "Whatever call() changed is lost: it ran ['poke']" in caplog.text
+
+
+@pytest.mark.parametrize("spoil", [lambda result: result[:4], lambda result: ([], *result[1:])])
+def test_bad_data_that_a_wrapper_trips_on_is_no_reason_to_restart(spoil):
+    class Old(Plain):
+        def step(self, actions):
+            return spoil(super().step(actions))
+
+    with sn.make_vec(Old, on_failure="restart", agent_id=True) as envs:
+        envs.reset()
+        with pytest.raises(ValueError, match=r"Copy 0: a wrapper could not read what step\(\)"):
+            step(envs)
