@@ -240,7 +240,8 @@ class SB3VecEnv(VecEnv):
         `"action_masks"` is the exception: each row gets its own agent's mask, for MaskablePPO.
         """
         if method_name == "action_masks" and not (method_args or method_kwargs):
-            return list(nearest(self.vector_env, "action_masks")()[self._rows(indices)])
+            masks = np.asarray(nearest(self.vector_env, "action_masks")())
+            return list(masks[self._rows(indices)])
         call = partial(self._base.call, method_name, *method_args, **method_kwargs)
         return self._ask_copies(call, indices)
 

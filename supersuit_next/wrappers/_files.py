@@ -7,6 +7,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvOSError, VecEnvTypeError
 
 FilePath: TypeAlias = str | os.PathLike[str]
+_identity = attrgetter("st_nlink", "st_uid", "st_gid", "st_mode")  # what a rename must not change
 
 
 def read_path(name: str, path: FilePath) -> Path:
@@ -47,14 +49,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft = target.parent / f".{secrets.token_hex(8)}{path.suffix}"
         try:
             draft.touch()
-            if old:
+            with suppress(OSError):  # there may be no old file, and some file systems have no modes
                 shutil.copystat(target, draft)  # first, so that a private file is never on show
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            new = draft.stat()
-            if old and (old.st_nlink > 1 or (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid)):
-                shutil.copyfile(draft, target)  # a rename would part it from its links or owner
+            if old and _identity(old) != _identity(draft.stat()):
+                shutil.copyfile(draft, target)
             else:
                 draft.replace(target)
         finally:
