@@ -194,7 +194,7 @@ class SB3VecEnv(VecEnv):
             self._move_reset_infos(copy, infos)
         for info in infos:
             info["TimeLimit.truncated"] = False
-        for row in np.flatnonzero(dones).tolist():
+        for row in dones.nonzero()[0].tolist():
             # With done_signal="sticky" a padding row is done too, and has no ending.
             ending = endings.get(row) or Ending(self._padding(), {})
             info = infos[row]

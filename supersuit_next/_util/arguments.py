@@ -12,8 +12,6 @@ import numpy as np
 
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
-_STEPPING = ("step", "reset", "step_async", "step_wait")
-
 
 def choose(name: str, value: Any, choices: Sequence[Any]) -> Any:
     """The one of `choices` that the argument `name` equals."""
@@ -65,18 +63,20 @@ def brief(value: Any) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def refuse_own_methods(thing: object, message: str, names: Sequence[str] = _STEPPING) -> None:
-    """Raise if the user has replaced one of these methods, which the caller is about to skip.
+def refuse_own_methods(thing: object, message: str) -> None:
+    """Raise if the user has replaced a method that steps or resets, which the caller is about to skip.
 
     `message` may use `{kind}`, for the class, and `{name}`, for the method.
     """
-    for name in names:
+    for name in ("step", "reset", "step_async", "step_wait"):
         if is_users(thing, name):
             raise VecEnvTypeError(message.format(kind=type(thing).__name__, name=name))
 
 
 def is_users(thing: object, name: str) -> bool:
     """Whether the method was set on the instance, or by a class that is neither ours nor SB3's."""
-    owner = next(kind for kind in type(thing).__mro__ if name in vars(kind))
-    ours = owner.__module__.startswith(("supersuit_next.", "stable_baselines3."))
-    return name in vars(thing) or not ours
+    for kind in type(thing).__mro__:  # a plain loop, because each step of an SB3 adapter asks
+        if name in kind.__dict__:
+            break
+    ours = kind.__module__.startswith(("supersuit_next.", "stable_baselines3."))
+    return not ours or name in vars(thing)

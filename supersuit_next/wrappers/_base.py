@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._api import interface
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief, is_users, refuse_own_methods
+from supersuit_next._util.arguments import brief, is_users
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
 from supersuit_next._util.notices import notify
 from supersuit_next._util.options import ResetOptions
@@ -170,22 +170,18 @@ class MultiAgentVecWrapper(_VectorWrapper):
 
     def step_async(self, actions: Any) -> None:
         """Start a step."""
-        self._require_reset()
         self._inner("step_async")(actions)
 
     def step_wait(self) -> StepResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
-        self._require_reset()
         return self._follow(self._inner("step_wait")(), _ALL, _ALL)
 
     def send(self, actions: Any, rows: ArrayLike | None = None) -> None:
         """Start a step of some copies, as `MultiAgentVecEnv.send` does."""
-        self._require_reset()
         self._inner("send")(actions, rows)
 
     def recv(self, num_copies: int | None = None) -> ReadyBatch:
         """Wait for the first copies to finish their steps, as `MultiAgentVecEnv.recv` does."""
-        self._require_reset()
         *result, rows = self._inner("recv")(num_copies)
         return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
 
@@ -208,7 +204,8 @@ class MultiAgentVecWrapper(_VectorWrapper):
         acted, live = self._live[rows].copy(), infos["agent_mask"]
         self._live[rows] = live
         finished = (terminated | truncated) & acted
-        observed, vanished, repeated = live, self._nobody[rows], self._nobody[rows]
+        observed = live
+        vanished = repeated = self._nobody[rows]
         if np.count_nonzero(finished):
             vanished = finished & interface.unobserved(base)[rows]
             if lost := interface.cut_short(base):
@@ -236,11 +233,13 @@ class MultiAgentVecWrapper(_VectorWrapper):
         )
 
     def _inner(self, name: str) -> Any:
+        """The wrapped env's method, if stepping through it would bypass nothing."""
+        self._require_reset()
         collects = "step_wait" if name.startswith("step") else "recv"
-        if not is_users(self, collects):
-            cure = f"Use step(), or override {collects}() too."
-            refuse_own_methods(
-                self, f"{name}() would bypass {{kind}}'s own step(). {cure}", ["step"]
+        if is_users(self, "step") and not is_users(self, collects):
+            raise VecEnvTypeError(
+                f"{name}() would bypass {type(self).__name__}'s own step(). Use step(), or "
+                f"override {collects}() too."
             )
         method = getattr(self.env, name, None)
         if method is None:
