@@ -12,7 +12,8 @@ from supersuit_next._api.constructors import (
     pettingzoo_env_to_vec_env,
 )
 from supersuit_next._api.policy import Policy
-from supersuit_next._api.teams import ReadyTeams, TeamsVecEnv, TeamView, make_teams
+from supersuit_next._api.teams.env import ReadyTeams, TeamsVecEnv, make_teams
+from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Team
+from supersuit_next._data.layout import Team, TeamRule, name_prefix
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
@@ -68,6 +68,16 @@ def _indices(name: str, value: Any, count: int) -> NDArray[np.intp]:
             f"Expected {name} to be ints from 0 to {count - 1}, got {brief(value)}."
         )
     return array.astype(np.intp).reshape(-1)
+
+
+def team_rule(teams: TeamRule | None) -> TeamRule:
+    """Read a `teams=` argument."""
+    if not (teams is None or isinstance(teams, Mapping) or callable(teams)):
+        raise VecEnvTypeError(
+            "Expected teams to be a mapping or a function: a dict from agent to team, a dict from "
+            f"team to its agents, or a function from agent to team, got {brief(teams)}."
+        )
+    return name_prefix if teams is None else teams
 
 
 def by_team(what: str, value: Any, names: Sequence[str]) -> list[Any]:

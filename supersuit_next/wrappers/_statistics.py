@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._api.selection import team_rule
 from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.layout import TeamRule, group_agents, name_prefix
-from supersuit_next._util.arguments import brief, count
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._data.layout import TeamRule, group_agents
+from supersuit_next._util.arguments import count
+from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
 
 
@@ -152,11 +152,9 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
 def team_columns(envs: MultiAgentVecEnv, rule: TeamRule | None) -> dict[str, list[int]]:
     """For each team, the places of its agents in `possible_agents`."""
     places = {agent: place for place, agent in enumerate(envs.possible_agents)}
-    if rule is None:
-        rule = dict.fromkeys(places, envs.team) if isinstance(envs, TeamView) else name_prefix
-    elif not (isinstance(rule, Mapping) or callable(rule)):
-        raise VecEnvTypeError(f"Expected teams to be a mapping or a function, got {brief(rule)}.")
-    teams = group_agents(envs.possible_agents, rule)
+    if rule is None and isinstance(envs, TeamView):
+        rule = dict.fromkeys(places, envs.team)
+    teams = group_agents(envs.possible_agents, team_rule(rule))
     return {team: [places[agent] for agent in members] for team, members in teams.items()}
 
 

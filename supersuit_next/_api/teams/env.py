@@ -4,32 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar, Unpack
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar, Unpack, cast
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
+from supersuit_next._api import selection
 from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policy import Policy
-from supersuit_next._api.selection import (
-    by_team,
-    chosen_copies,
-    copies_of_rows,
-    read_mask,
-    take_reset_mask,
-)
+from supersuit_next._api.selection import by_team, copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.start import start_engine
 from supersuit_next._api.teams.view import Control, TeamView
 from supersuit_next._api.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv, Seed
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.layout import TeamRule, name_prefix
+from supersuit_next._data.layout import TeamRule
 from supersuit_next._data.masks import MASKABLE
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
 from supersuit_next._shard import queries
-from supersuit_next._util.arguments import brief, choose, count
+from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import Options, ResetOptions
 
@@ -71,12 +66,7 @@ def make_teams(
             to team. By default it is the name without its number: `adversary_0` is in `adversary`.
         **options: See `Options`. `pad=True` pads within each team.
     """
-    if not (teams is None or isinstance(teams, Mapping) or callable(teams)):
-        raise VecEnvTypeError(
-            "Expected teams to be a dict from agent to team, a dict from team to its agents, or a "
-            f"function from agent to team, got {brief(teams)}."
-        )
-    rule = name_prefix if teams is None else teams
+    rule = selection.team_rule(teams)
     return TeamsVecEnv(start_engine(env, num_copies, num_workers, env_kwargs, options, rule))
 
 
@@ -219,7 +209,7 @@ class TeamsVecEnv(CopyAccess):
                     f"Team {name!r} has the action space {self.single_action_space[name]}, which "
                     f"has no masks. Ask for the others: action_masks(teams={maskable})."
                 )
-        chosen = chosen_copies(copies, self.num_copies)
+        chosen = selection.chosen_copies(copies, self.num_copies)
         return {name: self._engine.action_masks(self._names.index(name), chosen) for name in names}
 
     def render(self) -> tuple[Any, ...]:
@@ -248,7 +238,4 @@ class TeamsVecEnv(CopyAccess):
 
     def _results(self, batches: list[Batch]) -> TeamsResult:
         self._control.holder = None
-        observations, rewards, terminated, truncated, infos = map(
-            self._named, zip(*batches, strict=True)
-        )
-        return observations, rewards, terminated, truncated, infos
+        return cast(TeamsResult, tuple(map(self._named, zip(*batches, strict=True))))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api.policy import Policy
+from supersuit_next._api.policy import Policy, PolicyRunner
 from supersuit_next._api.selection import by_team
-from supersuit_next._api.teams.opponent import Move, Opponent
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.layout import copies_to_reset
 from supersuit_next._engine import phases
@@ -80,9 +79,7 @@ class TeamView(MultiAgentVecEnv):
     def step_async(self, actions: Any) -> None:
         """Call each opponent once and start a step. If one fails, no copy steps."""
         self._require_control("step", phases.STEP_ASYNC)
-        moves = self._moves(range(self.num_copies))
-        self._engine.send(self._in_order(actions, {i: m.actions for i, m in moves.items()}))
-        self._played(moves)
+        self._play(actions, None, None)
 
     def step_wait(self) -> StepResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
@@ -105,13 +102,7 @@ class TeamView(MultiAgentVecEnv):
         self._require_control("send actions", phases.SEND)
         self._engine.require_idle("send actions", copies)
         if copies:  # a policy need not cope with an empty batch
-            moves = self._moves(copies)
-            self._engine.send(
-                self._in_order(actions, {index: move.actions for index, move in moves.items()}),
-                self._in_order(rows, {index: move.rows for index, move in moves.items()}),
-                copies,
-            )
-            self._played(moves)
+            self._play(actions, rows, copies)
 
     def _receive(self, num_copies: int | None) -> tuple[list[int], Batch]:
         self._require_control("receive", phases.RECV)
@@ -127,13 +118,13 @@ class TeamView(MultiAgentVecEnv):
                 "observations. Call its reset()."
             )
 
-    def _moves(self, copies: Sequence[int]) -> dict[int, Move]:
-        return {
-            index: opponent.propose(copies, partial(self._engine.action_masks, index, copies))
-            for index, opponent in self._opponents.items()
-        }
-
-    def _played(self, moves: Mapping[int, Move]) -> None:
+    def _play(self, actions: Any, rows: NDArray[np.intp] | None, copies: list[int] | None) -> None:
+        """Add the opponents' actions, and start a step of these copies, or of all in lockstep."""
+        playing = range(self.num_copies) if copies is None else copies
+        moves = {index: opponent.propose(playing) for index, opponent in self._opponents.items()}
+        all_actions = self._in_order(actions, {i: move.actions for i, move in moves.items()})
+        all_rows = self._in_order(rows, {i: move.rows for i, move in moves.items()})
+        self._engine.send(all_actions, None if rows is None else all_rows, copies)
         for index, move in moves.items():
             self._opponents[index].played(move)
 
@@ -156,3 +147,50 @@ class TeamView(MultiAgentVecEnv):
         return self._in_order(
             mask, {index: selected.repeat(len(teams[index].agents)) for index in self._opponents}
         )
+
+
+class Move(NamedTuple):
+    """What an opponent would do in some copies, and what it would remember afterwards."""
+
+    actions: Any
+    rows: NDArray[np.intp]
+    live: NDArray[np.bool_]
+    memory: Any
+
+
+class Opponent:
+    """Asks a policy for one team's actions. It remembers a move only once that has been played."""
+
+    def __init__(self, engine: Engine, index: int, policy: Policy, deterministic: bool) -> None:
+        self._team = team = engine.layout.teams[index]
+        self._buffers = engine.buffers.teams[index]
+        self._action_masks = partial(engine.action_masks, index)
+        self._name = f"the opponent of team {team.name!r}"
+        num_rows = len(self._buffers.in_game)
+        self._runner = PolicyRunner(policy, num_rows, deterministic=deterministic, name=self._name)
+        self._known = np.zeros(num_rows, np.bool_)  # the policy has seen this agent in this game
+
+    def propose(self, copies: Sequence[int]) -> Move:
+        """Call the policy once, on its own copy of what the team's rows hold now."""
+        rows = self._team.row_numbers(copies)
+        observations = self._team.observation.batch([a[rows] for a in self._buffers.observations])
+        live = self._buffers.in_game[rows]
+        before, action_masks = self._runner.memory, partial(self._action_masks, copies)
+        try:
+            actions = self._runner(observations, live & ~self._known[rows], action_masks, rows)
+            return Move(actions, rows, live, self._runner.memory)
+        except Exception as error:
+            error.add_note(f"This came from {self._name}. No copy was stepped.")
+            raise
+        finally:
+            self._runner.memory = before
+
+    def played(self, move: Move) -> None:
+        """Record that the copies have taken this move."""
+        self._known[move.rows] = move.live
+        self._runner.memory = move.memory
+
+    def forget(self, copies: Sequence[int]) -> None:
+        """Have the policy take the next observations of these copies as its agents' first."""
+        if copies:
+            self._known[self._team.row_numbers(copies)] = False
