@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from supersuit_next._api.start import start_engine
+from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.options import Options
@@ -26,16 +26,7 @@ def concat_vec_envs(
     vec_env: Any,
     num_vec_envs: int,
     num_cpus: int = 0,
-    *,
-    base_class: Literal["stable_baselines3"],
-    **options: Unpack[Options],
-) -> SB3VecEnv: ...
-@overload
-def concat_vec_envs(
-    vec_env: Any,
-    num_vec_envs: int,
-    num_cpus: int,
-    base_class: Literal["stable_baselines3"],
+    base_class: Literal["stable_baselines3"] = ...,
     **options: Unpack[Options],
 ) -> SB3VecEnv: ...
 def concat_vec_envs(

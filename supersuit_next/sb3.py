@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface
+from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.same_step import (
     Ending,
     close_quietly,
@@ -24,7 +25,6 @@ from supersuit_next._api.same_step import (
     split_infos,
 )
 from supersuit_next._api.sources import EnvKwargs, EnvSource
-from supersuit_next._api.start import start_engine
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
 from supersuit_next._data.masks import mask_width

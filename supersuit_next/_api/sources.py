@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -36,32 +35,6 @@ EnvKwargs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | 
 _INSTANCES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
 
 
-@dataclass(frozen=True)
-class Call:
-    """A factory with its arguments. Each env gets its own copy of them, as on a worker."""
-
-    function: Callable[..., Any]
-    kwargs: dict[str, Any]
-
-    def __call__(self) -> Any:
-        return self.function(**own_copy(self.kwargs))
-
-
-@dataclass(frozen=True)
-class Clone:
-    """A factory of clones of an env, as it was when pickled."""
-
-    pickled: bytes
-
-    def __call__(self) -> Any:
-        try:
-            return pickling.loads(self.pickled)
-        except Warning:  # the user has made warnings errors
-            raise
-        except Exception as error:
-            raise _cannot_clone(error) from error
-
-
 def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> list[Factory]:
     """A factory for each copy. `local` says that they will be called in this process."""
     if num_copies > 1 and not any(isinstance(each, list | tuple) for each in (env, env_kwargs)):
@@ -74,12 +47,12 @@ def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> lis
         if id(source) not in made:
             made[id(source)] = _factory(source, local)
         factory = made[id(source)]
-        if kwargs and isinstance(factory, Clone):
+        if kwargs and isinstance(source, _INSTANCES):
             raise VecEnvValueError(
                 "env_kwargs cannot be applied to an env that is already built. Pass its factory, "
                 "such as parallel_env without the brackets."
             )
-        result.append(Call(factory, own_copy(kwargs)) if kwargs else factory)
+        result.append(partial(_call, factory, own_copy(kwargs)) if kwargs else factory)
     return result
 
 
@@ -96,7 +69,7 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
     if isinstance(source, _INSTANCES):
         check_kind(unwrap(source)[0], "The env")
         try:
-            return Clone(pickling.dumps(source, stays_here=local))
+            return partial(_clone, pickling.dumps(source, stays_here=local))
         except Exception as error:
             raise _cannot_clone(error) from error
     if callable(source):
@@ -118,6 +91,19 @@ def _registered(name: str) -> Callable[..., Any]:
             f"No parallel env is registered as {name!r}: {error} Import the package that registers "
             "it, or pass a factory. pettingzoo.pprint_registry() lists the ids."
         ) from error
+
+
+def _call(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    return factory(**own_copy(kwargs))  # each env gets its own, as on a worker
+
+
+def _clone(pickled: bytes) -> Any:
+    try:
+        return pickling.loads(pickled)
+    except Warning:  # the user has made warnings errors
+        raise
+    except Exception as error:
+        raise _cannot_clone(error) from error
 
 
 def _cannot_clone(error: Exception) -> VecEnvTypeError:

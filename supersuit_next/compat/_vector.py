@@ -48,11 +48,10 @@ def concat_vec_envs_v1(
 ) -> ConcatVecEnv | ProcConcatVec: ...
 @overload
 def concat_vec_envs_v1(
-    vec_env: Any, num_vec_envs: int, num_cpus: int = 0, *, base_class: Literal["stable_baselines3"]
-) -> SB3VecEnvWrapper: ...
-@overload
-def concat_vec_envs_v1(
-    vec_env: Any, num_vec_envs: int, num_cpus: int, base_class: Literal["stable_baselines3"]
+    vec_env: Any,
+    num_vec_envs: int,
+    num_cpus: int = 0,
+    base_class: Literal["stable_baselines3"] = ...,
 ) -> SB3VecEnvWrapper: ...
 def concat_vec_envs_v1(
     vec_env: Any, num_vec_envs: int, num_cpus: int = 0, base_class: str = "gymnasium"

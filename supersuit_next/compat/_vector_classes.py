@@ -11,14 +11,13 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface
-from supersuit_next._api.constructors import pettingzoo_env_to_vec_env
+from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
 from supersuit_next._api.same_step import (
     close_quietly,
     same_step_env,
     same_step_options,
     split_infos,
 )
-from supersuit_next._api.start import start_engine
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._envs.building import unwrap

@@ -11,11 +11,11 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api import selection
+from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policy import Policy
 from supersuit_next._api.selection import by_team, copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._api.sources import EnvKwargs, EnvSource
-from supersuit_next._api.start import start_engine
 from supersuit_next._api.teams.view import Control, TeamView
 from supersuit_next._api.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv, Seed
 from supersuit_next._data.infos import InfoBatch
