@@ -14,16 +14,8 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface
+from supersuit_next._api import interface, same_step
 from supersuit_next._api.constructors import start_engine
-from supersuit_next._api.same_step import (
-    Ending,
-    close_quietly,
-    require_same_step,
-    same_step_env,
-    same_step_options,
-    split_infos,
-)
 from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
@@ -70,15 +62,12 @@ def make_vec(
     with an `"episode"` info that leaves padding out, so SB3 logs `ep_rew_mean` with no `Monitor`.
     Gymnasium envs that are in a `Monitor` or `RecordEpisodeStatistics` keep its reports instead.
     """
-    engine = start_engine(env, num_copies, num_workers, env_kwargs, same_step_options(options))
-    envs = same_step_env(engine)
-    try:
+    engine = start_engine(env, num_copies, num_workers, env_kwargs, same_step.options(options))
+    envs = same_step.vector_env(engine)
+    with same_step.closed_on_error(envs):
         recorders = (Monitor, gymnasium.wrappers.RecordEpisodeStatistics)
         monitored = any(any(interface.rows_wrapped(envs, kind)) for kind in recorders)
         return SB3VecEnv(envs if monitored else RecordEpisodeStatistics(envs, game_key=None))
-    except BaseException:
-        close_quietly(envs)
-        raise
 
 
 class SB3VecEnv(VecEnv):
@@ -105,19 +94,16 @@ class SB3VecEnv(VecEnv):
                 "For a parallel env or its factory, use sb3.make_vec. For what make_teams gives, "
                 "use its view(team, opponents)."
             )
-        require_same_step(base.autoreset_mode)
+        same_step.require(base.autoreset_mode)
         self.vector_env = envs
         self._base = base
         self._row_copies: list[int] = base.row_copies.tolist()
         self._width = len(base.possible_agents)
-        recorders = [
-            each for each in vector_layers(envs) if isinstance(each, RecordEpisodeStatistics)
-        ]
+        layers = list(vector_layers(envs))
+        recorders = [each for each in layers if isinstance(each, RecordEpisodeStatistics)]
         self._records_episodes = any(each.stats_key == "episode" for each in recorders)
         # Others' wrappers have no step_async, and may reuse arrays.
-        self._foreign = not all(
-            type(each).__module__.startswith("supersuit_next.") for each in vector_layers(envs)
-        )
+        self._foreign = not all(type(x).__module__.startswith("supersuit_next.") for x in layers)
         self._stepper: Any = base if self._foreign else envs
         self._must_copy = self._foreign or interface.returns_views(base)
         self._padding = SpaceTree(envs.single_observation_space).padding
@@ -189,14 +175,14 @@ class SB3VecEnv(VecEnv):
         result, self._result = self._result or self._stepper.step_wait(), None
         observations, rewards, terminated, truncated, batch = result
         dones = np.logical_or(terminated, truncated)
-        infos, endings = split_infos(batch, self.num_envs)
+        infos, endings = same_step.split_infos(batch, self.num_envs)
         for copy in self._base.game_began.nonzero()[0].tolist():
             self._move_reset_infos(copy, infos)
         for info in infos:
             info["TimeLimit.truncated"] = False
         for row in dones.nonzero()[0].tolist():
             # With done_signal="sticky" a padding row is done too, and has no ending.
-            ending = endings.get(row) or Ending(self._padding(), {})
+            ending = endings.get(row) or same_step.Ending(self._padding(), {})
             info = infos[row]
             info.update(ending.info)
             info["terminal_observation"] = ending.observation

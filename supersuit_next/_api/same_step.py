@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,24 +25,21 @@ class Ending(NamedTuple):
     info: dict[str, Any]
 
 
-def same_step_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options with SAME_STEP selected. Asking for another mode is an error."""
-    require_same_step(options.get("autoreset_mode", AutoresetMode.SAME_STEP))
-    return {**options, "autoreset_mode": AutoresetMode.SAME_STEP}
+    require(given.get("autoreset_mode", AutoresetMode.SAME_STEP))
+    return {**given, "autoreset_mode": AutoresetMode.SAME_STEP}
 
 
-def same_step_env(engine: Engine) -> MultiAgentVecEnv:
+def vector_env(engine: Engine) -> MultiAgentVecEnv:
     """The engine's vector env, unless a factory's one-copy vector env asked for another mode."""
     envs = MultiAgentVecEnv(engine)
-    try:
-        same_step_options(engine.spec.options)
-    except BaseException:
-        close_quietly(envs)
-        raise
+    with closed_on_error(envs):
+        options(engine.spec.options)
     return envs
 
 
-def require_same_step(mode: Any) -> None:
+def require(mode: Any) -> None:
     """Raise unless the autoreset mode is SAME_STEP."""
     mode = read_mode(mode)
     if mode is not AutoresetMode.SAME_STEP:
@@ -52,10 +49,15 @@ def require_same_step(mode: Any) -> None:
         )
 
 
-def close_quietly(envs: MultiAgentVecEnv) -> None:
-    """Close after an error, which a second one must not hide."""
-    with suppress(VecEnvError):
-        envs.close()
+@contextmanager
+def closed_on_error(envs: MultiAgentVecEnv) -> Iterator[None]:
+    """Close the vector env if the block raises, and let no second error hide the first."""
+    try:
+        yield
+    except BaseException:
+        with suppress(VecEnvError):
+            envs.close()
+        raise
 
 
 def split_infos(

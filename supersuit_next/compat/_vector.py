@@ -60,7 +60,8 @@ def concat_vec_envs_v1(
 
     Args:
         vec_env: What `pettingzoo_env_to_vec_env_v1` or this function gave, a one-copy vector env
-            of this library, whose options are kept, a parallel env or a Gymnasium env.
+            of this library, whose options are kept, a parallel env or a Gymnasium env. One that
+            has several copies is made again from their sources, without later changes to them.
         num_vec_envs: How many clones to run.
         num_cpus: How many workers to use. 0 and 1 mean this process.
         base_class: `"stable_baselines3"` gives an SB3 `VecEnv`.

@@ -10,14 +10,8 @@ from gymnasium import Space
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface
+from supersuit_next._api import interface, same_step
 from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
-from supersuit_next._api.same_step import (
-    close_quietly,
-    same_step_env,
-    same_step_options,
-    split_infos,
-)
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._envs.building import unwrap
@@ -28,6 +22,7 @@ from supersuit_next._util.seeding import per_copy
 
 _S = TypeVar("_S", bound="Shell")
 Factories: TypeAlias = Iterable[Callable[[], Any]]
+AnySpace: TypeAlias = Space[Any] | None
 Infos: TypeAlias = list[dict[str, Any]]
 ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
 
@@ -100,7 +95,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
     def _listed(self, batch: InfoBatch) -> Infos:
         live = batch.pop("agent_mask")
         del batch["_agent_mask"]
-        infos, endings = split_infos(batch, self.num_envs)
+        infos, endings = same_step.split_infos(batch, self.num_envs)
         for row, (observation, last) in endings.items():
             lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
             infos[row] = {**last, "terminal_observation": observation, **infos[row], **lost}
@@ -161,10 +156,7 @@ class ConcatVecEnv(Shell):
     """
 
     def __init__(
-        self,
-        vec_env_fns: Factories,
-        obs_space: Space[Any] | None = None,
-        act_space: Space[Any] | None = None,
+        self, vec_env_fns: Factories, obs_space: AnySpace = None, act_space: AnySpace = None
     ) -> None:
         factories = _listed_factories(vec_env_fns)
         super().__init__(_start(factories, 0), factories)
@@ -206,15 +198,14 @@ class ProcConcatVec(Shell):
             sources = constructors
         else:
             sources += [each for other in constructors[1:] for each in _look_inside(other)[0]]
-        metadata = dict(metadata)
         super().__init__(_start(sources, len(constructors)), sources)
-        self.metadata = {**self.metadata, **metadata}
-        if self.num_envs != tot_num_envs:
-            close_quietly(self.vector_env)
-            raise VecEnvValueError(
-                f"tot_num_envs is {tot_num_envs}, but the copies have {self.num_envs} rows in all. "
-                "Pass that number."
-            )
+        with same_step.closed_on_error(self.vector_env):
+            self.metadata = {**self.metadata, **dict(metadata)}
+            if self.num_envs != tot_num_envs:
+                raise VecEnvValueError(
+                    f"tot_num_envs is {tot_num_envs}, but the copies have {self.num_envs} rows in "
+                    "all. Pass that number."
+                )
 
 
 def MakeCPUAsyncConstructor(max_num_cpus: int) -> Callable[..., ConcatVecEnv | ProcConcatVec]:
@@ -223,9 +214,7 @@ def MakeCPUAsyncConstructor(max_num_cpus: int) -> Callable[..., ConcatVecEnv | P
         return ConcatVecEnv
 
     def constructor(
-        env_fn_list: Factories,
-        obs_space: Space[Any] | None = None,
-        act_space: Space[Any] | None = None,
+        env_fn_list: Factories, obs_space: AnySpace = None, act_space: AnySpace = None
     ) -> ProcConcatVec:
         return shell_of(ProcConcatVec, _listed_factories(env_fn_list), max_num_cpus)
 
@@ -253,7 +242,8 @@ def copies_in(env: Any) -> list[Any]:
 
 
 def _start(sources: Sequence[Any], num_workers: int) -> MultiAgentVecEnv:
-    return same_step_env(start_engine(list(sources), 1, num_workers, None, same_step_options({})))
+    options = same_step.options({})
+    return same_step.vector_env(start_engine(list(sources), 1, num_workers, None, options))
 
 
 def _listed_factories(functions: Any) -> list[Any]:
