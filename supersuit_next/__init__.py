@@ -18,7 +18,8 @@ from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._envs.direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
-from supersuit_next._evaluate import Estimate, Evaluation, evaluate
+from supersuit_next._evaluate.play import evaluate
+from supersuit_next._evaluate.results import Estimate, Evaluation
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
 from supersuit_next._util.options import Options
 
@@ -68,38 +69,14 @@ if _typing.TYPE_CHECKING:
     from supersuit_next import compat as compat, sb3 as sb3
     from supersuit_next.compat import (
         DeprecatedWrapper as DeprecatedWrapper,
-        action_lambda_v1 as action_lambda_v1,
-        agent_indicator_v0 as agent_indicator_v0,
-        black_death_v3 as black_death_v3,
-        clip_actions_v0 as clip_actions_v0,
-        clip_reward_v0 as clip_reward_v0,
-        color_reduction_v0 as color_reduction_v0,
         concat_vec_envs_v1 as concat_vec_envs_v1,
-        delay_observations_v0 as delay_observations_v0,
-        dtype_v0 as dtype_v0,
-        flatten_v0 as flatten_v0,
-        frame_skip_v0 as frame_skip_v0,
-        frame_stack_v1 as frame_stack_v1,
-        frame_stack_v2 as frame_stack_v2,
         gym_vec_env_v0 as gym_vec_env_v0,
-        max_observation_v0 as max_observation_v0,
-        nan_noop_v0 as nan_noop_v0,
-        nan_random_v0 as nan_random_v0,
-        nan_zeros_v0 as nan_zeros_v0,
-        normalize_obs_v0 as normalize_obs_v0,
-        observation_lambda_v0 as observation_lambda_v0,
-        pad_action_space_v0 as pad_action_space_v0,
-        pad_observations_v0 as pad_observations_v0,
         pettingzoo_env_to_vec_env_v1 as pettingzoo_env_to_vec_env_v1,
-        reshape_v0 as reshape_v0,
-        resize_v1 as resize_v1,
-        reward_lambda_v0 as reward_lambda_v0,
-        scale_actions_v0 as scale_actions_v0,
         stable_baselines3_vec_env_v0 as stable_baselines3_vec_env_v0,
         stable_baselines_vec_env_v0 as stable_baselines_vec_env_v0,
-        sticky_actions_v0 as sticky_actions_v0,
         vectorize_aec_env_v0 as vectorize_aec_env_v0,
     )
+    from supersuit_next.compat._preprocessing import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

@@ -87,9 +87,8 @@ class NormalizeObservation(Normalizer):
                 for leaf in self._boxes if change.vanished[place] else ():
                     leaf.pick(finals[place])[...] = 0
         self._shown[change.rows] = shown = change.observed
-        observations = self._normalize_batch(
-            observations, change.live | (shown > change.repeated), shown
-        )
+        unseen = change.live | (shown > change.repeated)
+        observations = self._normalize_batch(observations, unseen, shown)
         return observations, rewards, terminated, truncated, infos
 
     def _normalize_batch(self, observations: Any, new: Flags, shown: Flags) -> Any:
