@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import pickle
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,15 +15,16 @@ from gymnasium.spaces import Discrete, Space
 from pettingzoo import ParallelEnv
 
 from supersuit_next._envs.direct.driver import direct_driver
-from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, game_over
+from supersuit_next._envs.transforms.wrappers import Parallel
 from supersuit_next._util.arguments import count
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 AgentPolicy = Callable[[Any, Any], Any]
 
-_RESET_FIELDS = ("observation", "info")
 _STEP_FIELDS = ("observation", "reward", "terminated", "truncated", "info")
+_RETURNED = {"reset": ("observation", "info"), "step": _STEP_FIELDS}
+_ORDER = ("error", *_STEP_FIELDS, "state", "agents")  # in which fields are compared
 _ABSENT = "<absent>"
 
 
@@ -162,8 +163,7 @@ class _Side:
             random.Random(seed).getstate(),
             np.random.RandomState(seed % 2**32).get_state(),
         )
-        with self._own_generators():
-            env: object = env_fn()
+        env = self._call(env_fn)
         if not isinstance(env, ParallelEnv):
             raise VecEnvTypeError(
                 f"Expected env_fn to return a ParallelEnv, got {type(env).__name__}. For an AEC "
@@ -171,30 +171,34 @@ class _Side:
             )
         stack.callback(env.close)
         self.env = direct_driver(env, direct)
-        self.results: dict[str, Any] = {}
+        self.results: dict[tuple[str, Any], Any] = {}  # by field and agent
 
-    def run(self, fields: tuple[str, ...], method: str, *args: Any, **kwargs: Any) -> None:
+    def run(self, method: str, *args: Any, **kwargs: Any) -> None:
         """Call a method of the env, and keep what it returned or raised in `results`."""
         try:
-            with self._own_generators():
-                # The env may keep or change an action, and the other side needs it too.
-                values = getattr(self.env, method)(*copy.deepcopy(args), **kwargs)
+            # The env may keep or change an action, and the other side needs it too.
+            returned = self._call(getattr(self.env, method), *copy.deepcopy(args), **kwargs)
         except Exception as error:
-            self.results = {"error": error}
+            self.results = {("error", None): error}
+            return
+        self.results = {("agents", None): list(self.env.agents)}
+        if method == "state":
+            self.results["state", None] = _keep(returned)
         else:
-            values = map(_keep, values if len(fields) > 1 else [values])
-            self.results = dict(zip(fields, values, strict=True), agents=list(self.env.agents))
+            for field, values in zip(_RETURNED[method], returned, strict=True):
+                self.results |= {(field, agent): _keep(each) for agent, each in values.items()}
 
     def is_over(self) -> bool:
         """Tell whether no agent is left to act."""
-        terminated, truncated = (self.results.get(key, {}) for key in ("terminated", "truncated"))
-        return game_over(self.env.agents, terminated, truncated)
+        get = self.results.get
+        return all(
+            get(("terminated", each)) or get(("truncated", each)) for each in self.env.agents
+        )
 
-    @contextmanager
-    def _own_generators(self) -> Iterator[None]:
+    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._swap_generators()
         try:
-            yield
+            return function(*args, **kwargs)
         finally:
             self._swap_generators()
 
@@ -218,34 +222,32 @@ def _play(
     policy = policy or _random_policy(plain, seed)
     steps = finished = 0
 
-    def both(fields: tuple[str, ...], *call: Any, **kwargs: Any) -> DirectDriveDifference | None:
-        plain.run(fields, *call, **kwargs)
-        other.run(fields, *call, **kwargs)
-        if "error" in plain.results and "error" in other.results:
-            if fields == ("state",):  # It is optional.
+    def both(method: str, *args: Any, **kwargs: Any) -> DirectDriveDifference | None:
+        plain.run(method, *args, **kwargs)
+        other.run(method, *args, **kwargs)
+        if ("error", None) in plain.results and ("error", None) in other.results:
+            if method == "state":  # It is optional.
                 return None
-            raise plain.results["error"]
-        for field, agent, a, b in _pairs(plain.results, other.results):
+            raise plain.results["error", None]
+        for field, agent in sorted(plain.results | other.results, key=lambda k: _ORDER.index(k[0])):
+            a, b = (side.results.get((field, agent), _ABSENT) for side in (plain, other))
             if not _same(a, b):
                 return DirectDriveDifference(
                     episode=episode, step=step, agent=agent, field=field, plain=a, direct=b
                 )
         return None
 
-    difference = None
     for episode in range(episodes):
         step = 0
-        difference = both(_RESET_FIELDS, "reset", seed=None if episode else seed)
+        difference = both("reset", seed=None if episode else seed)
         while difference is None and step < max_steps and not plain.is_over():
             step += 1
-            observations = plain.results["observation"]
-            agents = plain.env.agents
-            actions = {agent: snapshot(policy(agent, observations.get(agent))) for agent in agents}
-            difference = both(_STEP_FIELDS, "step", actions)
+            seen = {agent: plain.results.get(("observation", agent)) for agent in plain.env.agents}
+            difference = both("step", {each: snapshot(policy(each, seen[each])) for each in seen})
             steps += difference is None
         over = difference is None and plain.is_over()
         # Not at every step: state() might refresh something, and so hide a difference.
-        difference = difference or both(("state",), "state")
+        difference = difference or both("state")
         if difference:
             break
         finished += over
@@ -263,25 +265,12 @@ def _random_policy(side: _Side, seed: int) -> AgentPolicy:
             spaces[agent].seed(int(rng.integers(2**31)))
         space = spaces[agent]
         if isinstance(space, Discrete):
-            for source in (observation, side.results["info"].get(agent)):
+            for source in (observation, side.results.get(("info", agent))):
                 if isinstance(source, Mapping) and "action_mask" in source:
                     return space.sample(mask=np.asarray(source["action_mask"], dtype=np.int8))
         return space.sample()
 
     return policy
-
-
-def _pairs(a: ByAgent, b: ByAgent) -> Iterator[tuple[str, Any, Any, Any]]:
-    """Yield the field, the agent and the two sides' values, for all that there is to compare."""
-    if "error" in a or "error" in b:
-        yield "error", None, a.get("error", _ABSENT), b.get("error", _ABSENT)
-        return
-    for field in a:
-        if field not in _STEP_FIELDS:
-            yield field, None, a[field], b[field]
-            continue
-        for agent in {**a[field], **b[field]}:
-            yield field, agent, a[field].get(agent, _ABSENT), b[field].get(agent, _ABSENT)
 
 
 def _same_layout(a: Any, b: Any) -> bool:
