@@ -14,10 +14,9 @@ from numpy.typing import DTypeLike
 
 from supersuit_next._envs.transforms import actions, arrays, functions, history, images, padding
 from supersuit_next._envs.transforms.black_death import keep_the_dead
-from supersuit_next._envs.transforms.checks import possible_agents
 from supersuit_next._envs.transforms.frame_skip import skip_frames
 from supersuit_next._envs.transforms.identity import AgentIndicator
-from supersuit_next._envs.transforms.wrappers import EnvT, MultiAgentEnvT, wrap
+from supersuit_next._envs.transforms.wrappers import EnvT, MultiAgentEnvT, possible_agents, wrap
 from supersuit_next._util.errors import VecEnvValueError
 
 

@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import MASK, action_box, bad_reward, blank, mask_flags
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform, subject
+from supersuit_next._envs.transforms.padding import MASK, blank, mask_flags
+from supersuit_next._envs.transforms.transform import (
+    AgentSpec,
+    Transform,
+    bad_reward,
+    box_between,
+    subject,
+)
 from supersuit_next._util.arguments import number
 from supersuit_next._util.copying import snapshot
 
@@ -22,7 +27,7 @@ class ClipAction(Transform):
 
     def __init__(self, agent: AgentSpec) -> None:
         super().__init__(agent)
-        space = action_box(agent, "Clipping")
+        space = agent.box("Clipping", "action")
         self._low, self._high = space.low, space.high
 
     def action(self, action: Any) -> Any:
@@ -34,7 +39,7 @@ class ScaleAction(Transform):
 
     def __init__(self, agent: AgentSpec, scale: float) -> None:
         super().__init__(agent)
-        space = action_box(agent, "Scaling")
+        space = agent.box("Scaling", "action")
         for each in np.ravel(scale):  # An array gives each cell its own.
             number("scale", each)
         self._scale = float(scale) if isinstance(scale, int) else scale  # Bytes would wrap round.

@@ -8,26 +8,9 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import DTypeLike, NDArray
 
-from supersuit_next._envs.transforms.checks import observation_box, unsuitable
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.arguments import number
 from supersuit_next._util.errors import VecEnvTypeError
-
-
-def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
-    """The Box with these two corners, in their dtype."""
-    low, high = np.asarray(np.minimum(one, other)), np.asarray(np.maximum(one, other))
-    return Box(low, high, dtype=low.dtype.type)
-
-
-def convert(transform: Transform, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A copy in `dtype`. Fractions are dropped, but a value that would wrap round is refused."""
-    if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
-        limits = np.iinfo(dtype)
-        for extreme in (array.min().item(), array.max().item()):
-            if not limits.min - 1 < extreme < limits.max + 1:
-                raise transform.misfit(f"comes to {extreme}, which {dtype} cannot hold")
-    return array.astype(dtype)
 
 
 class Cast(Transform):
@@ -35,7 +18,7 @@ class Cast(Transform):
 
     def __init__(self, agent: AgentSpec, dtype: DTypeLike) -> None:
         super().__init__(agent)
-        space = observation_box(agent, "Changing the dtype")
+        space = agent.box("Changing the dtype")
         try:
             self._dtype = np.dtype(dtype)
         except TypeError as error:
@@ -48,7 +31,7 @@ class Cast(Transform):
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
-        return convert(self, np.asarray(self.shaped(observation)), self._dtype)
+        return self.convert(np.asarray(self.shaped(observation)), self._dtype)
 
     def _bound(self, bound: NDArray[Any]) -> NDArray[Any]:
         if self._dtype.kind not in "iu":
@@ -57,7 +40,7 @@ class Cast(Transform):
         finite = np.where(np.isinf(bound), 0, bound)
         if int(finite.min()) < limits.min or int(finite.max()) > limits.max:
             needs = f"Converting to {self._dtype} needs bounds from {limits.min} to {limits.max}"
-            raise unsuitable(self.agent, self.agent.observation_space, needs)
+            raise self.agent.unsuitable(needs)
         result = finite.astype(self._dtype)
         result[np.isneginf(bound)], result[np.isposinf(bound)] = limits.min, limits.max
         return result
@@ -68,12 +51,12 @@ class Reshape(Transform):
 
     def __init__(self, agent: AgentSpec, shape: tuple[int, ...], copy: bool) -> None:
         super().__init__(agent)
-        space = observation_box(agent, "Reshaping")
+        space = agent.box("Reshaping")
         try:
             low, high = space.low.reshape(shape), space.high.reshape(shape)
         except (TypeError, ValueError) as error:
             needs = f"Reshaping to {shape!r} needs integers whose product is the observation's size"
-            raise unsuitable(agent, space, needs) from error
+            raise agent.unsuitable(needs) from error
         self._shape, self._size, self._copy = low.shape, low.size, copy
         self.observation_space = box_between(low, high)
 
@@ -88,13 +71,13 @@ class Normalize(Transform):
 
     def __init__(self, agent: AgentSpec, low: float, high: float) -> None:
         super().__init__(agent)
-        space = observation_box(agent, "Normalising")
+        space = agent.box("Normalising")
         if space.low.dtype.kind != "f":
-            raise unsuitable(agent, space, "Normalising needs floats (apply dtype_v0 first)")
+            raise agent.unsuitable("Normalising needs floats (apply dtype_v0 first)")
         with np.errstate(over="ignore"):  # Some envs write the largest float for "unbounded".
             width = space.high - space.low
         if not np.isfinite(width).all():
-            raise unsuitable(agent, space, "Normalising needs bounds a finite distance apart")
+            raise agent.unsuitable("Normalising needs bounds a finite distance apart")
         least = number("env_min", low)
         number("env_max", high, f"finite and above env_min ({low})", lambda x: least < x < np.inf)
         self._dtype = dtype = space.low.dtype

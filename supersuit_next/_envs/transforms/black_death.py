@@ -7,7 +7,7 @@ from typing import Any
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
-from supersuit_next._envs.transforms.checks import blank_observation
+from supersuit_next._envs.transforms.padding import blank_observation
 from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
     MultiAgentEnvT,
@@ -86,10 +86,8 @@ class BlackDeath(ParallelWrapper):
         present = dict.fromkeys(playing)
         for agent in (*played, *playing):
             terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
-            if terminated or truncated:
-                self._endings[agent] = terminated, truncated
-            elif agent not in present:
-                self._endings[agent] = True, False
+            if terminated or truncated or agent not in present:  # To leave unflagged is to die.
+                self._endings[agent] = terminated or not truncated, truncated
         self.agents = list({**dict.fromkeys(self.agents), **present})
         self._enrol(self.agents)
 

@@ -9,7 +9,7 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseWrapper
 
-from supersuit_next._envs.transforms.checks import bad_reward
+from supersuit_next._envs.transforms.transform import bad_reward
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
     ByAgent,

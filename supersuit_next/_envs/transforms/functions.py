@@ -9,9 +9,8 @@ from typing import Any
 
 from gymnasium import Space
 
-from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import MASK, declares_mask, observation_box
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.padding import MASK, declares_mask
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.errors import VecEnvTypeError
 
 Function = Callable[..., Any]
@@ -28,7 +27,7 @@ class MapObservation(Transform):
         self._change = change
         self._own, self._name = agent.observation_space, _agent_argument(change, 2, agent)
         if change_space is None:
-            space = observation_box(agent, "Leaving out change_obs_space_fn")
+            space = agent.box("Leaving out change_obs_space_fn")
             bounds = (self.observation(bound.copy()) for bound in (space.low, space.high))
             self.observation_space = box_between(*bounds)
         else:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections import deque
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from supersuit_next._envs.transforms.arrays import box_between
-from supersuit_next._envs.transforms.checks import blank, blank_observation, unsuitable
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.padding import blank, blank_observation
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.copying import snapshot
 
@@ -34,45 +32,38 @@ class StackFrames(Transform):
         self._size = size = count("stack_size", size, least=1)
         self._axis = choose("stack_dim", int(axis) if isinstance(axis, Integral) else axis, (0, -1))
         self._repeat_first: bool = repeat_first
-        self._frames: _Frames | None = None
-        self._number: int | None = None
         space = agent.observation_space
         if isinstance(space, Discrete):
             if int(space.n) ** size >= 2**63:
-                raise unsuitable(agent, space, f"A stack of {size} needs n ** {size} < 2 ** 63")
+                raise agent.unsuitable(f"A stack of {size} needs n ** {size} < 2 ** 63")
             self.observation_space = Discrete(int(space.n) ** size)
         elif isinstance(space, Box) and 1 <= len(space.shape) <= 3:
             self.observation_space = box_between(self._tile(space.low), self._tile(space.high))
         else:
             needs = "Stacking needs a Discrete observation space, or a Box of 1 to 3 dimensions"
-            raise unsuitable(agent, space, needs)
+            raise agent.unsuitable(needs)
 
     def restart(self) -> None:
-        self._frames = self._number = None
-
-    def fork(self) -> Self:
-        fork = super().fork()
-        fork._frames = copy.copy(self._frames)
-        return fork
+        self.memory = None  # It becomes `_Frames`, or the number whose digits are the stack.
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)
         space: Any = self.agent.observation_space
         if self._is_discrete:
             return self._push_digit(int(observation), int(space.start), int(space.n))
-        if self._frames is None:
+        if self.memory is None:
             frame = np.asarray(observation, space.dtype) if self._repeat_first else blank(space)
-            self._frames = _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
-        return self._frames.push(observation)
+            self.memory = _Frames(self._tile(frame), self._axis, self._size, frame.ndim == 2)
+        return self.memory.push(observation)
 
     def _push_digit(self, value: int, start: int, base: int) -> np.int64:
         digit, size = value - start, self._size
         if not 0 <= digit < base:  # It would carry over into the older digits.
             raise self.misfit(f"should be in {self.agent.observation_space}, but is {value}")
-        if self._number is None:
-            self._number = sum(digit * base**k for k in range(size)) if self._repeat_first else 0
-        self._number = (self._number * base + digit) % base**size
-        return np.int64(self._number)
+        if self.memory is None:
+            self.memory = sum(digit * base**k for k in range(size)) if self._repeat_first else 0
+        self.memory = (self.memory * base + digit) % base**size
+        return np.int64(self.memory)
 
     def _tile(self, frame: NDArray[Any]) -> NDArray[Any]:
         frames = [frame] * self._size
@@ -105,18 +96,12 @@ class _Frames:
 
 
 class _Recent(Transform):
-    """Keeps copies of an agent's latest observations, oldest first."""
+    """Keeps copies of an agent's latest observations in a deque, oldest first."""
 
     has_memory = True
-    _recent: deque[Any]
 
     def restart(self) -> None:
-        self._recent.clear()
-
-    def fork(self) -> Self:
-        fork = super().fork()
-        fork._recent = deque(map(snapshot, self._recent), self._recent.maxlen)
-        return fork
+        self.memory.clear()
 
 
 class MaxObservation(_Recent):
@@ -124,14 +109,14 @@ class MaxObservation(_Recent):
 
     def __init__(self, agent: AgentSpec, memory: int) -> None:
         super().__init__(agent)
-        self._recent = deque(maxlen=count("memory", memory, least=1))
+        self.memory = deque(maxlen=count("memory", memory, least=1))
         if not isinstance(agent.observation_space, Box | Discrete | MultiDiscrete | MultiBinary):
             needs = "A maximum needs observations that are arrays or numbers"
-            raise unsuitable(agent, agent.observation_space, needs)
+            raise agent.unsuitable(needs)
 
     def observation(self, observation: Any) -> Any:
         self.shaped(observation)
-        recent = self._recent
+        recent = self.memory
         recent.append(snapshot(observation))
         return functools.reduce(np.maximum, recent) if len(recent) > 1 else snapshot(observation)
 
@@ -142,11 +127,11 @@ class DelayObservation(_Recent):
     def __init__(self, agent: AgentSpec, delay: int) -> None:
         super().__init__(agent)
         self._delay = count("delay", delay, least=0)
-        self._recent = deque()
+        self.memory = deque()
         self._blank = blank_observation(agent.observation_space)
 
     def observation(self, observation: Any) -> Any:
-        recent = self._recent
+        recent = self.memory
         # Without a copy, an env that reuses its array would not be delayed at all.
         recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))
         return recent.popleft() if len(recent) > self._delay else snapshot(self._blank)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from supersuit_next._envs.transforms.checks import unsuitable
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 
 _KEY = "agent_id"
@@ -34,7 +33,7 @@ class AgentIndicator(Transform):
             self.observation_space = Discrete(int(space.n) * count, start=int(space.start) * count)
         elif isinstance(space, Dict):
             if _KEY in space.spaces:
-                raise unsuitable(agent, space, f"An agent's identity needs the key {_KEY!r} free")
+                raise agent.unsuitable(f"An agent's identity needs the key {_KEY!r} free")
             self.observation_space = Dict([*space.items(), (_KEY, one_hot_space)])
         elif isinstance(space, Tuple):
             self.observation_space = Tuple([*space, one_hot_space])
@@ -50,7 +49,7 @@ class AgentIndicator(Transform):
                 "An agent's identity can be added to a Box, Discrete, Dict, Tuple, or flat "
                 "MultiDiscrete or MultiBinary observation space (put any other in a Dict)"
             )
-            raise unsuitable(agent, space, needs)
+            raise agent.unsuitable(needs)
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)

@@ -9,9 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from supersuit_next._envs.transforms.arrays import box_between, convert
-from supersuit_next._envs.transforms.checks import observation_box, unsuitable
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
+from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.errors import import_extra
 
@@ -25,9 +23,9 @@ class ReduceColor(Transform):
     def __init__(self, agent: AgentSpec, mode: str) -> None:
         super().__init__(agent)
         self._channel = _CHANNELS[choose("mode", mode, list(_CHANNELS))]
-        space = observation_box(agent, "Colour reduction")
+        space = agent.box("Colour reduction")
         if len(space.shape) != 3 or space.shape[2] != 3:
-            raise unsuitable(agent, space, "Colour reduction needs the shape (height, width, 3)")
+            raise agent.unsuitable("Colour reduction needs the shape (height, width, 3)")
         # Bytes would wipe out an image whose values run from 0 to 1, or do not fit in them.
         fits_bytes = space.low.min() >= 0 and 1 < space.high.max() <= 255
         self._grey_dtype = np.dtype(np.uint8) if fits_bytes else space.low.dtype
@@ -40,14 +38,14 @@ class ReduceColor(Transform):
         grey = image.astype(np.float32) @ _LUMA
         if image.dtype == self._grey_dtype:  # A mean of values that fit needs no check.
             return grey.astype(self._grey_dtype)
-        return convert(self, grey, self._grey_dtype)
+        return self.convert(grey, self._grey_dtype)
 
 
 def _resizable(agent: AgentSpec, width: int, height: int) -> tuple[Box, tuple[int, int]]:
     """The agent's space of images, and their new height and width."""
-    space = observation_box(agent, "Resizing")
+    space = agent.box("Resizing")
     if len(space.shape) not in (2, 3):
-        raise unsuitable(agent, space, "Resizing needs the shape (height, width[, channels])")
+        raise agent.unsuitable("Resizing needs the shape (height, width[, channels])")
     return space, (count("y_size", height, least=1), count("x_size", width, least=1))
 
 

@@ -1,21 +1,23 @@
-"""Spaces that hold several agents' spaces, and the way into and out of them."""
+"""Padding: blank values, and spaces that hold several agents' spaces, with the way in and out."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
-from supersuit_next._envs.transforms.checks import MASK
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform, subject
-from supersuit_next._util.arrays import cast
+from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._envs.transforms.transform import AgentSpec, Role, Transform, subject
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.errors import VecEnvValueError
 
-Role = Literal["observation", "action"]
+MASK = "action_mask"
+
 SpaceByAgent = Mapping[Hashable, Space[Any]]
 
 
@@ -131,6 +133,43 @@ def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
     if isinstance(own, Tuple):
         return tuple(narrow(agent, *parts) for parts in zip(action, common, own, strict=True))
     return action
+
+
+def blank(space: Space[Any]) -> Any:
+    """New padding for a space whose values have a fixed size."""
+    tree = SpaceTree(space)
+    if not all(leaf.fixed for leaf in tree.leaves):
+        raise VecEnvValueError(
+            "This wrapper fills in zeros, so it needs Box, Discrete, MultiDiscrete or MultiBinary "
+            f"spaces, or a Dict or Tuple of them, but got {space}."
+        )
+    return tree.padding()
+
+
+def blank_observation(space: Space[Any]) -> Any:
+    """`blank`, but with an action mask that allows everything, since a policy must still choose."""
+    observation = blank(space)
+    if declares_mask(space):
+        mask = observation[MASK]
+        is_tuple = isinstance(mask, tuple)
+        observation[MASK] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
+    return observation
+
+
+def declares_mask(space: Space[Any]) -> bool:
+    """Whether an observation space has an entry for the action mask."""
+    return isinstance(space, Dict) and MASK in space.spaces
+
+
+def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:
+    """A flat mask of one of these widths. One of logits, cast to bool, would be inverted."""
+    array = as_numbers(mask)
+    if array is None or array.size not in widths or (array != array.astype(bool)).any():
+        raise VecEnvValueError(
+            f"{subject(agent.name)}: the action mask must have {widths[0]} entries, a 0 or 1 for "
+            f"each choice, but is {brief(mask)}."
+        )
+    return array.astype(bool).ravel()
 
 
 def pad(array: NDArray[Any], shape: tuple[int, ...], fill: Any = 0) -> NDArray[Any]:

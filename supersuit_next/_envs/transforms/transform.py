@@ -5,16 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Hashable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
 
 from supersuit_next._data.spaces import Leaf, SpaceTree
 from supersuit_next._data.writers import Misfit, NestCheck, conform, pick_all
+from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+Role = Literal["observation", "action"]
 
 
 class AgentSpec(NamedTuple):
@@ -27,10 +31,36 @@ class AgentSpec(NamedTuple):
     observation_space: Space[Any]
     action_space: Space[Any]
 
+    def box(self, doing: str, role: Role = "observation") -> Box:
+        """Its space of that role, which `doing` (such as "Resizing") needs to be a Box."""
+        space = getattr(self, f"{role}_space")
+        if not isinstance(space, Box):
+            cure = " (observation_lambda_v0 can make one)" if role == "observation" else ""
+            raise self.unsuitable(f"{doing} needs a Box {role} space{cure}", role)
+        return space
+
+    def unsuitable(self, needs: str, role: Role = "observation") -> VecEnvValueError:
+        """The error for a space that a transform cannot take. `needs` begins the sentence."""
+        owner = "the env" if self.name is None else f"agent {self.name!r}"
+        return VecEnvValueError(f"{needs}, but {owner} has {getattr(self, f'{role}_space')}.")
+
 
 def subject(name: Hashable) -> str:
     """How a message about the agent of this name begins."""
     return "The env" if name is None else f"Agent {name!r}"
+
+
+def bad_reward(agent: Any, reward: Any) -> VecEnvTypeError:
+    """The error for a reward that cannot be compared or added."""
+    return VecEnvTypeError(
+        f"{subject(agent)}: the reward should be a number, but is {brief(reward)}. Fix the env."
+    )
+
+
+def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
+    """The Box with these two corners, in their dtype."""
+    low, high = np.asarray(np.minimum(one, other)), np.asarray(np.maximum(one, other))
+    return Box(low, high, dtype=low.dtype.type)
 
 
 class Transform:
@@ -47,6 +77,8 @@ class Transform:
 
     has_memory: ClassVar[bool] = False
     """Whether `observation` keeps something, and so must see each observation exactly once."""
+    memory: Any = None
+    """What `observation` changes in place, which a fork must not share."""
 
     def __init__(self, agent: AgentSpec) -> None:
         self.agent = agent
@@ -67,8 +99,10 @@ class Transform:
         """Forget the agent's episode."""
 
     def fork(self) -> Self:
-        """A copy whose `observation` can be called without disturbing this one's memory."""
-        return copy.copy(self)
+        """A copy whose `observation` can be called without disturbing this one's `memory`."""
+        fork = copy.copy(self)
+        fork.memory = copy.deepcopy(self.memory)
+        return fork
 
     def observation(self, observation: Any) -> Any:
         """Turn the env's observation into the agent's."""
@@ -107,6 +141,15 @@ class Transform:
         if array is None or array.shape != self._own_shape:
             self.check(observation)
         return array
+
+    def convert(self, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """A copy in `dtype`. Fractions are dropped, but a value that would wrap is refused."""
+        if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+            limits = np.iinfo(dtype)
+            for extreme in (array.min().item(), array.max().item()):
+                if not limits.min - 1 < extreme < limits.max + 1:
+                    raise self.misfit(f"comes to {extreme}, which {dtype} cannot hold")
+        return array.astype(dtype)
 
     def misfit(self, problem: str) -> VecEnvValueError:
         """The error for an observation that is not of the env's own space."""

@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 
 from supersuit_next._data.spaces import bounds
 from supersuit_next._envs.transforms import padding
-from supersuit_next._envs.transforms.checks import MASK, declares_mask, mask_flags, possible_agents
 from supersuit_next._envs.transforms.identity import AgentId
-from supersuit_next._envs.transforms.padding import Role, SpaceByAgent
-from supersuit_next._envs.transforms.transform import AgentSpec, Transform
-from supersuit_next._envs.transforms.wrappers import Parallel, TransformedParallel
+from supersuit_next._envs.transforms.padding import MASK, SpaceByAgent, declares_mask, mask_flags
+from supersuit_next._envs.transforms.transform import (
+    AgentSpec,
+    Role,
+    Transform,
+)
+from supersuit_next._envs.transforms.wrappers import Parallel, TransformedParallel, possible_agents
 
 
 def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Container, Hashable
 from typing import Any, Generic, SupportsFloat, TypeAlias, TypeVar
 
 import gymnasium
@@ -12,7 +12,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
 AEC: TypeAlias = AECEnv[Any, Any, Any]
@@ -55,6 +55,17 @@ def not_an_env(
     )
 
 
+def possible_agents(env: object) -> list[Any]:
+    """The agents of a PettingZoo env, for a transform that compares them."""
+    if not isinstance(env, ParallelEnv | AECEnv):
+        raise not_an_env(env, "a PettingZoo parallel or AEC env")
+    if not getattr(env, "possible_agents", None):
+        raise VecEnvValueError(
+            f"This wrapper must know every agent in advance, but {env} lists no possible_agents."
+        )
+    return list(env.possible_agents)
+
+
 def game_over(agents: list[Any], terminations: ByAgent, truncations: ByAgent) -> bool:
     """Whether no one plays on. Some envs leave finished agents in `agents`."""
     return all(terminations.get(agent) or truncations.get(agent) for agent in agents)
@@ -71,6 +82,38 @@ class ParallelWrapper(BaseParallelWrapper[Any, Any, Any]):
         return f"{type(self).__name__}<{self.env}>"
 
 
+class _Transforms(dict[Hashable, Transform]):
+    """Each agent's transform. If the env invents agents as it goes, it is built on first use."""
+
+    def __init__(self, env: Parallel | AEC, kind: type[Transform], args: tuple[Any, ...]) -> None:
+        self._env, self._kind, self._args = env, kind, args
+        self._invents_agents = not hasattr(env, "possible_agents")
+        self._seed: int | None = None
+        for agent in getattr(env, "possible_agents", ()):
+            self.__missing__(agent)
+
+    def __missing__(self, agent: Hashable) -> Transform:
+        position = len(self)
+        spaces = self._env.observation_space(agent), self._env.action_space(agent)
+        transform = self[agent] = self._kind(AgentSpec(agent, position, *spaces), *self._args)
+        if self._seed is not None:
+            transform.seed(self._seed + position)
+        return transform
+
+    def begin_episode(self, seed: int | None) -> None:
+        if seed is not None:
+            self._seed = int(seed)
+        if self._invents_agents:
+            # Names would pile up, and one that is used again may have other spaces.
+            if seed is None and self._seed is not None:
+                self._seed += len(self)
+            self.clear()
+        for transform in self.values():
+            if seed is not None:
+                transform.seed(int(seed))
+            transform.restart()
+
+
 class _PerAgent(Generic[_Inner]):
     """What the two PettingZoo wrappers share: a transform for each agent, and their spaces."""
 
@@ -79,15 +122,10 @@ class _PerAgent(Generic[_Inner]):
     def __init__(self, env: _Inner, kind: type[Transform], *args: Any) -> None:
         self.env = env
         self._kind = kind
-        self._args = args
         self._observes, self._acts, self._pays, self._restarts = map(kind.overrides, _HOOKS)
-        self._invents_agents = not hasattr(env, "possible_agents")
-        self._seed: int | None = None
         self._playing: list[Any] = []
         self._this_turn: ByAgent = {}
-        self._transforms = _Lazy(self._build)
-        for agent in getattr(env, "possible_agents", ()):
-            self._transforms[agent] = self._build(agent)
+        self._transforms = _Transforms(env, kind, args)
 
     def observation_space(self, agent: Any) -> Space[Any]:
         return self._transforms[agent].observation_space
@@ -99,46 +137,12 @@ class _PerAgent(Generic[_Inner]):
         if name.startswith("_") and name != "_cumulative_rewards":
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         # The env's own deprecated dicts of spaces describe what it gives, not what we give.
-        if name == "observation_spaces":
-            return {agent: each.observation_space for agent, each in self._transforms.items()}
-        if name == "action_spaces":
-            return {agent: each.action_space for agent, each in self._transforms.items()}
+        if name in ("observation_spaces", "action_spaces"):
+            return {agent: getattr(each, name[:-1]) for agent, each in self._transforms.items()}
         return getattr(self.env, name)
 
     def __str__(self) -> str:
         return f"{self._kind.__name__}<{self.env}>"
-
-    def _build(self, agent: Hashable) -> Transform:
-        position = len(self._transforms)
-        spaces = self.env.observation_space(agent), self.env.action_space(agent)
-        transform = self._kind(AgentSpec(agent, position, *spaces), *self._args)
-        if self._seed is not None:
-            transform.seed(self._seed + position)
-        return transform
-
-    def _begin_episode(self, seed: int | None) -> None:
-        if seed is not None:
-            self._seed = int(seed)
-        if self._invents_agents:
-            # Names would pile up, and one that is used again may have other spaces.
-            if seed is None and self._seed is not None:
-                self._seed += len(self._transforms)
-            self._transforms.clear()
-        for transform in self._transforms.values():
-            if seed is not None:
-                transform.seed(int(seed))
-            transform.restart()
-
-
-class _Lazy(dict[Hashable, Transform]):
-    """Builds a transform on first use, for envs that invent agents as they go."""
-
-    def __init__(self, build: Callable[[Hashable], Transform]) -> None:
-        self._build = build
-
-    def __missing__(self, agent: Hashable) -> Transform:
-        self[agent] = self._build(agent)
-        return self[agent]
 
 
 class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
@@ -148,7 +152,7 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._begin_episode(seed)
+        self._transforms.begin_episode(seed)
         self._playing = list(self.env.agents)
         if self._observes:
             observations = self._observe(observations, self._playing)
@@ -196,7 +200,7 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
 
     def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
         self.env.reset(seed=seed, options=options)
-        self._begin_episode(seed)
+        self._transforms.begin_episode(seed)
         if self._pays:
             self.rewards = self._rewards()
             self._cumulative_rewards = dict(self.rewards)
