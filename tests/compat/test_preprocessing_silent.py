@@ -260,3 +260,23 @@ def test_a_reward_that_is_no_number_is_named(wrap):
     with pytest.raises(TypeError, match=r"Agent 'red_0': the reward .*None") as caught:
         env.step(dict.fromkeys(AGENTS, VECTOR.sample()))
     assert isinstance(caught.value, sn.VecEnvError)
+
+
+@pytest.mark.parametrize("key", ["action_mask", "action_masks"])
+@pytest.mark.parametrize("declared", [False, True])
+def test_padding_keeps_a_mask_in_place_under_either_key(key, declared):
+    masks = {key: MultiBinary(4)} if declared else {}
+    spaces = [Dict(x=Discrete(n), **masks) for n in (2, 3, 4)]
+    actions = [MultiDiscrete(sizes) for sizes in ([2, 2], [3, 1], [1, 3])]
+    value = {"x": np.int64(1), key: np.int8([1, 0, 0, 1])}
+    with sn.make_vec(lambda: Giving(value, spaces, actions), pad=True) as envs:
+        envs.reset(seed=0)
+        assert envs.action_masks()[0].tolist() == [1, 0, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("key", ["action_mask", "action_masks"])
+def test_a_blank_observation_allows_every_action_under_either_key(key):
+    env = toy("parallel", Dict({key: MultiBinary(2)}), Discrete(2))
+    with sn.make_vec(compat.delay_observations_v0(env, 1)) as envs:
+        envs.reset(seed=0)
+        assert envs.action_masks().all()

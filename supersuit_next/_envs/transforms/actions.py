@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from supersuit_next._envs.transforms.padding import MASK, blank, mask_flags
+from supersuit_next._envs.transforms.padding import blank, mask_flags
 from supersuit_next._envs.transforms.transform import (
     AgentSpec,
     Transform,
@@ -121,7 +121,7 @@ class NanToRandom(ReplaceNan):
 
     def observation(self, observation: Any) -> Any:
         if isinstance(observation, dict) and isinstance(self.action_space, Discrete):
-            self._mask = snapshot(observation.get(MASK))
+            self._mask = snapshot(observation.get("action_mask"))
         return observation
 
     def _replace(self) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gymnasium import Space
 
-from supersuit_next._envs.transforms.padding import MASK, declares_mask
+from supersuit_next._envs.transforms.padding import mask_key
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.errors import VecEnvTypeError
 
@@ -32,9 +32,9 @@ class MapObservation(Transform):
             self.observation_space = box_between(*bounds)
         else:
             self.observation_space = _new_space(change_space, agent.observation_space, agent)
-        if declares_mask(self._own) and not declares_mask(self.observation_space):
+        if (key := mask_key(self._own)) and not mask_key(self.observation_space):
             warnings.warn(
-                f"The new observation space has no {MASK!r}. Unless the env has masks elsewhere, "
+                f"The new observation space has no {key!r}. Unless the env has masks elsewhere, "
                 "such as in its infos, action_masks() will report every action as legal.",
                 stacklevel=2,
             )

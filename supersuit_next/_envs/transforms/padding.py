@@ -10,13 +10,12 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
+from supersuit_next._data.masks import MASK_KEYS
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._envs.transforms.transform import AgentSpec, Role, Transform, subject
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.errors import VecEnvValueError
-
-MASK = "action_mask"
 
 SpaceByAgent = Mapping[Hashable, Space[Any]]
 
@@ -92,8 +91,9 @@ def widen(observation: Any, common: Space[Any]) -> Any:
         return pad(np.asarray(observation, common.dtype), common.shape)
     if isinstance(common, Dict):
         padded = {key: widen(observation[key], part) for key, part in common.items()}
-        if MASK in observation:  # The space need not declare it.
-            padded.setdefault(MASK, observation[MASK])
+        for key in MASK_KEYS:
+            if key in observation:  # The space need not declare it.
+                padded.setdefault(key, observation[key])
         return padded
     if isinstance(common, Tuple):
         return tuple(widen(*pair) for pair in zip(observation, common, strict=True))
@@ -149,16 +149,16 @@ def blank(space: Space[Any]) -> Any:
 def blank_observation(space: Space[Any]) -> Any:
     """`blank`, but with an action mask that allows everything, since a policy must still choose."""
     observation = blank(space)
-    if declares_mask(space):
-        mask = observation[MASK]
+    if key := mask_key(space):
+        mask = observation[key]
         is_tuple = isinstance(mask, tuple)
-        observation[MASK] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
+        observation[key] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
     return observation
 
 
-def declares_mask(space: Space[Any]) -> bool:
-    """Whether an observation space has an entry for the action mask."""
-    return isinstance(space, Dict) and MASK in space.spaces
+def mask_key(space: Space[Any]) -> str | None:
+    """The entry for the action mask, if the observation space has one."""
+    return next((key for key in MASK_KEYS if isinstance(space, Dict) and key in space.spaces), None)
 
 
 def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:

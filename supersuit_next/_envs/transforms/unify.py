@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from supersuit_next._data.spaces import bounds
 from supersuit_next._envs.transforms import padding
 from supersuit_next._envs.transforms.identity import AgentId
-from supersuit_next._envs.transforms.padding import MASK, SpaceByAgent, declares_mask, mask_flags
+from supersuit_next._envs.transforms.padding import SpaceByAgent, mask_flags, mask_key
 from supersuit_next._envs.transforms.transform import (
     AgentSpec,
     Role,
@@ -85,12 +85,13 @@ class _MaskLayout:
         self._places = np.flatnonzero(choice < np.repeat(own_counts, sizes))
         self._unmasked: NDArray[np.bool_] = choice < np.repeat(np.maximum(own_counts, 1), sizes)
         # A flat mask in the observation that is narrower than the common one must be moved.
-        old, wide = observed[MASK] if declares_mask(observed) else None, self._unmasked.shape
-        self.moves = isinstance(old, Box | MultiBinary) and old.shape == self._places.shape != wide
-        self.observation_space = observed
-        if old is not None and self.moves:
+        key, wide = mask_key(observed), self._unmasked.shape
+        old = key and observed[key]
+        self.observation_space, self.moved = observed, None
+        if isinstance(old, Box | MultiBinary) and old.shape == self._places.shape != wide:
             new = Box(0, 1, wide, old.dtype.type) if isinstance(old, Box) else MultiBinary(wide[0])
-            self.observation_space = Dict(list({**observed.spaces, MASK: new}.items()))
+            self.observation_space = Dict(list({**observed.spaces, key: new}.items()))
+            self.moved = key
 
     def spread(self, agent: AgentSpec, mask: Any) -> NDArray[np.bool_]:
         legal, places = self._unmasked.copy(), self._places
@@ -114,8 +115,8 @@ class _PadAgent(Transform):
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)
-        if self.layout and self.layout.moves:
-            observation = {**observation, MASK: self.layout.spread(self.agent, observation[MASK])}
+        if self.layout and (key := self.layout.moved):
+            observation = {**observation, key: self.layout.spread(self.agent, observation[key])}
         return padding.widen(observation, self.observation_space)
 
     def action(self, action: Any) -> Any:
