@@ -10,13 +10,23 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 from numpy.typing import DTypeLike
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from supersuit_next._envs.transforms import actions, arrays, functions, history, images, padding
-from supersuit_next._envs.transforms.black_death import keep_the_dead
-from supersuit_next._envs.transforms.frame_skip import skip_frames
+from supersuit_next._envs.transforms.black_death import BlackDeath
+from supersuit_next._envs.transforms.frame_skip import FrameSkipAEC, FrameSkipGym, FrameSkipParallel
 from supersuit_next._envs.transforms.identity import AgentIndicator
-from supersuit_next._envs.transforms.wrappers import EnvT, MultiAgentEnvT, possible_agents, wrap
+from supersuit_next._envs.transforms.wrappers import (
+    EnvT,
+    MultiAgentEnvT,
+    not_an_env,
+    possible_agents,
+    wrap,
+)
+from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
 
 
@@ -117,7 +127,22 @@ def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: 
         num_frames: A count, or (not on AEC envs) an inclusive range to draw each count from.
         default_action: What an agent of a parallel env plays if it is born during a skip.
     """
-    return skip_frames(env, num_frames, default_action)
+    is_range = isinstance(num_frames, tuple | list) and len(num_frames) == 2
+    bounds: Any = num_frames if is_range else (num_frames, num_frames)
+    low = count("num_frames", bounds[0], least=1)
+    high = count("The upper end of num_frames", bounds[1], least=low)
+    if isinstance(env, ParallelEnv):
+        return FrameSkipParallel(env, low, high, default_action)
+    if isinstance(env, AECEnv):
+        if low != high:
+            raise VecEnvValueError(
+                f"On an AEC env num_frames must be one integer, but got {num_frames}. A range needs "
+                "the parallel env."
+            )
+        return FrameSkipAEC(env, low)
+    if isinstance(env, gymnasium.Env):
+        return FrameSkipGym(env, low, high)
+    raise not_an_env(env)
 
 
 def observation_lambda_v0(
@@ -153,7 +178,16 @@ def black_death_v3(env: MultiAgentEnvT) -> MultiAgentEnvT:
 
     On the last step each agent gets the flag with which it finished.
     """
-    return keep_the_dead(env)
+    if isinstance(env, ParallelEnv):
+        return BlackDeath(env)
+    if not isinstance(env, AECEnv):
+        raise not_an_env(env, "a PettingZoo parallel or AEC env")
+    if not env.metadata.get("is_parallelizable"):
+        raise VecEnvValueError(
+            f"Black death needs an env whose agents act together, but {env} does not have "
+            'metadata["is_parallelizable"] set.'
+        )
+    return parallel_to_aec(BlackDeath(aec_to_parallel(env)))
 
 
 def pad_observations_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:

@@ -4,36 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
-
 from supersuit_next._envs.transforms.padding import blank_observation
 from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
-    MultiAgentEnvT,
     Parallel,
     ParallelStep,
     ParallelWrapper,
     ResetOptions,
     game_over,
-    not_an_env,
 )
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError
-
-
-def keep_the_dead(env: MultiAgentEnvT) -> MultiAgentEnvT:
-    """Apply `BlackDeath` to a parallel env, or to an AEC env that can be run as one."""
-    if isinstance(env, ParallelEnv):
-        return BlackDeath(env)
-    if not isinstance(env, AECEnv):
-        raise not_an_env(env, "a PettingZoo parallel or AEC env")
-    if not env.metadata.get("is_parallelizable"):
-        raise VecEnvValueError(
-            f"Black death needs an env whose agents act together, but {env} does not have "
-            'metadata["is_parallelizable"] set.'
-        )
-    return parallel_to_aec(BlackDeath(aec_to_parallel(env)))
 
 
 class BlackDeath(ParallelWrapper):

@@ -6,14 +6,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseWrapper
 
 from supersuit_next._envs.transforms.transform import bad_reward
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
     ByAgent,
-    EnvT,
     Gym,
     GymStep,
     Parallel,
@@ -21,31 +19,9 @@ from supersuit_next._envs.transforms.wrappers import (
     ParallelWrapper,
     ResetOptions,
     game_over,
-    not_an_env,
 )
-from supersuit_next._util.arguments import count
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError
-
-
-def skip_frames(env: EnvT, frames: int | tuple[int, int], default_action: Any) -> EnvT:
-    """Hold actions for `frames` steps, or for a number drawn from that inclusive range."""
-    is_range = isinstance(frames, tuple | list) and len(frames) == 2
-    bounds: Any = frames if is_range else (frames, frames)
-    low = count("num_frames", bounds[0], least=1)
-    high = count("The upper end of num_frames", bounds[1], least=low)
-    if isinstance(env, ParallelEnv):
-        return FrameSkipParallel(env, low, high, default_action)
-    if isinstance(env, AECEnv):
-        if low != high:
-            raise VecEnvValueError(
-                f"On an AEC env num_frames must be one integer, but got {frames}. A range needs "
-                "the parallel env."
-            )
-        return FrameSkipAEC(env, low)
-    if isinstance(env, gymnasium.Env):
-        return FrameSkipGym(env, low, high)
-    raise not_an_env(env)
 
 
 class FrameSkipParallel(ParallelWrapper):

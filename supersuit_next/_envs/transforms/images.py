@@ -41,12 +41,13 @@ class ReduceColor(Transform):
         return self.convert(grey, self._grey_dtype)
 
 
-def _resizable(agent: AgentSpec, width: int, height: int) -> tuple[Box, tuple[int, int]]:
-    """The agent's space of images, and their new height and width."""
+def _resizable(agent: AgentSpec, width: int, height: int) -> tuple[Box, list[tuple[int, int]]]:
+    """The agent's space of images, and the old and new size of its rows and of its columns."""
     space = agent.box("Resizing")
     if len(space.shape) not in (2, 3):
         raise agent.unsuitable("Resizing needs the shape (height, width[, channels])")
-    return space, (count("y_size", height, least=1), count("x_size", width, least=1))
+    size = count("y_size", height, least=1), count("x_size", width, least=1)
+    return space, list(zip(space.shape[:2], size, strict=True))
 
 
 class ResizeNearest(Transform):
@@ -54,11 +55,11 @@ class ResizeNearest(Transform):
 
     def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
         super().__init__(agent)
-        space, size = _resizable(agent, width, height)
+        space, sizes = _resizable(agent, width, height)
         # Single precision decides the ties as SuperSuit does.
         self._rows, self._columns = (
             (_centres(new) * (np.float32(old) / np.float32(new))).astype(np.intp)
-            for old, new in zip(space.shape[:2], size, strict=True)
+            for old, new in sizes
         )
         self.observation_space = box_between(*map(self.observation, (space.low, space.high)))
 
@@ -75,11 +76,8 @@ class ResizeBilinear(Transform):
 
     def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
         super().__init__(agent)
-        space, size = _resizable(agent, width, height)
-        rows, columns = (
-            _centres(new) * np.float32((old - 1) / new)
-            for old, new in zip(space.shape[:2], size, strict=True)
-        )
+        space, sizes = _resizable(agent, width, height)
+        rows, columns = (_centres(new) * np.float32((old - 1) / new) for old, new in sizes)
         self._x, self._y = np.meshgrid(columns, rows)
         self._dtype = space.low.dtype
         self._low = self._bound(space.low, space.low.min())
