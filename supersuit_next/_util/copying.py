@@ -47,9 +47,9 @@ def snapshot(value: Any, depth: float = inf, _memo: _Memo | None = None) -> Any:
 
 def detached(value: Any, _depth: float = inf, _memo: _Memo | None = None) -> Any:
     """A copy of arrays and plain containers, which an env may reuse. Other objects are kept."""
-    if isinstance(value, np.ndarray | bytearray):
+    if isinstance(value, np.ndarray | bytearray | set):
         return value.copy()
-    if isinstance(value, dict | list | deque | set) or type(value) is tuple:
+    if isinstance(value, dict | list | deque) or type(value) is tuple:
         return _walk(value, detached, inf, {} if _memo is None else _memo)
     return value
 

@@ -280,3 +280,25 @@ def test_a_blank_observation_allows_every_action_under_either_key(key):
     with sn.make_vec(compat.delay_observations_v0(env, 1)) as envs:
         envs.reset(seed=0)
         assert envs.action_masks().all()
+
+
+def test_integer_actions_stay_integers_when_scaled():
+    env = compat.scale_actions_v0(toy("gym", VECTOR, Box(0, 9, (1,), np.int64)), 2)
+    env.reset()
+    assert_equal(env.step(np.int64([3]))[4]["action"], np.int64([6]))
+
+
+def test_flatten_takes_any_array_that_can_flatten_itself():
+    class Tensor:  # As in torch, there is no `copy`, and `size` is no number.
+        shape = GREY.shape
+
+        def flatten(self):
+            return "flat"
+
+    assert compat.flatten_v0(Giving(Tensor(), GREY)).reset()[0]["red_0"] == "flat"
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_indicator_keeps_undeclared_keys_and_does_not_say_that_it_drops_them():
+    env = compat.agent_indicator_v0(Giving({"x": 1, "note": "hi"}, Dict(x=Discrete(2))))
+    assert env.reset()[0]["red_0"].keys() == {"x", "note", "agent_id"}

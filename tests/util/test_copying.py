@@ -111,3 +111,11 @@ def test_own_copy_says_when_it_shares_an_object_with_state():
     with pytest.warns(UserWarning, match="A Client cannot be copied") as said:
         assert own_copy({"a": client, "b": [client]}) == {"a": client, "b": [client]}
     assert len(said) == 1
+
+
+def test_detached_does_not_guess_the_constructor_of_a_set():
+    class Hand(set):
+        def __init__(self, owner, cards):
+            super().__init__(cards)
+
+    assert detached(Hand("a", {1, 2})) == {1, 2}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from supersuit_next._envs.transforms.padding import blank, mask_flags
+from supersuit_next._envs.transforms.padding import blank, if_it_fits, mask_flags
 from supersuit_next._envs.transforms.transform import (
     AgentSpec,
     Transform,
@@ -42,13 +42,13 @@ class ScaleAction(Transform):
         space = agent.box("Scaling", "action")
         for each in np.ravel(scale):  # An array gives each cell its own.
             number("scale", each)
-        self._scale = float(scale) if isinstance(scale, int) else scale  # Bytes would wrap round.
-        low, high = (
-            np.asarray(bound * self._scale, np.float32) for bound in (space.low, space.high)
-        )
+        self._scale = scale
+        low, high = (np.asarray(self.action(each), np.float32) for each in (space.low, space.high))
         self.action_space = box_between(low, high)
 
     def action(self, action: Any) -> Any:
+        if isinstance(self._scale, int) and (dtype := np.asarray(action).dtype).kind in "iu":
+            return if_it_fits(np.multiply(action, float(self._scale)), dtype)  # Bytes would wrap.
         return np.multiply(action, self._scale)
 
 

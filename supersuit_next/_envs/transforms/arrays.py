@@ -47,9 +47,9 @@ class Cast(Transform):
 
 
 class Reshape(Transform):
-    """Gives observations another shape, in which one size may be -1. A view, unless `copy`."""
+    """Gives observations another shape, in which one size may be -1. A view, or a `flat` copy."""
 
-    def __init__(self, agent: AgentSpec, shape: tuple[int, ...], copy: bool) -> None:
+    def __init__(self, agent: AgentSpec, shape: tuple[int, ...], flat: bool) -> None:
         super().__init__(agent)
         space = agent.box("Reshaping")
         try:
@@ -57,13 +57,13 @@ class Reshape(Transform):
         except (TypeError, ValueError) as error:
             needs = f"Reshaping to {shape!r} needs integers whose product is the observation's size"
             raise agent.unsuitable(needs) from error
-        self._shape, self._size, self._copy = low.shape, low.size, copy
+        self._shape, self._size, self._flat = low.shape, low.size, flat
         self.observation_space = box_between(low, high)
 
     def observation(self, observation: Any) -> Any:
         if getattr(observation, "size", None) != self._size:
             observation = self.shaped(observation)
-        return (observation.copy() if self._copy else observation).reshape(self._shape)
+        return observation.flatten() if self._flat else observation.reshape(self._shape)
 
 
 class Normalize(Transform):

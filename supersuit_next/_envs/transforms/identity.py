@@ -52,8 +52,9 @@ class AgentIndicator(Transform):
             raise agent.unsuitable(needs)
 
     def observation(self, observation: Any) -> Any:
-        self.check(observation)
         own = self.agent.observation_space
+        if not (isinstance(own, Dict) and isinstance(observation, dict)):  # A dict is kept whole.
+            self.check(observation)
         if isinstance(own, Box | MultiBinary | MultiDiscrete):
             result = self._template.copy()
             result[self._place] = observation

@@ -126,13 +126,18 @@ def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
             indices = array - common.start[corner]
             padded = (own.nvec <= indices) & (indices < common.nvec[corner])
             array = own.start + np.where(padded, 0, indices)
-        converted, changed = cast(array, np.dtype(own.dtype))
-        return array if changed is not None and changed.any() else converted
+        return if_it_fits(array, np.dtype(own.dtype))
     if isinstance(own, Dict):
         return {key: narrow(agent, action[key], common[key], part) for key, part in own.items()}
     if isinstance(own, Tuple):
         return tuple(narrow(agent, *parts) for parts in zip(action, common, own, strict=True))
     return action
+
+
+def if_it_fits(action: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The action in `dtype`, or as it is if that would change it."""
+    converted, changed = cast(action, dtype)
+    return action if changed is not None and changed.any() else converted
 
 
 def blank(space: Space[Any]) -> Any:
