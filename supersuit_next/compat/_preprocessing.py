@@ -136,8 +136,8 @@ def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: 
     if isinstance(env, AECEnv):
         if low != high:
             raise VecEnvValueError(
-                f"On an AEC env num_frames must be one integer, but got {num_frames}. A range needs "
-                "the parallel env."
+                f"On an AEC env num_frames must be one integer, but got {num_frames}. A range "
+                "needs the parallel env."
             )
         return FrameSkipAEC(env, low)
     if isinstance(env, gymnasium.Env):
