@@ -324,3 +324,17 @@ assert "torch" not in sys.modules
 """
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert [line.startswith("True") and ".[sb3]" in line for line in lines] == [True, True]
+
+
+@pytest.mark.parametrize("kind", [VectorWrapper, sn.wrappers.MultiAgentVecWrapper])
+@pytest.mark.parametrize("form", [np.asarray, list])
+def test_masks_come_from_the_outermost_wrapper_that_has_them(kind, form):
+    class NoOdd(kind):
+        def action_masks(self):
+            return form(self.env.action_masks() & [True, False, True, False])
+
+    envs = sb3.SB3VecEnv(sn.wrappers.RecordEpisodeStatistics(NoOdd(same_step(Toy, 2))))
+    envs.reset()
+    assert envs.has_attr("action_masks")
+    masks = envs.env_method("action_masks", indices=[0, 4])
+    assert np.stack(masks).tolist() == [[True, False, True, False]] * 2

@@ -92,3 +92,15 @@ def test_a_read_only_file_is_refused(path, monkeypatch):
     with pytest.raises(sn.VecEnvError, match="writable"):
         save(path)
     assert path.read_bytes() == b"old"
+
+
+def test_saving_works_where_times_and_modes_cannot_be_set(tmp_path, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError("not on this file system")
+
+    path = tmp_path / "statistics.json"
+    path.write_text("old")
+    path.chmod(0o640)
+    monkeypatch.setattr("shutil.copystat", refuse)
+    sn.wrappers.NormalizeReward(sn.make_vec(Toy)).save(path)
+    assert "statistics" in path.read_text() and path.stat().st_mode & 0o777 == 0o640
