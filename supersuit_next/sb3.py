@@ -86,7 +86,7 @@ class SB3VecEnv(VecEnv):
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
-        envs = interface.unadapted(envs)
+        envs = envs if isinstance(envs, VecEnv) else interface.unadapted(envs)
         base = getattr(envs, "unwrapped", None)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(

@@ -64,7 +64,7 @@ def brief(value: Any) -> str:
 
 
 def refuse_own_methods(thing: object, message: str) -> None:
-    """Raise if the user has replaced a method that steps or resets, which the caller is about to skip.
+    """Raise if the user has replaced a method that steps or resets, which the caller would skip.
 
     `message` may use `{kind}`, for the class, and `{name}`, for the method.
     """
