@@ -19,7 +19,7 @@ from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
-from supersuit_next._data.masks import mask_width
+from supersuit_next._data.masks import MASKABLE
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._util.arguments import brief, refuse_own_methods
 from supersuit_next._util.errors import (
@@ -196,13 +196,8 @@ class SB3VecEnv(VecEnv):
     def has_attr(self, attr_name: str) -> bool:
         """Whether every copy has the attribute. `"action_masks"` needs only maskable actions."""
         if attr_name == "action_masks":
-            try:
-                return mask_width(self.action_space) > 0
-            except VecEnvTypeError:
-                return False
-        if attr_name == "render_mode":
-            return True
-        return interface.has_attribute(self._base, attr_name)
+            return isinstance(self.action_space, MASKABLE)
+        return attr_name == "render_mode" or interface.has_attribute(self._base, attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """The attribute of each row's copy, found through its wrappers. It is never called."""
@@ -305,9 +300,5 @@ class SB3VecEnv(VecEnv):
 
 @interface.unadapted.register
 def _under_the_adapter(envs: SB3VecEnv) -> Any:
-    refuse_own_methods(
-        envs,
-        "This {kind} has its own {name}(), which would be skipped here. Move that code into a "
-        "vector wrapper under the adapter.",
-    )
+    refuse_own_methods(envs, "a vector wrapper under the adapter")
     return envs.vector_env

@@ -213,11 +213,7 @@ def _only_copy(envs: MultiAgentVecEnv) -> tuple[Any, dict[str, Any]]:
             f"Only a one-copy vector env in this process can be cloned or used as a copy, but "
             f"got {envs!r}. Pass a factory of the parallel env instead."
         )
-    refuse_own_methods(
-        envs,
-        "{kind} has a step or reset of its own, and a copy of it would skip that {name}(). Move "
-        "that code into a wrapper of the parallel env.",
-    )
+    refuse_own_methods(envs, "a wrapper of the parallel env")
     return engine.local.built[0].source, dict(engine.options)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
 
 from supersuit_next._api.interface import unadapted
@@ -33,18 +32,14 @@ class Stack:
     def __init__(self, envs: Any) -> None:
         envs, self._sb3_transforms = _without_sb3(envs)
         envs = unadapted(envs)
-        *_, base = vector_layers(envs)
+        *layers, base = vector_layers(envs)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
                 "one with make_vec. For an env of teams, pass teams.view(team, opponents=...)."
             )
         self.base = base
-        self._wrappers = [
-            layer
-            for layer in vector_layers(envs)
-            if isinstance(layer, VectorWrapper) and type(layer) not in _RECORDERS
-        ]
+        self._wrappers: list[Any] = [layer for layer in layers if type(layer) not in _RECORDERS]
         self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
 
     @contextmanager
@@ -57,7 +52,7 @@ class Stack:
                 wrapper.env, top = top, wrapper
                 if getattr(wrapper, "update_running_mean", False):
                     undo.callback(setattr, wrapper, "update_running_mean", True)
-                    wrapper.update_running_mean = False  # type: ignore[attr-defined]
+                    wrapper.update_running_mean = False
                 if isinstance(wrapper, RecordVideo):
                     wrapper.flush()  # so that each video's tiles are games of this evaluation
                     undo.callback(wrapper.flush)

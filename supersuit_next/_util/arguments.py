@@ -63,14 +63,14 @@ def brief(value: Any) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def refuse_own_methods(thing: object, message: str) -> None:
-    """Raise if the user has replaced a method that steps or resets, which the caller would skip.
-
-    `message` may use `{kind}`, for the class, and `{name}`, for the method.
-    """
+def refuse_own_methods(thing: object, better_place: str) -> None:
+    """Raise if the user has replaced a method that steps or resets, which the caller would skip."""
     for name in ("step", "reset", "step_async", "step_wait"):
         if is_users(thing, name):
-            raise VecEnvTypeError(message.format(kind=type(thing).__name__, name=name))
+            raise VecEnvTypeError(
+                f"This {type(thing).__name__} has its own {name}(), which would be skipped here. "
+                f"Move that code into {better_place}."
+            )
 
 
 def is_users(thing: object, name: str) -> bool:

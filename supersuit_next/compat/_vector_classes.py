@@ -106,11 +106,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
 
 @interface.unadapted.register
 def _without_shell(shell: Shell) -> MultiAgentVecEnv:
-    refuse_own_methods(
-        shell,
-        "This {kind} has its own {name}(), which would be skipped here. Move that code into a "
-        "wrapper of the parallel env.",
-    )
+    refuse_own_methods(shell, "a wrapper of the parallel env")
     return shell.vector_env
 
 

@@ -13,7 +13,7 @@ from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.spaces import Leaf, SpaceTree
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
-from supersuit_next.wrappers._running import Normalizer, new_statistics
+from supersuit_next.wrappers._running import Normalizer
 
 
 class NormalizeObservation(Normalizer):
@@ -52,7 +52,8 @@ class NormalizeObservation(Normalizer):
                 "it in the env first, or leave this wrapper out."
             )
         self.obs_rms: Any = tree.nest(
-            new_statistics(leaf.shape) if leaf in self._boxes else None for leaf in tree.leaves
+            RunningMeanStd(shape=leaf.shape) if leaf in self._boxes else None  # type: ignore[no-untyped-call]
+            for leaf in tree.leaves
         )
         self.single_observation_space = self._normal_space(tree.space, ())
         self._shown = np.zeros(self.num_envs, np.bool_)  # the rows that are not padding

@@ -11,7 +11,7 @@ from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import number
 from supersuit_next.wrappers._base import AnyVectorEnv, Change
-from supersuit_next.wrappers._running import Normalizer, new_statistics
+from supersuit_next.wrappers._running import Normalizer
 
 
 class NormalizeReward(Normalizer):
@@ -42,7 +42,7 @@ class NormalizeReward(Normalizer):
     ) -> None:
         super().__init__(env, epsilon, clip)
         self.gamma = number("gamma", gamma, "from 0 to 1", lambda value: 0 <= value <= 1)
-        self.return_rms = new_statistics(())
+        self.return_rms = RunningMeanStd()  # type: ignore[no-untyped-call]
         self.accumulated_reward = np.zeros(self.num_envs)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:

@@ -111,8 +111,3 @@ def _parse(content: bytes, shapes: dict[str, tuple[int, ...]]) -> dict[str, tupl
         if not (finite and count > 0 and var.shape == mean.shape and (var >= 0).all()):
             raise VecEnvValueError(f"it is damaged: the statistics of {name} are impossible.")
     return loaded
-
-
-def new_statistics(shape: tuple[int, ...]) -> RunningMeanStd:
-    """Statistics that have seen nothing."""
-    return RunningMeanStd(shape=shape)  # type: ignore[no-untyped-call]

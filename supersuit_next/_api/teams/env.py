@@ -137,7 +137,8 @@ class TeamsVecEnv(CopyAccess):
         The arguments are those of `MultiAgentVecEnv.reset`, but a `"reset_mask"` is a dict with a
         mask for each team. A copy is reset if the live rows of all its teams are selected.
         """
-        masks, options = take_reset_mask(options, self._read_masks)
+        given, options = take_reset_mask(options, lambda m: by_team("reset_mask", m, self._names))
+        masks = None if given is None else list(map(read_mask, given, self.num_envs.values()))
         observations, *_, infos = self._results(self._engine.reset(seed, options, masks))
         return observations, infos
 
@@ -231,10 +232,6 @@ class TeamsVecEnv(CopyAccess):
     def _space(self, space_of: Callable[[MultiAgentVecEnv], Space[Any]]) -> spaces.Dict:
         # From pairs, because a Dict space sorts the keys of a dict.
         return spaces.Dict(list(self._named(map(space_of, self._parts)).items()))
-
-    def _read_masks(self, masks: Any) -> list[NDArray[np.bool_]]:
-        given = by_team("reset_mask", masks, self._names)
-        return list(map(read_mask, given, (part.num_envs for part in self._parts)))
 
     def _results(self, batches: list[Batch]) -> TeamsResult:
         self._control.holder = None

@@ -122,15 +122,12 @@ class TeamView(MultiAgentVecEnv):
         """Add the opponents' actions, and start a step of these copies, or of all in lockstep."""
         playing = range(self.num_copies) if copies is None else copies
         moves = {index: opponent.propose(playing) for index, opponent in self._opponents.items()}
-        all_actions = self._in_order(actions, {i: move.actions for i, move in moves.items()})
-        all_rows = self._in_order(rows, {i: move.rows for i, move in moves.items()})
+        teams = range(len(moves) + 1)
+        all_actions = [moves[team].actions if team in moves else actions for team in teams]
+        all_rows: list[Any] = [moves[team].rows if team in moves else rows for team in teams]
         self._engine.send(all_actions, None if rows is None else all_rows, copies)
         for index, move in moves.items():
             self._opponents[index].played(move)
-
-    def _in_order(self, own: Any, others: Mapping[int, Any]) -> list[Any]:
-        """An entry for each team, as the engine takes them."""
-        return [others.get(index, own) for index in range(len(others) + 1)]
 
     def _own(self, batches: list[Batch]) -> Batch:
         """This team's part of a result, once the opponents know which games are new."""
@@ -144,9 +141,9 @@ class TeamView(MultiAgentVecEnv):
         live, teams = self._engine.buffers.teams[self._team].in_game, self._engine.layout.teams
         selected = np.zeros(self.num_copies, np.bool_)
         selected[copies_to_reset([mask & live], [live], self.num_copies)] = True
-        return self._in_order(
-            mask, {index: selected.repeat(len(teams[index].agents)) for index in self._opponents}
-        )
+        masks = [selected.repeat(len(team.agents)) for team in teams]
+        masks[self._team] = mask
+        return masks
 
 
 class Move(NamedTuple):
