@@ -146,6 +146,10 @@ class CopyAccess:
         """
         self._engine.set_autoreset_options(options)
 
+    def render(self) -> tuple[Any, ...]:
+        """A frame per copy."""
+        return self._apply("render", queries.render)
+
     def close(
         self, *, timeout: float | None = CLOSE_TIMEOUT, terminate: bool = False, **kwargs: Any
     ) -> None:

@@ -22,7 +22,6 @@ from supersuit_next._engine import phases
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
 from supersuit_next._envs.building import unwrap
-from supersuit_next._shard import queries
 from supersuit_next._util.arguments import count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next._util.fingerprints import Fingerprinted
@@ -171,8 +170,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
 
     def render(self) -> tuple[Any, ...]:
         """A frame per row. Each copy is rendered once, and its rows share that frame."""
-        frames = self._apply("render", queries.render)
-        return tuple(frame for frame in frames for _ in self.possible_agents)
+        return tuple(frame for frame in super().render() for _ in self.possible_agents)
 
     def __repr__(self) -> str:
         name = self.metadata.get("name")

@@ -68,8 +68,8 @@ def refuse_own_methods(thing: object, better_place: str) -> None:
     for name in ("step", "reset", "step_async", "step_wait"):
         if is_users(thing, name):
             raise VecEnvTypeError(
-                f"This {type(thing).__name__} has its own {name}(), which would be skipped here. "
-                f"Move that code into {better_place}."
+                f"This {type(thing).__name__} has a step or reset of its own, and this use would "
+                f"skip that {name}(). Move that code into {better_place}."
             )
 
 

@@ -37,20 +37,16 @@ class Clip:
             tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
         ):
             self._path = Path(file.name)
-        self._frames: list[tuple[int, tuple[int, ...]]] = []  # bytes on disk, and shape
+        self.shapes: list[tuple[int, ...]] = []  # of each frame
+        self._sizes: list[int] = []  # its bytes on disk
 
     def __len__(self) -> int:
-        return len(self._frames)
+        return len(self.shapes)
 
     def __iter__(self) -> Iterator[Frame]:
         with self._path.open("rb") as file:
-            for size, shape in self._frames:
+            for size, shape in zip(self._sizes, self.shapes, strict=True):
                 yield np.frombuffer(zlib.decompress(file.read(size)), np.uint8).reshape(shape)
-
-    @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        """The shape of each frame."""
-        return [shape for _, shape in self._frames]
 
     def add(self, frame: Frame, scale: float) -> None:
         """Append a frame, resized."""
@@ -60,7 +56,8 @@ class Clip:
         packed = zlib.compress(frame.tobytes(), 1)
         with explained("keep frames"), self._path.open("ab") as file:
             file.write(packed)
-        self._frames.append((len(packed), frame.shape))
+        self.shapes.append(frame.shape)
+        self._sizes.append(len(packed))
 
     def discard(self) -> None:
         """Free the disk space."""

@@ -149,7 +149,7 @@ def test_a_subclass_with_its_own_step_is_never_bypassed():
         lambda: compat.SB3VecEnvWrapper(envs),
         lambda: envs.step_async([0, 0, 0]),
     ):
-        with pytest.raises(TypeError, match=r"its own step\(\)"):
+        with pytest.raises(TypeError, match=r"would skip that step\(\)"):
             bypass()
 
 

@@ -69,5 +69,5 @@ def test_what_supersuits_names_make_unless_its_own_step_would_be_skipped(base_cl
     envs = sn.concat_vec_envs_v1(sn.pettingzoo_env_to_vec_env_v1(RAGGED()), 2, 0, base_class)
     assert_games(sn.evaluate(envs, policy, 4, seed=[1, 2]), plain_games(RAGGED, [1, 2], 4))
     envs.step = lambda actions: None
-    with pytest.raises(sn.VecEnvError, match=r"its own step\(\)"):
+    with pytest.raises(sn.VecEnvError, match=r"would skip that step\(\)"):
         sn.evaluate(envs, policy)

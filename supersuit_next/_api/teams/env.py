@@ -23,7 +23,6 @@ from supersuit_next._data.layout import TeamRule
 from supersuit_next._data.masks import MASKABLE
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
-from supersuit_next._shard import queries
 from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import Options, ResetOptions
@@ -212,10 +211,6 @@ class TeamsVecEnv(CopyAccess):
                 )
         chosen = selection.chosen_copies(copies, self.num_copies)
         return {name: self._engine.action_masks(self._names.index(name), chosen) for name in names}
-
-    def render(self) -> tuple[Any, ...]:
-        """A frame per copy."""
-        return self._apply("render", queries.render)
 
     def __repr__(self) -> str:
         return (
