@@ -122,30 +122,30 @@ class InfoTable(dict[Any, Column]):
         for info in infos:
             if type(info) is not dict or len(info) != width:
                 return False
-        for key in first:
-            column = self[key] if key in self else self.setdefault(key, Column(first[key]))
-            kind, values = column.kind, []
+        keys = self if len(self) == width else first  # the first copy's are usually everyone's
+        for key, column in self.items() if keys is self else self._columns(first):
             try:
                 if column.packed is None:
+                    kind, values = column.kind, column.values
                     for info in infos:
                         value = info[key]
                         if type(value) is not kind:
                             column.kind = None
-                            value = _keep(rows[len(values)], key, value)
+                            value = _keep(rows[len(values) - len(column.rows)], key, value)
                         values.append(value)
-                    column.values += values
                 else:
-                    shape, dtype = column.form
+                    (shape, dtype), arrays = column.form, []
                     for info in infos:
                         value = info[key]
                         if type(value) is not _ARRAY or value.shape != shape:
                             raise TypeError
                         if value.dtype is not dtype and value.dtype != dtype:
                             raise TypeError
-                        values.append(value)
-                    column.packed += b"".join(values)  # a TypeError too, if one is strided
+                        arrays.append(value)
+                    column.packed += b"".join(arrays)  # a TypeError too, if one is strided
             except (KeyError, TypeError):
-                self._add_by_row(rows, infos, done=[*takewhile(partial(is_not, key), first)])
+                del column.values[len(column.rows) :]
+                self._add_by_row(rows, infos, done=[*takewhile(partial(is_not, key), keys)])
                 break
             column.rows += rows
         return True
@@ -171,10 +171,12 @@ class InfoTable(dict[Any, Column]):
         self, rows: Sequence[int], infos: Sequence[Mapping[Any, Any]], done: Sequence[Any]
     ) -> None:
         for row, info in zip(rows, infos, strict=True):
-            for key in info:
+            for key, column in self._columns(info):
                 if key not in done:
-                    column = self.get(key) or self.setdefault(key, Column(info[key]))
                     column.append(row, key, info[key])
+
+    def _columns(self, info: Mapping[Any, Any]) -> list[tuple[Any, Column]]:
+        return [(key, self.get(key) or self.setdefault(key, Column(info[key]))) for key in info]
 
 
 def merge(tables: Iterable[InfoTable]) -> InfoTable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from operator import itemgetter
 from typing import Any
@@ -24,6 +24,7 @@ from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.errors import VecEnvValueError
 
 _MOST_CHOICES = 4096
+_MASK, _MASKS = MASK_KEYS
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +58,7 @@ class TeamRows:
         self._writers = tree_writers(team.observation, buffers.observations, span)
         self._flags = buffers.in_game[span], buffers.acts_next[span]
         self._rewards = buffers.rewards[span]
-        self._reward_bytes = self._rewards.data.cast("B")
-        self._pack_rewards = struct.Struct(f"={width}f").pack
+        self._pack_rewards = partial(struct.Struct(f"={width}f").pack_into, self._rewards.data, 0)
         self._everyone = self._make_index(list(range(width)), [])
         self.live = self._nobody = self._make_index([], list(range(width)))
 
@@ -122,7 +122,7 @@ class TeamRows:
         live = self.live
         if not live.absent:
             try:  # The fast path. If anything is amiss, the plain one says what.
-                self._reward_bytes[:] = self._pack_rewards(*live.pick(rewards))
+                self._pack_rewards(*live.pick(rewards))
                 values = live.pick(observations)
                 for writer in self._writers:
                     writer.write(values, live.places, live.absent)
@@ -180,23 +180,22 @@ class TeamRows:
         self, index: AgentIndex, infos: Mapping[Any, Any], tables: dict[int, InfoTable]
     ) -> bool:
         """Add these agents' infos to this team's table, and say whether that may have masks."""
-        if not index.agents:
+        agents = index.agents
+        if not agents:
             return False
-        table = tables.get(self._index)
-        if table is None:
-            table = tables[self._index] = InfoTable()
+        table = tables.get(self._index) or tables.setdefault(self._index, InfoTable())
         try:
             try:  # The fast path: an info for each of them, and no other entry.
-                fits = type(infos) is dict and len(infos) == len(index.agents)
+                fits = type(infos) is dict and len(infos) == len(agents)
                 added = fits and table.add_alike(index.rows, index.pick(infos))
             except KeyError:
                 added = False
             if not added:
-                table.add(index.rows, agent_infos(self._copy, self._known, index.agents, infos))
+                table.add(index.rows, agent_infos(self._copy, self._known, agents, infos))
         except BadInfo as bad:
             agent = self.team.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
-        return MASK_KEYS[0] in table or MASK_KEYS[1] in table
+        return _MASK in table or _MASKS in table
 
     def _make_index(self, places: list[int], absent: list[int]) -> AgentIndex:
         agents = [self.team.agents[place] for place in places]
