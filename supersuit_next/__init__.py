@@ -17,7 +17,11 @@ from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
-from supersuit_next._envs.direct import DirectDriveDifference, DirectDriveReport, check_direct_drive
+from supersuit_next._envs.direct.check import (
+    DirectDriveDifference,
+    DirectDriveReport,
+    check_direct_drive,
+)
 from supersuit_next._evaluate.play import evaluate
 from supersuit_next._evaluate.results import Estimate, Evaluation
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError

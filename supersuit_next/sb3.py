@@ -19,8 +19,7 @@ from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import unbatch_infos
-from supersuit_next._data.masks import MASKABLE
-from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._data.spaces import MASKABLE, SpaceTree
 from supersuit_next._util.arguments import brief, refuse_own_methods
 from supersuit_next._util.errors import (
     VecEnvStateError,

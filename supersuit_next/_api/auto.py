@@ -1,7 +1,5 @@
 """`num_workers="auto"`: time a throwaway copy, and choose the count that should step fastest."""
 
-from __future__ import annotations
-
 import operator
 import statistics
 import time
@@ -11,7 +9,7 @@ from typing import Any
 
 from gymnasium.vector.utils import batch_space
 
-from supersuit_next._backends.processes import Processes
+from supersuit_next._backends.processes.pool import Processes
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._envs.building import BUILD_OPTIONS, Factory
 from supersuit_next._util.errors import VecEnvError

@@ -1,7 +1,5 @@
 """The constructors, and the one way from their arguments to a running engine."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Unpack
@@ -11,9 +9,9 @@ from supersuit_next._api.loop_variables import shared_loop_variable
 from supersuit_next._api.sources import EnvKwargs, EnvSource, factories
 from supersuit_next._api.vector_env import MultiAgentVecEnv, around
 from supersuit_next._backends.in_process import InProcess
-from supersuit_next._backends.processes import Processes
+from supersuit_next._backends.processes.pool import Processes
 from supersuit_next._backends.protocol import Backend
-from supersuit_next._backends.ray import Actors
+from supersuit_next._backends.ray.pool import Actors
 from supersuit_next._engine.engine import Engine
 from supersuit_next._envs.building import check_kind, unwrap
 from supersuit_next._util.arguments import brief, count

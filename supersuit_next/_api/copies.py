@@ -1,7 +1,5 @@
 """What every kind of vector env offers about its copies, whichever rows it shows."""
 
-from __future__ import annotations
-
 import copy as copying
 from collections.abc import Iterable, Sequence
 from functools import partial

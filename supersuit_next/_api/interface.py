@@ -1,7 +1,5 @@
 """All that wrappers, adapters and `evaluate` may ask of a vector env besides its public names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, singledispatch

@@ -4,8 +4,6 @@ Factories that share a config look just the same from outside. The difference is
 made them: there, the shared variable is assigned inside the loop that creates the factories.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import inspect

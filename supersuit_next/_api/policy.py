@@ -1,7 +1,5 @@
 """One way to call a policy, whether it is a plain function or a Stable-Baselines3 model."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias

@@ -1,7 +1,5 @@
 """What the adapters share whose callers expect same-step resets and a dict of infos per row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple

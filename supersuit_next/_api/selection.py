@@ -1,7 +1,5 @@
 """Reading the caller's choice of copies and teams: indices, rows, reset masks and names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Each way of naming an env becomes a factory: a callable, an id, a module or an instance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType

@@ -16,8 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.selection import chosen_copies, copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._backends.in_process import InProcess
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.pytree import register_infos_with_torch
+from supersuit_next._data.infos import InfoBatch, register_infos_with_torch
 from supersuit_next._engine import phases
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine

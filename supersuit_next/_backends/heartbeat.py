@@ -3,8 +3,6 @@
 Ray carries this module to the nodes by value, so it imports only the standard library.
 """
 
-from __future__ import annotations
-
 import mmap
 import signal
 import time

@@ -1,13 +1,11 @@
 """What the engine asks of a backend."""
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Layout
-from supersuit_next._envs.building import Factory
 from supersuit_next._shard.commands import Command, Reply
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util.errors import VecEnvError, WorkerError
@@ -23,43 +21,45 @@ class Progress(NamedTuple):
     seconds: float  # since the call began
 
 
-class Backend(Protocol):
-    """Runs a `Shard` for each of `shards`, which answers its commands one by one, in order."""
+class Backend(ABC):
+    """Runs a `Shard` for each of `shards`, which answers its commands one by one, in order.
 
-    @property
-    def shards(self) -> Sequence[range]:
-        """The copies of each shard."""
+    The methods after `forget` are about workers, and do nothing where there are none.
 
-    @property
-    def shard(self) -> Shard | None:
-        """The one shard, if it is in this process."""
+    Attributes:
+        shards: The copies of each shard, as `split` shares them out.
+        shard: The one shard, if it is in this process.
+        one_machine: Whether all the shards are known to share their memory limit.
+    """
 
-    def freeze(self, factories: Sequence[Factory]) -> Sequence[Factory]:
-        """What a `Build` should carry for one shard's factories, now and after a restart."""
+    shards: Sequence[range]
+    shard: Shard | None = None
+    one_machine = True
 
-    def neighbours(self, copies: range) -> int:
-        """How many copies are known to share a machine with a shard's, those included."""
-
+    @abstractmethod
     def allocate(self, layout: Layout) -> Buffers:
         """Make the caller's buffers, before the first `Configure`.
 
         A `Step` takes its actions from them, and a command's rows are in them once it is answered.
         """
 
+    @abstractmethod
     def send(self, shard: int, command: Command) -> None:
         """Start a command. If this raises, it was not sent."""
 
+    @abstractmethod
     def receive(self, timeout: float) -> list[tuple[int, Answer]]:
         """The answers that have come, with their shards, after waiting up to `timeout` for one.
 
         A `WorkerError` answers every open command of a shard whose worker is gone.
         """
 
-    def progress(self, shard: int) -> Progress | None:
-        """What the shard is doing, if it is known to be inside an env."""
-
+    @abstractmethod
     def forget(self) -> None:
         """Drop the answers to all commands sent so far, even after an interrupted call."""
+
+    def progress(self, shard: int) -> Progress | None:
+        """What the shard is doing, if it is known to be inside an env."""
 
     def interrupt(self, shard: int) -> None:
         """Ask the shard to give up the command that it is in, if that can be done."""

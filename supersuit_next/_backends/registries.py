@@ -1,7 +1,5 @@
 """Carrying the caller's registered envs to a worker, so that `make(id)` works there too."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import pickle

@@ -4,8 +4,6 @@ The usual step, and a reply with nothing to tell, are zero bytes. Rows that are 
 memory travel beside them in snapshots.
 """
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import signal
@@ -20,12 +18,10 @@ from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
 from supersuit_next._backends.protocol import Answer, name_copies
 from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._data.layout import Layout
-from supersuit_next._envs.building import Factory
 from supersuit_next._shard.commands import Command, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling
-from supersuit_next._util.errors import VecEnvError, VecEnvTypeError
-from supersuit_next._util.notices import hold_notices
+from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, hold_notices
 from supersuit_next._util.seeding import seed_globals
 
 Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
@@ -46,11 +42,6 @@ def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
             f"{what} cannot be pickled ({error}), so it cannot reach the workers. {cure}, or use "
             "num_workers=0."
         ) from error
-
-
-def frozen(factories: Sequence[Factory]) -> Any:
-    """Factories that arrive in a worker as they are now, whatever happens to a config later."""
-    return pickling.Pickled(dump_for_worker(list(factories), factory=True))
 
 
 class CallerEnd:

@@ -1,7 +1,5 @@
 """The preallocated arrays through which actions reach the copies and results come back."""
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable, Sequence

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -210,3 +211,23 @@ def _items(array: Any) -> list[Any]:
         items: list[Any] = array.tolist()
         return items
     return list(array)
+
+
+def register_infos_with_torch() -> None:
+    """Let torch's tree functions look inside an `InfoBatch`, if torch has been imported by now.
+
+    To torch, a subclass of dict is a leaf. TorchRL would then not find `final_obs`, and fail.
+    """
+    pytree = sys.modules.get("torch.utils._pytree")
+    if pytree is not None:
+        _register(pytree)
+
+
+@cache
+def _register(pytree: Any) -> None:
+    if InfoBatch not in pytree.SUPPORTED_NODES:
+        pytree.register_pytree_node(
+            InfoBatch,
+            lambda infos: (list(infos.values()), list(infos)),
+            lambda values, keys: InfoBatch(zip(keys, values, strict=True)),
+        )

@@ -1,7 +1,5 @@
 """Which agent of which copy is in which row, and the spaces of those rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias

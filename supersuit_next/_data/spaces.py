@@ -1,6 +1,4 @@
-"""A nested space as a flat list of leaves, each of which is stored in one array."""
-
-from __future__ import annotations
+"""A nested space as a flat list of leaves, each stored in one array, and the form of its masks."""
 
 import copy
 import math
@@ -11,6 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
+
+from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.errors import VecEnvTypeError
 
 _FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -137,3 +138,41 @@ def _repeat_padding(space: Space[Any], count: int) -> Any:
         np.full((count, *leaf.shape), leaf.padding) if leaf.fixed else (leaf.padding,) * count
         for leaf in tree.leaves
     )
+
+
+MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MASK_KEYS = ("action_mask", "action_masks")  # as a key of an observation or info, or as a method
+
+
+def mask_width(space: Space[Any]) -> int:
+    """How many choices a row's mask covers."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return int(space.nvec.sum())
+    if isinstance(space, spaces.MultiBinary):
+        return 2 * int(np.prod(space.shape))
+    raise VecEnvTypeError(
+        f"Action masks need a Discrete, MultiDiscrete or MultiBinary action space, got {space}."
+    )
+
+
+def flat_mask(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
+    """A flat mask from a flat one, or from one in the form that `space.sample` takes."""
+    array = as_numbers(mask)
+    if array is None:  # MultiDiscrete's has an array per dimension, of any lengths
+        if not isinstance(mask, tuple | list):
+            raise ValueError("not numbers")
+        return np.concatenate([flat_mask(each, space) for each in mask])
+    if isinstance(space, spaces.MultiBinary) and array.shape == space.shape:
+        # Each entry is 0 or 1 to force that value, or 2 to leave the choice free.
+        free = array == 2
+        legal = np.stack([free | (array == 0), free | (array == 1)], axis=-1)
+        if not legal.any(axis=-1).all():
+            raise ValueError("not 0, 1 or 2")
+        return legal.reshape(-1)
+    flags = array.astype(np.bool_)
+    # A mask of logits, 0 where legal and -inf where not, would come out the wrong way round.
+    if (flags != array).any():
+        raise ValueError("not 0 or 1")
+    return flags.reshape(-1)

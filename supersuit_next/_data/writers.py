@@ -1,7 +1,5 @@
 """Writing values of a space into a copy's rows, refusing any that do not fit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
@@ -11,12 +9,11 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from supersuit_next._data.masks import MASK_KEYS
-from supersuit_next._data.spaces import Leaf, SpaceTree
+from supersuit_next._data.spaces import MASK_KEYS, Leaf, SpaceTree
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import notify
 
 _LARGE = 2048  # bytes from which copying a row costs more than the Python call that does it
 

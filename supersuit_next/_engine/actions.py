@@ -1,7 +1,5 @@
 """Judging the caller's actions, and writing them into the buffers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """From the buffers and the replies to the batches that the caller gets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +14,7 @@ from supersuit_next._data.layout import Layout
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
-from supersuit_next._util.errors import VecEnvValueError
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import VecEnvValueError, notify
 from supersuit_next._util.options import Settings
 from supersuit_next._util.seeding import seed_array
 

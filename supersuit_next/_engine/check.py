@@ -1,7 +1,5 @@
 """`check=True`: finding the first NaN, or value outside its space."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._backends.protocol import Backend, name_copies
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import CopySpec, TeamRule, copies_to_reset, make_layout
 from supersuit_next._data.writers import pad
 from supersuit_next._engine import phases
@@ -30,10 +30,9 @@ from supersuit_next._engine.recovery import Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.building import Factory
 from supersuit_next._shard import queries
-from supersuit_next._shard.budget import Budget
 from supersuit_next._shard.commands import Apply, Clear, Query, ReadMasks, Rules, Step
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError
-from supersuit_next._util.limits import available_memory
+from supersuit_next._util.limits import check_fits
 from supersuit_next._util.options import AutoresetOptions, read_options
 
 CLOSE_TIMEOUT = 5.0
@@ -60,17 +59,14 @@ class Engine:
     ) -> None:
         self.local = backend.shard
         self.num_workers = 0 if self.local else len(backend.shards)
-        self._supervisor = Supervisor(backend, factories, {**options, "teams": teams})
+        self._supervisor = Supervisor(backend, {**options, "teams": teams})
         self._scheduler = self._supervisor.scheduler
         self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
         self.phase = UNSETTLED
         try:
             self._supervisor.follow(settings := read_options(options))
-            same_step, room = settings.autoreset_mode is AutoresetMode.SAME_STEP, available_memory()
-            specs = self._supervisor.build(
-                lambda copies: Budget(len(factories), backend.neighbours(copies), same_step, room)
-            )
-            self._launch(backend, specs, options)
+            same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
+            self._launch(backend, self._supervisor.build(factories, same_step), options)
         except BaseException:
             self._finalizer()
             raise
@@ -89,6 +85,7 @@ class Engine:
         self._everyone = range(layout.num_copies)
         self.episodes = Episodes(layout.num_copies, reseed=settings.reseed_episodes)
         self.episodes.set_autoreset_options(settings.autoreset_options)
+        check_fits(buffer_size(layout))
         self._buffers = buffers = backend.allocate(layout)
         for which, leaf in enumerate(layout.state.leaves if layout.state else ()):
             pad(leaf, buffers.final_state[which], ALL)

@@ -1,14 +1,12 @@
 """The action masks that came with the last results, so that asking costs no trip to a worker."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._data.layout import Layout, select
-from supersuit_next._data.masks import mask_width
+from supersuit_next._data.spaces import mask_width
 from supersuit_next._shard.commands import Reply
 
 

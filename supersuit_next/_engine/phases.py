@@ -1,7 +1,5 @@
 """Where a vector env is in its life, and the one table of the calls that each phase takes."""
 
-from __future__ import annotations
-
 import enum
 
 

@@ -1,7 +1,6 @@
 """Keeping every copy in being: building them, replacing lost ones, and closing them."""
 
-from __future__ import annotations
-
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,32 +9,54 @@ from functools import partial
 from typing import Any
 
 from supersuit_next._backends.protocol import Backend, name_copies, worker_error
+from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import CopySpec, Layout, check_same
 from supersuit_next._engine.episodes import EpisodePlan, Episodes
-from supersuit_next._engine.failures import FailureLog, Fault, logger
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS, Factory
-from supersuit_next._shard import queries
+from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.budget import Budget
-from supersuit_next._shard.commands import (
-    Apply,
-    Build,
-    Close,
-    Command,
-    Configure,
-    CutShort,
-    Reply,
-    Reset,
-    Rules,
-    Step,
-    WritesRows,
-)
+from supersuit_next._shard.commands import Command, Reply, Rules
 from supersuit_next._util.copying import own_copy
-from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
+from supersuit_next._util.limits import available_memory
 from supersuit_next._util.options import Settings
+from supersuit_next._util.pickling import Pickled
 from supersuit_next._util.seeding import mix
+
+logger = logging.getLogger("supersuit_next")
+
+_CURE = 'reset() rebuilds the lost copies, and on_failure="restart" does so without an error.'
+
+
+class FailureLog:
+    """The supervisor's record of faults.
+
+    Attributes:
+        limit: How many restarts are allowed, or None if restarts are off.
+        new: The faults that have been neither counted nor raised, and the copies they took.
+    """
+
+    def __init__(self) -> None:
+        self.limit: int | None = None
+        self.new: list[tuple[VecEnvError, Sequence[int]]] = []
+        self._count = 0
+
+    def account(self, also_lost: Callable[[Sequence[int]], str], *, can_reset: bool) -> None:
+        """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
+        faults, self.new = self.new, []
+        for error, copies in faults:
+            if self.limit is None:
+                error.args = (f"{error} {_CURE}{also_lost(copies)}",) if can_reset else error.args
+                raise error
+            if self._count >= self.limit:
+                used_up = f"All {self.limit} restarts are used up: mend the env, or raise"
+                error.args = (f"{used_up} max_restarts. {error}",)
+                raise error
+            self._count += 1
+            which = f"{self._count} of {self.limit}, for {name_copies(copies)}"
+            logger.warning("Restart %s.%s %s", which, also_lost(copies), str(error))
 
 
 @dataclass
@@ -57,11 +78,8 @@ class Supervisor:
     _buffers: Buffers
     _episodes: Episodes
 
-    def __init__(
-        self, backend: Backend, factories: Sequence[Factory], options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, backend: Backend, options: Mapping[str, Any]) -> None:
         self._backend = backend
-        self._factories = factories
         self._options = {name: options[name] for name in BUILD_OPTIONS if name in options}
         self.scheduler = Scheduler(backend, None, self._note)
         self._log = FailureLog()
@@ -81,10 +99,13 @@ class Supervisor:
         self._log.limit = settings.max_restarts if self._restarts else None
         self.scheduler.step_timeout = settings.step_timeout
 
-    def build(self, budget: Callable[[range], Budget]) -> list[CopySpec]:
-        """Build every copy for the first time. `budget` gives that of a shard's copies."""
-        shards = self._backend.shards
-        self._by_shard = [self._backend.freeze(self._factories[s.start : s.stop]) for s in shards]
+    def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
+        """Build every copy for the first time, unless the first few show that they will not fit."""
+        shards, room = self._backend.shards, available_memory()
+        self._factories: list[Any] = [factories[own.start : own.stop] for own in shards]
+        if self._backend.shard is None:  # as they are now, whatever happens to a config later
+            self._factories = [Pickled(dump_for_worker(f, factory=True)) for f in self._factories]
+        budget = Budget(len(factories), self._backend.one_machine, keeps_final_obs, room)
         specs: dict[int, CopySpec] = {}
         groups: Sequence[tuple[int, Sequence[int]]] = list(enumerate(shards))
         while groups:
@@ -101,7 +122,7 @@ class Supervisor:
 
     def configure(self, rules: Rules) -> None:
         """Make every shard, and any that replaces it, follow these rules."""
-        self._configure = Configure(self._layout, rules)
+        self._configure = cmd.Configure(self._layout, rules)
         self.run(range(self._layout.num_copies), lambda copies: self._configure)
 
     def run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
@@ -132,12 +153,12 @@ class Supervisor:
         """Step copies that may include stand-ins."""
         standing = [copy for copy in copies if copy in self.stand_ins]
         if others := [copy for copy in copies if copy not in self.stand_ins]:
-            self.scheduler.submit(step.shard, Step(others), step)
+            self.scheduler.submit(step.shard, cmd.Step(others), step)
         if standing:
             self._report(step, standing)
             step.cut_short += standing
             rows = self._last_good.snapshot(standing, Part.CURRENT) if self._last_good else None
-            self.scheduler.submit(step.shard, CutShort(standing, rows), step)
+            self.scheduler.submit(step.shard, cmd.CutShort(standing, rows), step)
 
     def reseed(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
         """Give each stand-in a seed in place of the stream that its plan would continue."""
@@ -169,7 +190,7 @@ class Supervisor:
         self._repair()
         plans = {}
         for copy, job in again.items():
-            if isinstance(job.command, Reset):
+            if isinstance(job.command, cmd.Reset):
                 # A worker that was killed once says nothing against the seed. An env that raised,
                 # hung or crashed twice would probably do so again.
                 plan = plans[copy] = step.plans[copy]
@@ -201,7 +222,7 @@ class Supervisor:
                 return
             if not settled:
                 self._quiet()
-            jobs = [self.scheduler.submit(shard, Close()) for shard in self._alive()]
+            jobs = [self.scheduler.submit(shard, cmd.Close()) for shard in self._alive()]
             for job in self.scheduler.wait(jobs, math.inf if timeout is None else timeout):
                 self._kill(job.shard, f"did not close its envs within {timeout:g} seconds")
         finally:
@@ -217,11 +238,11 @@ class Supervisor:
             self._lose(answer, answer.copies)
             # Last, so that an interrupt never leaves a dead shard with copies that seem sound.
             self._dead_shards.add(job.shard)
-        if not isinstance(answer, Reply) or not isinstance(command, WritesRows | Build):
+        if not isinstance(answer, Reply) or not isinstance(command, cmd.WritesRows | cmd.Build):
             return
         for error in filter(self._is_restarted, dict.fromkeys(answer.errors.values())):
             self._lose(error, [copy for copy, own in answer.errors.items() if own is error])
-        if isinstance(command, Build):
+        if isinstance(command, cmd.Build):
             return
         for copy in answer.began if self.stand_ins else ():
             self.stand_ins.pop(copy, None)
@@ -236,7 +257,7 @@ class Supervisor:
 
     def _lose(self, error: VecEnvError, copies: Sequence[int]) -> None:
         self.lost.update(copies)
-        self._log.new.append(Fault(error, copies))
+        self._log.new.append((error, copies))
 
     def _repair(self) -> set[int]:
         """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
@@ -252,7 +273,7 @@ class Supervisor:
             self.scheduler.tells_all = True
             self._hand_over(sorted(specs))
             rebuilt.update(copies)
-            newly_lost = {copy for fault in self._log.new for copy in fault.copies}
+            newly_lost = {copy for _, taken in self._log.new for copy in taken}
             self.lost = newly_lost.union(copies - specs.keys())
         return rebuilt
 
@@ -265,13 +286,11 @@ class Supervisor:
             self._dead_shards.remove(shard)
 
     def _build(
-        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Callable[[range], Budget] | None
+        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Budget | None
     ) -> dict[int, CopySpec]:
         """The specs of the copies that could be built. The others are lost."""
-        shards = self._backend.shards
         jobs = self._send(
-            (i, Build(own, self._by_shard[i], self._options, budget and budget(shards[i])))
-            for i, own in groups
+            (i, cmd.Build(own, self._factories[i], self._options, budget)) for i, own in groups
         )
         replies = _replies(jobs, excused=(WorkerError, EnvError) if self._restarts else ())
         specs = {copy: spec for reply in replies for copy, spec in reply.values.items()}
@@ -286,7 +305,7 @@ class Supervisor:
             for name, values in self._attributes.items():
                 if given := {copy: values[copy] for copy in own if copy in values}:
                     setter = partial(queries.set_attribute, name, given)
-                    commands.append((shard, Apply(list(given), setter)))
+                    commands.append((shard, cmd.Apply(list(given), setter)))
         if self._last_good:
             self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
         _replies(self._send(commands), excused=(WorkerError,))
@@ -294,12 +313,12 @@ class Supervisor:
     def _warm_ups(self, commands: Iterable[tuple[int, Command]]) -> Iterable[tuple[int, Command]]:
         """The commands that make the stand-ins among the copies of any `Apply` fit for it."""
         for shard, command in commands:
-            copies = command.copies if isinstance(command, Apply) and self._last_good else ()
+            copies = command.copies if isinstance(command, cmd.Apply) and self._last_good else ()
             cold = [copy for copy in copies if copy in self.stand_ins and self.stand_ins[copy].cold]
             for copy in cold:
                 self.stand_ins[copy].cold = False
             if seeds := {copy: self._seed(copy, self._episodes.roots[copy]) for copy in cold}:
-                yield shard, Apply(cold, partial(queries.warm_up, seeds))
+                yield shard, cmd.Apply(cold, partial(queries.warm_up, seeds))
 
     def _seed(self, copy: int, root: int) -> int:
         return mix(root, copy, "restart", self._times_lost[copy])

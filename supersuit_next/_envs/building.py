@@ -1,7 +1,5 @@
 """From a factory to a parallel env that is ready to be stepped, and its description."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import singledispatch
@@ -12,7 +10,7 @@ from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._data.layout import Agent, CopySpec, group_agents
-from supersuit_next._envs.direct import direct_driver
+from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.single_agent import SingleAgentEnv
 from supersuit_next._envs.transforms.actions import ReplaceNan

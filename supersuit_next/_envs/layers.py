@@ -1,7 +1,5 @@
 """Finding and setting attributes through wrappers, most of which forward little."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A plain Gymnasium env as a parallel env with one agent."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium

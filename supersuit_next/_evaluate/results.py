@@ -1,7 +1,5 @@
 """What `evaluate` returns: every game's returns, and their means with confidence intervals."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """What lies on top of the vector env: stepping through it, and sparing its training statistics."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Refusing more copies than fit in memory, long before all of them are built."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from supersuit_next._data.buffers import buffer_size
@@ -17,7 +15,7 @@ class Budget:
     """What a shard needs to know to judge the whole vector env by its own first copies."""
 
     num_copies: int
-    neighbours: int  # how many of them are on the shard's machine
+    one_machine: bool  # they all share the shard's memory limit
     keeps_final_obs: bool
     room: float  # the bytes that the caller's process has for the buffers
     _before: int = 0  # this process's memory after its first copy, which pays for the imports
@@ -25,16 +23,17 @@ class Budget:
 
     def check(self, spec: CopySpec, earlier: int, here: int) -> None:
         """Raise if the copies will not fit. Of the shard's `here`, `earlier` preceded `spec`."""
+        neighbours = self.num_copies if self.one_machine else here
         if not earlier:
             layout = make_layout([spec], keeps_final_obs=self.keeps_final_obs)
             check_fits(buffer_size(replace(layout, num_copies=self.num_copies)), room=self.room)
             self._before, self._free = (
                 resident_memory(),
-                available_memory(shared=self.neighbours > here),
+                available_memory(shared=neighbours > here),
             )
         elif earlier >= 4 and earlier.bit_count() == 1:
             grown = resident_memory() - self._before
-            size = grown * self.neighbours // earlier
+            size = grown * neighbours // earlier
             if grown > _TELLING and size * _SHARE > self._free:
-                what = f"At {grown / earlier / 2**20:.3g} MiB each, {self.neighbours:,} copies"
+                what = f"At {grown / earlier / 2**20:.3g} MiB each, {neighbours:,} copies"
                 check_fits(size, what, room=self._free)

@@ -1,7 +1,5 @@
 """The commands that a shard takes, and the one reply that it gives to each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """What happens to rows when agents finish and games end, whatever the simulator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from supersuit_next._data.buffers import Buffers, RowSnapshot

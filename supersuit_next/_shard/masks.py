@@ -1,10 +1,10 @@
 """Finding the action masks of one env, wherever it keeps them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from pettingzoo import AECEnv
 
 from supersuit_next._data.layout import Agent, Layout, Team
-from supersuit_next._data.masks import MASK_KEYS, flat_mask, mask_width
+from supersuit_next._data.spaces import MASK_KEYS, flat_mask, mask_width
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.layers import layers
 from supersuit_next._envs.single_agent import SingleAgentEnv
+from supersuit_next._envs.transforms.padding import mask_key
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError, env_error
+from supersuit_next._util.errors import VecEnvValueError, env_error, notify
 
 Path = tuple[Any, ...]
 
@@ -34,7 +35,7 @@ class MaskFinder:
     """Keeps the masks that came with a copy's last result, and asks the env for any others.
 
     Attributes:
-        kept: By agent: its mask, and whether that was in its observation.
+        kept: By agent: its mask, and whether `pad=True` lays that out for the common space.
     """
 
     def __init__(self, copy: int, built: Built, paths: Sequence[Path]) -> None:
@@ -49,12 +50,14 @@ class MaskFinder:
         for result, observed in ((infos, False), (observations, True)):  # the later one wins
             for name, entry in result.items():
                 if name in MASK_KEYS:  # one entry beside the agents', with the masks of all
-                    found = self._by_agent(entry)
-                else:
-                    found = {name: self._look_in(entry) if isinstance(entry, _NESTS) else None}
-                for agent, mask in found.items():
-                    if mask is not None:
-                        self.kept[agent] = snapshot(mask), observed and name not in MASK_KEYS
+                    self.kept |= {a: (m, False) for a, m in self._by_agent(snapshot(entry)).items()}
+                    continue
+                mask, path = self._look_in(entry)
+                if observed and len(path) > 1 and self._padder and type(mask) is np.ndarray:
+                    own: Any = reduce(getitem, path, self._padder.env.observation_space(name))
+                    mask = mask[tuple(map(slice, own.shape))]  # without the padding's zeros
+                if mask is not None:
+                    self.kept[name] = snapshot(mask), observed and len(path) == 1
 
     def legal(self, team: Team, acting: Sequence[Agent]) -> NDArray[np.bool_]:
         """A mask for each of the team's rows. An agent with none may take any action it has."""
@@ -63,7 +66,8 @@ class MaskFinder:
         asked = self._ask([agent for agent in acting if agent not in self.kept])
         for place, agent in enumerate(team.agents):
             found, observed = self.kept.get(agent) or (asked.get(agent), False)
-            # `pad=True` widens observations, but leaves all else as it is.
+            if found is None and agent in acting and self._dropped:
+                notify(self._dropped)
             space = padder.env.action_space(agent) if padder and not observed else common
             try:
                 mask = None if found is None or agent not in acting else flat_mask(found, space)
@@ -79,17 +83,13 @@ class MaskFinder:
                 ) from None
         return masks
 
-    def _look_in(self, entry: Any) -> Any:
-        for path in self._paths:
-            value = entry
-            for key in path:
-                if isinstance(value, Mapping):
-                    value = value.get(key)
-                else:
-                    value = value[key] if isinstance(value, _NESTS) and type(key) is int else None
-            if value is not None:
-                return value
-        return None
+    def _look_in(self, entry: Any) -> tuple[Any, Path]:
+        """The mask in an agent's observation or info, or None, and where it was."""
+        for path in self._paths if isinstance(entry, dict | tuple | list | Mapping) else ():
+            with suppress(LookupError, TypeError):
+                if path[0] in entry if isinstance(entry, Mapping) else type(path[0]) is int:
+                    return reduce(getitem, path, entry), path
+        return None, ()
 
     def _ask(self, agents: Sequence[Agent]) -> Mapping[Agent, Any]:
         """What the env's own method or attribute says. A method may take the agent."""
@@ -119,6 +119,18 @@ class MaskFinder:
         pairs = ((layer, name) for layer in layers(self._env) for name in reversed(MASK_KEYS))
         return next((pair for pair in pairs if pair[1] in dir(pair[0])), None)
 
+    @cached_property
+    def _dropped(self) -> str:
+        """A warning, if the space of an env inside the wrappers declares a mask."""
+        space = getattr(layers(self._env)[-1], "observation_space", None)
+        with suppress(Exception):  # a wrapper may have renamed the agents
+            if mask_key(space(self._agents[0]) if callable(space) else space):
+                return (
+                    "The env's observations have action masks, but a wrapper drops them, so every "
+                    "action is reported legal. Keep them, or move them into the infos."
+                )
+        return ""
+
     def _by_agent(self, masks: Any) -> Mapping[Agent, Any]:
         """All agents' masks from a dict, a sequence over `possible_agents`, or one for all."""
         if isinstance(masks, Mapping):
@@ -128,9 +140,6 @@ class MaskFinder:
         if not single and stacked and len(masks) == len(self._agents) and np.iterable(masks[0]):
             return dict(zip(self._agents, masks, strict=True))
         return dict.fromkeys(self._agents, masks)
-
-
-_NESTS = (dict, tuple, list, Mapping)
 
 
 def _needs_an_argument(function: Any) -> bool:

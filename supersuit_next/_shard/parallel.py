@@ -1,7 +1,5 @@
 """The simulator for parallel envs: a loop over them, plain or by direct drive."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,8 +20,7 @@ from supersuit_next._shard.results import (
     stepping_error,
     turnover,
 )
-from supersuit_next._shard.rows import TeamRows
-from supersuit_next._shard.state import StateRow
+from supersuit_next._shard.rows import StateRow, TeamRows
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error
 

@@ -1,7 +1,5 @@
 """What the caller can ask of a copy. Each function runs beside the env, through an `Apply`."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,8 +7,7 @@ from typing import Any
 
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
 from supersuit_next._util.copying import detached, own_copy
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error, notify
 
 
 def get_attribute(name: str, copy: int, env: Any) -> Any:

@@ -1,7 +1,5 @@
 """Reading what an env returned: whether it keeps the API, who is live, and whose info is whose."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple

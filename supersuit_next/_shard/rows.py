@@ -1,6 +1,4 @@
-"""The rows that one team has in one copy: actions are read from them, results written to them."""
-
-from __future__ import annotations
+"""One copy's rows: actions are read from them, and results and the state written to them."""
 
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,15 +11,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from supersuit_next._data.buffers import TeamBuffers
+from supersuit_next._data.buffers import Buffers, TeamBuffers
 from supersuit_next._data.info_table import BadInfo, InfoTable
 from supersuit_next._data.layout import Agent, Team
-from supersuit_next._data.masks import MASK_KEYS
+from supersuit_next._data.spaces import MASK_KEYS, SpaceTree
 from supersuit_next._data.writers import Misfit, tree_writers
+from supersuit_next._shard.commands import Reply
 from supersuit_next._shard.results import agent_infos, check_known
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.errors import VecEnvValueError, env_error
 
 _MOST_CHOICES = 4096
 _MASK, _MASKS = MASK_KEYS
@@ -221,3 +220,34 @@ class TeamRows:
 def _scalars(start: int, count: int, dtype: np.dtype[Any]) -> dict[int, Any]:
     """A Discrete space's members. Looking a NumPy scalar up is twice as quick as making one."""
     return {number: dtype.type(number) for number in range(start, start + count)}
+
+
+class StateRow:
+    """Writes one copy's row of the state."""
+
+    def __init__(self, copy: int, env: Any, tree: SpaceTree, buffers: Buffers) -> None:
+        self._copy = copy
+        self._env = env
+        self._tree = tree
+        self._writers = tree_writers(tree, buffers.state, slice(copy, copy + 1))
+
+    def write(self, reply: Reply, *, game_over: bool, truncated: bool = False) -> None:
+        """Ask the env for its state, and store it. `truncated` means that none terminated."""
+        try:
+            state = self._env.state()
+        except Exception as error:
+            if truncated or not game_over:  # a critic needs this state, and zeros would mislead it
+                doing = "state(), which with_state=True needs until the game has terminated"
+                raise env_error(self._copy, doing, error) from error
+            # MAgent2 has no state once a team is extinct, and no critic bootstraps from there.
+            state = self._tree.padding()
+            reply.warnings.append(
+                "state() raised on a terminated game, so the final state of such games is zeros."
+            )
+        try:
+            for writer in self._writers:
+                writer.write([state], [0], [])
+        except Misfit as misfit:
+            raise VecEnvValueError(
+                f"Copy {self._copy}: the state {misfit}. Make state() and state_space agree."
+            ) from None

@@ -1,7 +1,5 @@
 """A shard is some neighbouring copies in one process. Every backend runs this same class."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -12,22 +10,8 @@ from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
-from supersuit_next._shard.commands import (
-    Apply,
-    Build,
-    Clear,
-    Close,
-    Command,
-    Configure,
-    CutShort,
-    Masks,
-    ReadMasks,
-    Reply,
-    Reset,
-    ResetArgs,
-    Rules,
-    Step,
-)
+from supersuit_next._shard import commands as cmd
+from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs, Rules
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.simulator import Simulator
@@ -74,26 +58,26 @@ class Shard:
         """Carry out one command."""
         reply = Reply()
         match command:
-            case Step():  # unpacking it in the pattern would take a microsecond
+            case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
-            case Reset(copies, args):
+            case cmd.Reset(copies, args):
                 self._reset(copies, args, reply)
-            case CutShort(copies, rows):
+            case cmd.CutShort(copies, rows):
                 self._zero_outcomes(copies)
                 running = self._endings.cut_short(copies, rows)
                 self._without_game([copy for copy in copies if copy not in running], reply)
                 if running:
                     self._after_finishes(running, running, reply)
-            case Clear(copies) if copies:  # with none, it only shows that the shard is free
+            case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
                 self._idle.update(copies)
                 self._endings.pad(copies)
-            case ReadMasks(copies, team):
+            case cmd.ReadMasks(copies, team):
                 for group in self._groups(copies):
                     try:
                         self._read_masks(group, team, reply)
                     except VecEnvError as error:
                         reply.errors[group[0]] = error
-            case Apply(copies, query):
+            case cmd.Apply(copies, query):
                 for copy in copies:
                     self._beat(copy)
                     try:
@@ -101,11 +85,11 @@ class Shard:
                             reply.values[copy] = query(copy, env)
                     except VecEnvError as error:
                         reply.errors[copy] = error
-            case Build():
+            case cmd.Build():
                 self._build(command, reply)
-            case Configure(layout, rules):
+            case cmd.Configure(layout, rules):
                 self._configure(layout, rules)
-            case Close():
+            case cmd.Close():
                 reply.errors = self.built.close(list(self.built), self._beat)
         return reply
 
@@ -201,7 +185,7 @@ class Shard:
             for team, table in tables.items():
                 table.drop(set(self.layout.teams[team].row_numbers(copies).tolist()))
 
-    def _build(self, command: Build, reply: Reply) -> None:
+    def _build(self, command: cmd.Build, reply: Reply) -> None:
         copies, factories, options, budget = command
         if self.built:
             self.built.close(copies, self._beat)  # a broken env may well fail to close

@@ -1,7 +1,5 @@
 """The seam between a shard and one kind of game."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Checks of the arguments that users pass. Each returns the value in its plain Python type."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import reprlib

@@ -1,7 +1,5 @@
 """Turning values into arrays without changing what they mean."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Copies of values that an env, a policy or the caller may go on to change."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from argparse import Namespace
@@ -15,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from supersuit_next._util.errors import notify
 from supersuit_next._util.fingerprints import check, fingerprint, is_standard
-from supersuit_next._util.notices import notify
 
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
 IMMUTABLE = NUMPY_NUMBERS | {bool, int, float, complex, str, bytes, type(None)}

@@ -1,9 +1,8 @@
-"""Every exception that the library raises. Each is also the built-in that fits."""
-
-from __future__ import annotations
+"""Every exception that the library raises, and how its warnings reach the user."""
 
 import importlib
 import traceback
+import warnings
 from types import ModuleType
 
 
@@ -101,3 +100,21 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module!r}, which could not be imported ({error}). In your clone of "
             f'supersuit_next, run: pip install ".[{extra}]"'
         ) from error
+
+
+_held: list[str] | None = None
+
+
+def notify(message: str) -> None:
+    """Warn the user. In a worker, the message goes to the caller with the next reply."""
+    if _held is None:
+        warnings.warn(message, stacklevel=2)
+    else:
+        _held.append(message)
+
+
+def hold_notices() -> list[str]:
+    """In a worker: keep all later messages in the list that is returned."""
+    global _held
+    _held = []
+    return _held

@@ -4,8 +4,6 @@ Such an env is pickled or copied as its constructor's arguments, which drops lat
 game. So its attributes are noted beforehand, and compared with the clone's.
 """
 
-from __future__ import annotations
-
 import dis
 import inspect
 import pickle
@@ -23,7 +21,7 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import notify
 
 _PLAY = ("reset", "step", "observe", "render", "state", "close", "seed")
 _MUTATORS = {"append", "extend", "add", "update", "pop", "popleft", "remove", "clear", "fill"}

@@ -1,7 +1,5 @@
 """How much memory and how many cores this process may use, inside a container too."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """The options that every constructor takes, their defaults, and their checks."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -90,7 +88,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "on_failure": ("raise", "restart"),
     "backend": ("processes", "ray"),
     "direct": (None, True, False),
-    **{each.name: (True, False) for each in fields(Settings) if each.type == "bool"},
+    **{each.name: (True, False) for each in fields(Settings) if each.type is bool},
 }
 
 

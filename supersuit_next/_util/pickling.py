@@ -6,8 +6,6 @@ copies, which no longer see the script's globals. So a class that the receiver a
 a token instead.
 """
 
-from __future__ import annotations
-
 import io
 import operator
 import pickle

@@ -1,7 +1,5 @@
 """One seed becomes a seed per copy, per episode and per restart."""
 
-from __future__ import annotations
-
 import hashlib
 import operator
 import random

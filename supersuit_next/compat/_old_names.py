@@ -1,7 +1,5 @@
 """The error for a name that SuperSuit once had, or never had."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NoReturn
 

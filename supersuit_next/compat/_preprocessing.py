@@ -3,8 +3,6 @@
 Each returns the kind of env that it was given.
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """SuperSuit's adapter for Stable-Baselines3. Importing this needs the `sb3` extra."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """The classes of `supersuit.vector`: our vector env behind SuperSuit's interface."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 

@@ -15,8 +15,12 @@ from supersuit_next._api import interface
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief, is_users
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
-from supersuit_next._util.notices import notify
+from supersuit_next._util.errors import (
+    VecEnvAttributeError,
+    VecEnvStateError,
+    VecEnvTypeError,
+    notify,
+)
 from supersuit_next._util.options import ResetOptions
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]

@@ -1,7 +1,5 @@
 """Writing a file so that it is never seen half written."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shutil

@@ -1,7 +1,5 @@
 """Frame stacking that follows each agent's own life."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Observation normalisation that ignores padding."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

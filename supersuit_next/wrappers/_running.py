@@ -1,7 +1,5 @@
 """What the two normalising wrappers share: running statistics, frozen, saved and restored."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Returns and lengths per agent episode, and totals per game and per team."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from typing import Any

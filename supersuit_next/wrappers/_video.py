@@ -1,7 +1,5 @@
 """Videos of one copy or a grid of copies, cut where games begin and end."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From frames to a file: a clip per game, a grid of clips, and the encoders."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import zlib

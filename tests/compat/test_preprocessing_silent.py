@@ -132,8 +132,11 @@ def test_padding_keeps_a_mask_that_the_space_does_not_declare(option):
 
 def test_a_function_that_drops_the_mask_is_warned_of():
     env = toy("parallel", Dict(x=VECTOR, action_mask=MultiBinary(3)), Discrete(3))
-    with pytest.warns(UserWarning, match="every action as legal"):
-        compat.observation_lambda_v0(env, lambda value, space: value["x"], lambda space: space["x"])
+    env = compat.observation_lambda_v0(env, lambda value, _: value["x"], lambda space: space["x"])
+    envs = sn.pettingzoo_env_to_vec_env(env)
+    envs.reset()
+    with pytest.warns(UserWarning, match="every action is reported legal"):
+        envs.action_masks()
 
 
 def test_a_mask_of_logits_is_not_turned_round():

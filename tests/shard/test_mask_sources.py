@@ -148,3 +148,12 @@ def test_the_movers_mask_is_not_taken_for_everyones():
     envs.reset()
     with pytest.raises(ValueError, match="only that of the agent whose turn it is"):
         envs.action_masks()
+
+
+def test_padding_keeps_a_nested_mask_in_its_place():
+    moves = {"a": spaces.MultiDiscrete([2, 2]), "b": spaces.MultiDiscrete([3, 2])}
+    ones = {agent: spaces.Box(1, 1, (sum(each.nvec),), np.int8) for agent, each in moves.items()}
+    seen = {agent: spaces.Dict(inner=spaces.Dict(action_mask=ones[agent])) for agent in ones}
+    envs = sn.make_vec(partial(Toy, "ab", 5, None, seen, moves), pad=True)
+    envs.reset()
+    assert envs.action_masks().tolist() == [[1, 1, 0, 1, 1], [1] * 5]

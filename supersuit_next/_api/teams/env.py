@@ -20,7 +20,7 @@ from supersuit_next._api.teams.view import Control, TeamView
 from supersuit_next._api.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv, Seed
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.layout import TeamRule
-from supersuit_next._data.masks import MASKABLE
+from supersuit_next._data.spaces import MASKABLE
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import choose, count

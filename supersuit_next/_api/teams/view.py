@@ -1,7 +1,5 @@
 """One team as an ordinary vector env, with policies playing the others."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

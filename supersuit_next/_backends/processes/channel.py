@@ -1,7 +1,5 @@
 """Numbered messages over a socket, which an interrupt can never leave half read or half sent."""
 
-from __future__ import annotations
-
 import errno
 import select
 import socket

@@ -12,9 +12,9 @@ from supersuit_next._backends import heartbeat
 from supersuit_next._backends.processes.channel import CALLER_SPIN, WORKER_SPIN, wait
 from supersuit_next._backends.processes.handle import WorkerHandle
 from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
-from supersuit_next._backends.protocol import Answer, Progress, split
+from supersuit_next._backends.protocol import Answer, Backend, Progress, split
 from supersuit_next._backends.registries import export_registries
-from supersuit_next._backends.wire import CallerEnd, frozen
+from supersuit_next._backends.wire import CallerEnd
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
 from supersuit_next._shard.commands import Command
@@ -28,11 +28,8 @@ _LEAST_PER_WORKER = 20 << 20  # bytes of its own that an interpreter with NumPy 
 _pools: weakref.WeakSet[Processes] = weakref.WeakSet()
 
 
-class Processes:
+class Processes(Backend):
     """A worker for each shard. See `Backend` for what the methods promise."""
-
-    shard = None
-    freeze = staticmethod(frozen)
 
     def __init__(self, num_copies: int, num_workers: int) -> None:
         _check_room_for(num_workers)
@@ -57,13 +54,9 @@ class Processes:
             self._stop()
             raise
 
-    def neighbours(self, copies: range) -> int:
-        return self.shards[-1].stop
-
     def allocate(self, layout: Layout) -> Buffers:
-        check_fits(size := buffer_size(layout))
         with self._starting():
-            buffers = Buffers(layout, self._memories[0].allocate(size))
+            buffers = Buffers(layout, self._memories[0].allocate(buffer_size(layout)))
         for end in self._ends:
             end.buffers = buffers
         return buffers

@@ -1,7 +1,5 @@
 """Every call that differs between Linux, other POSIX systems and Windows."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import mmap

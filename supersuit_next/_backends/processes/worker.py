@@ -1,7 +1,5 @@
 """What a worker process runs: take a command, run it on the shard, answer."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket

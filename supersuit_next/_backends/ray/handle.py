@@ -1,15 +1,12 @@
 """The caller's hold on one actor."""
 
-from __future__ import annotations
-
 import struct
 import time
 from collections import deque
 from typing import Any, TypeAlias
 
 from supersuit_next._backends.protocol import Progress, name_copies, worker_error
-from supersuit_next._backends.ray.cluster import Session
-from supersuit_next._backends.ray.plan import Plan, refusal
+from supersuit_next._backends.ray.cluster import Plan, Session, refusal
 from supersuit_next._backends.ray.remote import TICKET
 from supersuit_next._util.errors import WorkerError
 

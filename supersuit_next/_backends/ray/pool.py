@@ -1,38 +1,32 @@
 """The Ray actors of one vector env."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from supersuit_next._backends.protocol import Answer, Progress, split, worker_error
-from supersuit_next._backends.ray.cluster import Session, join
+from supersuit_next._backends.protocol import Answer, Backend, Progress, split, worker_error
+from supersuit_next._backends.ray.cluster import Session, join, make_plan
 from supersuit_next._backends.ray.handle import ActorHandle, Ref
-from supersuit_next._backends.ray.plan import make_plan
-from supersuit_next._backends.wire import CallerEnd, frozen
-from supersuit_next._data.buffers import Buffers, buffer_size
+from supersuit_next._backends.wire import CallerEnd
+from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Layout
 from supersuit_next._shard.commands import Command
 from supersuit_next._util.errors import WorkerError
-from supersuit_next._util.limits import check_fits
 
 _EXIT_GRACE = 2.0  # seconds for actors to exit by themselves
 _AT_ONCE = 1024  # actors asked for and not yet started, so that an absurd count fails in time
 
 
-class Actors:
+class Actors(Backend):
     """An actor for each shard. See `Backend` for what the methods promise.
 
     Args:
         step_timeout: `progress` costs a call, so it looks only at commands that are older.
     """
 
-    shard = None
-    freeze = staticmethod(frozen)
-    neighbours = staticmethod(len)  # nothing says which other actors share a node
+    one_machine = False
 
     def __init__(
         self,
@@ -52,7 +46,6 @@ class Actors:
         atexit.register(self.close)  # after Ray's own handler, so that it runs before it
 
     def allocate(self, layout: Layout) -> Buffers:
-        check_fits(buffer_size(layout))
         buffers = Buffers(layout)
         for end in self._ends:
             end.buffers = buffers

@@ -5,8 +5,6 @@ set its import path and thread limits before it loads NumPy or this package, and
 quickly.
 """
 
-from __future__ import annotations
-
 import importlib
 import mmap
 import os

@@ -1,7 +1,5 @@
 """What an actor runs: a shard with buffers of its own, and a heartbeat in a file."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import os

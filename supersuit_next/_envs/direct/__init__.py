@@ -4,18 +4,3 @@
 checking wrappers, `observers` shares work between agents, and `check` compares the result with the
 plain path.
 """
-
-from supersuit_next._envs.direct.check import (
-    DirectDriveDifference,
-    DirectDriveReport,
-    check_direct_drive,
-)
-from supersuit_next._envs.direct.driver import direct_driver, is_direct
-
-__all__ = [
-    "DirectDriveDifference",
-    "DirectDriveReport",
-    "check_direct_drive",
-    "direct_driver",
-    "is_direct",
-]

@@ -5,8 +5,6 @@ only the common cases. For any other it returns None, and the driver sends that 
 real wrappers, so a gate never has to refuse anything or word an error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from operator import le
 from typing import Any

@@ -1,7 +1,5 @@
 """Run an env both ways and report the first difference."""
 
-from __future__ import annotations
-
 import copy
 import pickle
 import random

@@ -1,7 +1,5 @@
 """The driver, and how it is put in and taken out of a chain of wrappers."""
 
-from __future__ import annotations
-
 import operator
 from collections import defaultdict
 from typing import Any

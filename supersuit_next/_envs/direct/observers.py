@@ -4,8 +4,6 @@ The env's own `observe` still makes every observation. It runs on a throwaway tw
 which the shared part is ready. This leans on the envs' insides, so only verified ones get it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

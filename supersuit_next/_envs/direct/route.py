@@ -1,7 +1,5 @@
 """Whether an env can be driven directly, and whether that is known to be safe."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Transforms of actions, and of the rewards that they earn."""
 
-from __future__ import annotations
-
 import copy
 import math
 import warnings

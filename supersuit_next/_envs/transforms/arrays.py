@@ -1,7 +1,5 @@
 """Transforms of an observation's type, shape and range."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

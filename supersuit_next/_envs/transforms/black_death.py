@@ -1,7 +1,5 @@
 """Keep every agent in the game until it ends."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from supersuit_next._envs.transforms.padding import blank_observation

@@ -1,7 +1,5 @@
 """Hold each action for several steps, and add up the rewards."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium

@@ -1,15 +1,11 @@
 """Transforms made of the user's own functions."""
 
-from __future__ import annotations
-
 import inspect
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from gymnasium import Space
 
-from supersuit_next._envs.transforms.padding import mask_key
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform, box_between
 from supersuit_next._util.errors import VecEnvTypeError
 
@@ -32,12 +28,6 @@ class MapObservation(Transform):
             self.observation_space = box_between(*bounds)
         else:
             self.observation_space = _new_space(change_space, agent.observation_space, agent)
-        if (key := mask_key(self._own)) and not mask_key(self.observation_space):
-            warnings.warn(
-                f"The new observation space has no {key!r}. Unless the env has masks elsewhere, "
-                "such as in its infos, action_masks() will report every action as legal.",
-                stacklevel=2,
-            )
 
     def observation(self, observation: Any) -> Any:
         if self._name:

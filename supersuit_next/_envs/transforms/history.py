@@ -1,7 +1,5 @@
 """Transforms that remember an agent's earlier observations."""
 
-from __future__ import annotations
-
 import functools
 from collections import deque
 from numbers import Integral

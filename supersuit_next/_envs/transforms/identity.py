@@ -1,7 +1,5 @@
 """Transforms that tell an agent which one it is."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any
 

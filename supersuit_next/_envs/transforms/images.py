@@ -1,7 +1,5 @@
 """Transforms of images, which have their channels last."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

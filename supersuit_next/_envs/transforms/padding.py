@@ -1,7 +1,5 @@
 """Padding: blank values, and spaces that hold several agents' spaces, with the way in and out."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +8,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
-from supersuit_next._data.masks import MASK_KEYS
-from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._data.spaces import MASK_KEYS, SpaceTree
 from supersuit_next._envs.transforms.transform import AgentSpec, Role, Transform, subject
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast

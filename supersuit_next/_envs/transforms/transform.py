@@ -1,7 +1,5 @@
 """What a transform is: the change that one agent's stream goes through."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Hashable

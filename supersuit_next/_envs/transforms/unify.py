@@ -1,7 +1,5 @@
 """Make unequal agents fit one batch: `pad=True` and `agent_id=True`."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -14,11 +12,7 @@ from supersuit_next._data.spaces import bounds
 from supersuit_next._envs.transforms import padding
 from supersuit_next._envs.transforms.identity import AgentId
 from supersuit_next._envs.transforms.padding import SpaceByAgent, mask_flags, mask_key
-from supersuit_next._envs.transforms.transform import (
-    AgentSpec,
-    Role,
-    Transform,
-)
+from supersuit_next._envs.transforms.transform import AgentSpec, Role, Transform
 from supersuit_next._envs.transforms.wrappers import Parallel, TransformedParallel, possible_agents
 
 

@@ -1,7 +1,5 @@
 """The wrappers that run transforms, one for each kind of env."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Hashable
 from typing import Any, Generic, SupportsFloat, TypeAlias, TypeVar
 

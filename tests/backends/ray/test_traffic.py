@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 import supersuit_next as sn
-from supersuit_next._backends.ray import Actors
+from supersuit_next._backends.ray.pool import Actors
 from supersuit_next._shard.commands import Build, Reply
 from tests.backends.ray.helpers import FRAME, ON_RAY
 from tests.engine.faults.helpers import wait_until

@@ -75,7 +75,7 @@ def test_a_forked_child_does_not_keep_the_workers_alive(rig):
 
 def test_the_caller_is_killed_while_a_worker_starts(rig):
     code = """
-        from supersuit_next._backends.processes import Processes
+        from supersuit_next._backends.processes.pool import Processes
         import psutil
         pool = Processes(1, 1)
         print(psutil.Process().children()[0].pid)

@@ -10,7 +10,7 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
 
-from supersuit_next._envs.direct import direct_driver, is_direct
+from supersuit_next._envs.direct.driver import direct_driver, is_direct
 
 
 def assert_same(a, b):

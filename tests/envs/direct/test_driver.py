@@ -21,7 +21,7 @@ from pettingzoo.utils.wrappers import (
 )
 
 import supersuit_next as sn
-from supersuit_next._envs.direct import direct_driver, is_direct
+from supersuit_next._envs.direct.driver import direct_driver, is_direct
 from supersuit_next._envs.transforms.wrappers import ParallelWrapper
 from tests.envs.direct.helpers import Toy, assert_same, play_both, wrap
 
