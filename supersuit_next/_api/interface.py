@@ -75,9 +75,8 @@ def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
 def autoreset_suspended(envs: MultiAgentVecEnv) -> Iterator[None]:
     """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""
     try:
-        envs._engine.suspend_autoreset()
-        envs.metadata["autoreset_mode"] = envs.autoreset_mode
-        yield
+        with envs._engine.autoreset_suspended():
+            envs.metadata["autoreset_mode"] = envs.autoreset_mode
+            yield
     finally:
-        envs._engine.resume_autoreset()
         envs.metadata["autoreset_mode"] = envs.autoreset_mode

@@ -134,7 +134,8 @@ class InfoTable(dict[Any, Column]):
                             value = _keep(rows[len(values) - len(column.rows)], key, value)
                         values.append(value)
                 else:
-                    (shape, dtype), arrays = column.form, []
+                    shape, dtype = column.form
+                    arrays: list[Any] = []
                     for info in infos:
                         value = info[key]
                         if type(value) is not _ARRAY or value.shape != shape:

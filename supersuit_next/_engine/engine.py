@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -30,7 +30,16 @@ from supersuit_next._engine.recovery import Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.building import Factory
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import Apply, Clear, Query, ReadMasks, Rules, Step
+from supersuit_next._shard.commands import (
+    Apply,
+    Clear,
+    Command,
+    Configure,
+    Query,
+    Reply,
+    Rules,
+    Step,
+)
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError
 from supersuit_next._util.limits import check_fits
 from supersuit_next._util.options import AutoresetOptions, read_options
@@ -92,13 +101,13 @@ class Engine:
         self._writers = list(map(ActionWriter, layout.teams, buffers.teams))
         self._checker = Checker(layout, buffers) if settings.check else None
         self.batcher = Batcher(layout, buffers, settings, self.episodes)
-        self._masks = MaskStore(layout)
+        self._masks: dict[int, MaskStore] = {}  # for each team that has been asked about
         self._flying = 0  # how many steps have been started and have not landed
         self._landed: deque[PendingStep] = deque()  # over, but not yet returned
         self._out: set[int] = set()  # the copies that `send` took and `recv` has not returned
         self._supervisor.follow(settings)
-        self._supervisor.launch(layout, buffers, self.episodes)
-        self._supervisor.configure(self._rules())
+        self._supervisor.launch(buffers, self.episodes)
+        self._configure()
 
     @property
     def buffers(self) -> Buffers:
@@ -209,9 +218,8 @@ class Engine:
         for reply in step.replies:
             if reply.began:
                 self.episodes.begin(reply.began, step.plans)
-        if self._masks.teams:
-            self._masks.forget(step.copies)
-            self._masks.keep(step.replies)
+        for store in self._masks.values():
+            store.keep(step.replies)
         self._flying -= 1
         self._landed.append(step)
 
@@ -246,14 +254,13 @@ class Engine:
         """Call `query` once beside each of the copies."""
         self._check_sendable(query)
         with self._aside(doing):
-            replies = self._supervisor.run(dict.fromkeys(copies), lambda own: Apply(own, query))
+            replies = self._run(dict.fromkeys(copies), lambda own: Apply(own, query))
         values = {copy: value for reply in replies for copy, value in reply.values.items()}
         return tuple(values[copy] for copy in copies)
 
     def call(self, name: str, args: Any, kwargs: Any, copies: Sequence[int]) -> tuple[Any, ...]:
         """Call a method of each of the copies."""
-        with self._changing(copies):
-            results = self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies)
+        results = self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies)
         self._supervisor.remember_call(name, copies)
         return results
 
@@ -261,52 +268,45 @@ class Engine:
         """Give some copies a value each, or none of them if one lacks the attribute."""
         copies = list(values)
         self.apply(f"set {name}", partial(queries.check_settable, name), copies)
-        with self._changing(copies):
-            self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies)
+        self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies)
         self._supervisor.remember_attribute(name, values)
 
     def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
         """The legal actions of a team's rows. From now on they come with every result."""
-        doing = "read the action masks"
-        self.require_idle(doing, copies)
-        if team not in self._masks.teams:
-            self._masks.add_team(team)
-            with self._aside(doing):
-                self._supervisor.configure(self._rules())
-        if missing := self._masks.missing(team, copies):
-            with self._aside(doing):
-                self._masks.keep(self._supervisor.run(missing, lambda own: ReadMasks(own, team)))
-        masks = self._masks.teams[team]
-        return masks[list(copies)].reshape(-1, masks.shape[2])
+        self.require_idle("read the action masks", copies)
+        if team not in self._masks:
+            self._masks[team] = MaskStore(team, self.layout.teams[team], len(self._everyone))
+            with self._aside("read the action masks"):
+                self._configure()
+        return self._masks[team].read(copies)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Use these options for every autoreset that starts from now on."""
         self._check_sendable(None if callable(options) else options)
         with self._aside("set autoreset options"):
             self.episodes.set_autoreset_options(options)
-            self._supervisor.configure(self._rules())
+            self._configure()
         self.options["autoreset_options"] = options
 
-    def suspend_autoreset(self) -> None:
+    @contextmanager
+    def autoreset_suspended(self) -> Iterator[None]:
         """Drop every game, and leave each copy as padding until it is reset."""
         self.require("suspend autoreset", phases.RESET)
-        if self.phase not in phases.AT_REST:
-            self._settle()
-        self.phase, self.batcher.mode = UNSETTLED, AutoresetMode.DISABLED
-        self._supervisor.configure(self._rules())
-        self._supervisor.run(self._everyone, Clear)
-        self._masks.forget(self._everyone)
-        self.phase = READY
-
-    def resume_autoreset(self) -> None:
-        """Undo `suspend_autoreset`. The copies must then be reset."""
-        self.batcher.mode = self.settings.autoreset_mode
-        if self.phase is READY:
-            self.phase = UNSETTLED
-            self._supervisor.configure(self._rules())
-            self.phase = UNRESET
-        elif self.phase in phases.OPEN:
-            self.phase = UNSETTLED  # settling sends the rules
+        try:
+            if self.phase not in phases.AT_REST:
+                self._settle()
+            self.phase, self.batcher.mode = UNSETTLED, AutoresetMode.DISABLED
+            self._configure()
+            self._run(self._everyone, Clear)
+            self.phase = READY
+            yield
+        finally:
+            self.batcher.mode = self.settings.autoreset_mode
+            if self.phase in phases.OPEN:
+                at_rest, self.phase = self.phase is READY, UNSETTLED  # settling sends the rules
+                if at_rest:
+                    self._configure()
+                    self.phase = UNRESET
 
     def close(self, timeout: float | None, *, terminate: bool = False) -> None:
         """Close every copy once, and free everything. A second call ends an interrupted one."""
@@ -333,21 +333,21 @@ class Engine:
                 f"Cannot {doing}, because recv() has not yet returned {name_copies(sorted(busy))}."
             )
 
-    def _rules(self) -> Rules:
-        return Rules(self.batcher.mode, self.episodes.standing_options(), list(self._masks.teams))
+    def _configure(self) -> None:
+        rules = Rules(self.batcher.mode, self.episodes.standing_options(), list(self._masks))
+        self._supervisor.configure = command = Configure(self.layout, rules)
+        self._run(self._everyone, lambda own: command)
+
+    def _run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
+        replies = self._supervisor.run(copies, make)
+        for store in self._masks.values():
+            store.keep(replies)
+        return replies
 
     def _check_sendable(self, value: Any) -> None:
         """Refuse now what would fail after some workers had been sent their share."""
         if not self.local:
             dump_for_worker(value)
-
-    @contextmanager
-    def _changing(self, copies: Iterable[int]) -> Iterator[None]:
-        """Something may change these envs, and so the masks that a method of theirs gives."""
-        try:
-            yield
-        finally:
-            self._masks.forget([copy for copy in copies if copy not in self._supervisor.stand_ins])
 
     @contextmanager
     def _aside(self, doing: str) -> Iterator[None]:
@@ -370,7 +370,8 @@ class Engine:
             with suppress(VecEnvError):  # steps run to their end, so random streams stay the same
                 self._land(self._flying + len(self._landed))
         self.phase, self._flying, self._landed, self._out = UNSETTLED, 0, deque(), set()
-        self._supervisor.settle(self._rules())
+        self._supervisor.settle()
+        self._configure()
         self.phase = UNRESET
 
 

@@ -11,13 +11,13 @@ from typing import Any
 from supersuit_next._backends.protocol import Backend, name_copies, worker_error
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
-from supersuit_next._data.layout import CopySpec, Layout, check_same
+from supersuit_next._data.layout import CopySpec, check_same
 from supersuit_next._engine.episodes import EpisodePlan, Episodes
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS, Factory
 from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.budget import Budget
-from supersuit_next._shard.commands import Command, Reply, Rules
+from supersuit_next._shard.commands import Command, Reply
 from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
 from supersuit_next._util.limits import available_memory
@@ -28,35 +28,6 @@ from supersuit_next._util.seeding import mix
 logger = logging.getLogger("supersuit_next")
 
 _CURE = 'reset() rebuilds the lost copies, and on_failure="restart" does so without an error.'
-
-
-class FailureLog:
-    """The supervisor's record of faults.
-
-    Attributes:
-        limit: How many restarts are allowed, or None if restarts are off.
-        new: The faults that have been neither counted nor raised, and the copies they took.
-    """
-
-    def __init__(self) -> None:
-        self.limit: int | None = None
-        self.new: list[tuple[VecEnvError, Sequence[int]]] = []
-        self._count = 0
-
-    def account(self, also_lost: Callable[[Sequence[int]], str], *, can_reset: bool) -> None:
-        """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
-        faults, self.new = self.new, []
-        for error, copies in faults:
-            if self.limit is None:
-                error.args = (f"{error} {_CURE}{also_lost(copies)}",) if can_reset else error.args
-                raise error
-            if self._count >= self.limit:
-                used_up = f"All {self.limit} restarts are used up: mend the env, or raise"
-                error.args = (f"{used_up} max_restarts. {error}",)
-                raise error
-            self._count += 1
-            which = f"{self._count} of {self.limit}, for {name_copies(copies)}"
-            logger.warning("Restart %s.%s %s", which, also_lost(copies), str(error))
 
 
 @dataclass
@@ -74,7 +45,7 @@ class Supervisor:
     cuts its old game short, on the last good rows. Its first reset makes it a copy like any other.
     """
 
-    _layout: Layout
+    configure: cmd.Configure  # the latest, which any new worker gets too
     _buffers: Buffers
     _episodes: Episodes
 
@@ -82,7 +53,8 @@ class Supervisor:
         self._backend = backend
         self._options = {name: options[name] for name in BUILD_OPTIONS if name in options}
         self.scheduler = Scheduler(backend, None, self._note)
-        self._log = FailureLog()
+        self._faults: list[tuple[VecEnvError, Sequence[int]]] = []  # not yet counted or raised
+        self._count = 0  # of the restarts so far
         self.lost: set[int] = set()
         self.stand_ins: dict[int, RestartState] = {}
         self._dead_shards: set[int] = set()
@@ -96,7 +68,7 @@ class Supervisor:
     def follow(self, settings: Settings) -> None:
         """Take the timeout and the rules for restarts from these settings."""
         self._restarts = self.scheduler.tells_all = settings.on_failure == "restart"
-        self._log.limit = settings.max_restarts if self._restarts else None
+        self._most = settings.max_restarts
         self.scheduler.step_timeout = settings.step_timeout
 
     def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
@@ -115,15 +87,9 @@ class Supervisor:
         self._spec = specs[0]
         return [specs[copy] for copy in sorted(specs)]
 
-    def launch(self, layout: Layout, buffers: Buffers, episodes: Episodes) -> None:
+    def launch(self, buffers: Buffers, episodes: Episodes) -> None:
         """Learn what the engine has made of the specs."""
-        self._layout, self._buffers, self._episodes = layout, buffers, episodes
-        self._launched = True
-
-    def configure(self, rules: Rules) -> None:
-        """Make every shard, and any that replaces it, follow these rules."""
-        self._configure = cmd.Configure(self._layout, rules)
-        self.run(range(self._layout.num_copies), lambda copies: self._configure)
+        self._buffers, self._episodes, self._launched = buffers, episodes, True
 
     def run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
         """Send `make(its copies)` to each shard, and return the replies, or raise the first error.
@@ -201,12 +167,11 @@ class Supervisor:
         self._report(step, plans)
         self.scheduler.submit_resets(step, plans)
 
-    def settle(self, rules: Rules) -> None:
+    def settle(self) -> None:
         """After an error or an interrupt: end what is still running, and rebuild what is lost."""
         self._quiet()
-        self._log.new.clear()
+        self._faults.clear()
         self._repair()
-        self.configure(rules)
         for state in self.stand_ins.values():
             state.unreported = False
 
@@ -248,7 +213,7 @@ class Supervisor:
             self.stand_ins.pop(copy, None)
         self.scheduler.tells_all = self._restarts or bool(self.stand_ins)
         if self._restarts and (good := [c for c in command.copies if c not in answer.errors]):
-            self._last_good = self._last_good or Buffers(self._layout)
+            self._last_good = self._last_good or Buffers(self.configure.layout)
             self._last_good.restore(self._buffers.snapshot(good, Part.CURRENT, shared=True))
 
     def _is_restarted(self, error: VecEnvError) -> bool:
@@ -257,7 +222,7 @@ class Supervisor:
 
     def _lose(self, error: VecEnvError, copies: Sequence[int]) -> None:
         self.lost.update(copies)
-        self._log.new.append((error, copies))
+        self._faults.append((error, copies))
 
     def _repair(self) -> set[int]:
         """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
@@ -273,13 +238,13 @@ class Supervisor:
             self.scheduler.tells_all = True
             self._hand_over(sorted(specs))
             rebuilt.update(copies)
-            newly_lost = {copy for _, taken in self._log.new for copy in taken}
+            newly_lost = {copy for _, taken in self._faults for copy in taken}
             self.lost = newly_lost.union(copies - specs.keys())
         return rebuilt
 
     def _take_stock(self) -> None:
         """Account for the new faults, and replace dead workers."""
-        self._log.account(self._lost_calls, can_reset=self._launched)
+        self._account()
         for shard in sorted(self._dead_shards):
             self.scheduler.fail(shard, self._error(shard, "was replaced"))
             self._backend.replace(shard)
@@ -301,7 +266,7 @@ class Supervisor:
         """Give new envs their rows and attributes, as the lost ones last had them."""
         commands: list[tuple[int, Command]] = []
         for shard, own in self.scheduler.by_shard(copies):
-            commands.append((shard, self._configure))
+            commands.append((shard, self.configure))
             for name, values in self._attributes.items():
                 if given := {copy: values[copy] for copy in own if copy in values}:
                     setter = partial(queries.set_attribute, name, given)
@@ -329,11 +294,24 @@ class Supervisor:
                 self.stand_ins[copy].unreported = False
                 step.restarted.append(copy)
 
-    def _lost_calls(self, copies: Sequence[int]) -> str:
-        names = [name for name, called in self._called.items() if not called.isdisjoint(copies)]
-        for called in self._called.values():
-            called.difference_update(copies)
-        return f" Whatever call() changed is lost: it ran {names}." if names else ""
+    def _account(self) -> None:
+        """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
+        faults, self._faults = self._faults, []
+        for error, copies in faults:
+            names = [name for name, called in self._called.items() if not called.isdisjoint(copies)]
+            calls = f" Whatever call() changed is lost: it ran {names}." if names else ""
+            for name in names:
+                self._called[name].difference_update(copies)
+            if not self._restarts:
+                error.args = (f"{error} {_CURE}{calls}",) if self._launched else error.args
+                raise error
+            if self._count >= self._most:
+                cure = "mend the env, or raise max_restarts"
+                error.args = (f"All {self._most} restarts are used up: {cure}. {error}",)
+                raise error
+            self._count += 1
+            which = f"{self._count} of {self._most}, for {name_copies(copies)}"
+            logger.warning("Restart %s.%s %s", which, calls, str(error))
 
     def _send(self, commands: Iterable[tuple[int, Command]]) -> list[Job]:
         """Wait for the answers. Without restarts, a lost worker ends the wait with its error."""
@@ -341,7 +319,7 @@ class Supervisor:
         while any(job.answer is None for job in jobs):
             self.scheduler.poll()
             if not self._restarts:
-                self._log.account(self._lost_calls, can_reset=self._launched)
+                self._account()
         return jobs
 
     def _alive(self) -> list[int]:

@@ -31,7 +31,7 @@ class Rules(NamedTuple):
     # The options of each copy's autoresets. None if each needs a seed or options that only the
     # caller's process can give: the copy is then reported as `due`, and waits for its `Reset`.
     autoreset_options: Sequence[EnvOptions | None] | None
-    masked_teams: Sequence[int]  # whose action masks go with every result
+    masked_teams: Sequence[int]  # whose action masks go with every reply
 
 
 class Build(NamedTuple):
@@ -76,13 +76,6 @@ class Clear(NamedTuple):
     copies: Sequence[int]
 
 
-class ReadMasks(NamedTuple):
-    """Give one team's action masks in these copies."""
-
-    copies: Sequence[int]
-    team: int
-
-
 class Apply(NamedTuple):
     """Call a function beside each copy. The reply's values are the results."""
 
@@ -96,14 +89,14 @@ class Close(NamedTuple):
 
 # The copies of these commands are in rising order.
 WritesRows: TypeAlias = Reset | Step | CutShort | Clear
-Command: TypeAlias = WritesRows | Build | Configure | ReadMasks | Apply | Close
+Command: TypeAlias = WritesRows | Build | Configure | Apply | Close
 
 
 class Masks(NamedTuple):
     """One team's action masks in some copies, as bytes, which are quick to pickle."""
 
     copies: list[int]
-    data: bytes | None  # None if they could not be read
+    data: bytes | VecEnvError  # an error is raised only if the caller asks for these masks
 
 
 @dataclass(slots=True)

@@ -54,8 +54,8 @@ class MaskFinder:
                     continue
                 mask, path = self._look_in(entry)
                 if observed and len(path) > 1 and self._padder and type(mask) is np.ndarray:
-                    own: Any = reduce(getitem, path, self._padder.env.observation_space(name))
-                    mask = mask[tuple(map(slice, own.shape))]  # without the padding's zeros
+                    own: Any = self._padder.env.observation_space(name)
+                    mask = mask[tuple(map(slice, reduce(getitem, path, own).shape))]  # unpadded
                 if mask is not None:
                     self.kept[name] = snapshot(mask), observed and len(path) == 1
 
@@ -122,7 +122,7 @@ class MaskFinder:
     @cached_property
     def _dropped(self) -> str:
         """A warning, if the space of an env inside the wrappers declares a mask."""
-        space = getattr(layers(self._env)[-1], "observation_space", None)
+        space: Any = getattr(layers(self._env)[-1], "observation_space", None)
         with suppress(Exception):  # a wrapper may have renamed the agents
             if mask_key(space(self._agents[0]) if callable(space) else space):
                 return (

@@ -67,16 +67,10 @@ class Shard:
                 running = self._endings.cut_short(copies, rows)
                 self._without_game([copy for copy in copies if copy not in running], reply)
                 if running:
+                    self._add_masks(running, reply)
                     self._after_finishes(running, running, reply)
             case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
-                self._idle.update(copies)
-                self._endings.pad(copies)
-            case cmd.ReadMasks(copies, team):
-                for group in self._groups(copies):
-                    try:
-                        self._read_masks(group, team, reply)
-                    except VecEnvError as error:
-                        reply.errors[group[0]] = error
+                self._pad(copies, reply)
             case cmd.Apply(copies, query):
                 for copy in copies:
                     self._beat(copy)
@@ -85,10 +79,12 @@ class Shard:
                             reply.values[copy] = query(copy, env)
                     except VecEnvError as error:
                         reply.errors[copy] = error
+                self._add_masks(sorted(set(copies) - self._unseeded), reply)
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure(layout, rules):
                 self._configure(layout, rules)
+                self._add_masks(sorted(self.built.keys() - self._unseeded), reply)
             case cmd.Close():
                 reply.errors = self.built.close(list(self.built), self._beat)
         return reply
@@ -133,10 +129,14 @@ class Shard:
     def _without_game(self, copies: Sequence[int], reply: Reply) -> None:
         """Do what a step does to copies whose game had already ended."""
         if copies and self._rules.mode is AutoresetMode.DISABLED:
-            self._endings.pad(copies)
-            self._add_masks(copies, reply)
+            self._pad(copies, reply)
         elif copies:
             self._autoreset(copies, reply)
+
+    def _pad(self, copies: Sequence[int], reply: Reply) -> None:
+        self._idle.update(copies)
+        self._endings.pad(copies)
+        self._add_masks(copies, reply)
 
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
         """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
@@ -165,16 +165,15 @@ class Shard:
         return (items,) if self._simulator.together and items else zip(items)
 
     def _add_masks(self, copies: Sequence[int], reply: Reply) -> None:
-        """Spare the caller a `ReadMasks`. It sends one for any that fail, and gets the error."""
+        """Every command that may change masks reports them, so the caller never has to ask."""
         for team in self._rules.masked_teams:
-            try:
-                self._read_masks(copies, team, reply)
-            except VecEnvError:
-                reply.masks.setdefault(team, []).append(Masks(list(copies), None))
-
-    def _read_masks(self, copies: Sequence[int], team: int, reply: Reply) -> None:
-        data = self._simulator.action_masks(copies, team).tobytes()
-        reply.masks.setdefault(team, []).append(Masks(list(copies), data))
+            for group in self._groups(copies):
+                data: bytes | VecEnvError
+                try:
+                    data = self._simulator.action_masks(group, team).tobytes()
+                except VecEnvError as error:
+                    data = error
+                reply.masks.setdefault(team, []).append(Masks(list(group), data))
 
     def _fail(
         self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]
