@@ -17,6 +17,7 @@ def measure(name, rounds):
             "SuperSuit": rivals.supersuit(),
             "PufferLib": rivals.pufferlib(),
             "ours": rivals.ours(),
+            "ours, views": rivals.ours(copy=False),
             "ours, 2 workers": rivals.ours(num_workers=2),
         }
         return time_interleaved(steps, rounds=rounds, round_seconds=0.06)
@@ -29,15 +30,15 @@ def main():
     arguments = parser.parse_args()
     results = {name: measure(name, arguments.rounds) for name in arguments.workloads}
 
-    columns = ["bare loop", "SuperSuit", "PufferLib", "ours"]
+    columns = ["bare loop", "SuperSuit", "PufferLib", "ours", "ours, views"]
     columns += ["SuperSuit, 2 workers", "ours, 2 workers"]
     print_table(
         ["µs per step", *columns],
         ([name, *(f"{t[each] * 1e6:,.0f}" for each in columns)] for name, t in results.items()),
     )
     ratios = {
-        "SuperSuit (floor 4)": ("SuperSuit", "ours"),
-        "PufferLib (floor 1.5)": ("PufferLib", "ours"),
+        "SuperSuit (floor 4; pixels 3)": ("SuperSuit", "ours"),
+        "PufferLib, views each (floor 1.5)": ("PufferLib", "ours, views"),
         "SuperSuit, 2 workers each (floor 6)": ("SuperSuit, 2 workers", "ours, 2 workers"),
     }
     print_table(
