@@ -67,9 +67,7 @@ class CallerEnd:
             return Reply()
         try:
             message: tuple[Answer, list[RowSnapshot]] = pickling.loads(data)
-        except Warning:  # the user has made warnings errors
-            raise
-        except Exception as error:
+        except Exception as error:  # or a warning made an error: to raise would lose the answer
             return VecEnvTypeError(
                 f"A result of {name_copies(self._copies)} could not be unpickled here ({error!r}). "
                 "Make the env return plain data."

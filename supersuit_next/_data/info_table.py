@@ -154,7 +154,8 @@ class InfoTable(dict[Any, Column]):
     def drop(self, rows: Container[int]) -> None:
         """Forget these rows' values."""
         for key, column in list(self.items()):
-            pairs = zip(column.rows, column.unpack(), strict=True)
+            # A `BadInfo` leaves the values that came before it without rows.
+            pairs = zip(column.rows, column.unpack(), strict=False)
             kept = [(row, {key: value}) for row, value in pairs if row not in rows]
             del self[key]
             if kept:

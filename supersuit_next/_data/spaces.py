@@ -1,6 +1,5 @@
 """A nested space as a flat list of leaves, each stored in one array, and the form of its masks."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError
 
 _FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -46,7 +46,7 @@ class Leaf:
     def row(self, array: NDArray[Any], index: int) -> Any:
         """A copy of one row of `array`, in the type that the space samples."""
         if not self.fixed:
-            return copy.deepcopy(array[index])
+            return snapshot(array[index])
         if isinstance(self.space, spaces.Discrete):
             return array[index]
         return array[index, ...].copy()
@@ -69,7 +69,7 @@ class SpaceTree:
         if not self.nested and not arrays[0].dtype.hasobject:
             return arrays[0]
         return self.nest(
-            copy.deepcopy(tuple(array)) if array.dtype.hasobject else array for array in arrays
+            tuple(map(snapshot, array)) if array.dtype.hasobject else array for array in arrays
         )
 
     def row(self, arrays: Sequence[NDArray[Any]], index: int) -> Any:
@@ -80,7 +80,7 @@ class SpaceTree:
 
     def padding(self) -> Any:
         """A fresh copy of what a row holds while its agent is not in the game."""
-        return self.nest(copy.deepcopy(leaf.padding) for leaf in self.leaves)
+        return self.nest(snapshot(leaf.padding) for leaf in self.leaves)
 
 
 def bounds(space: Space[Any]) -> tuple[Any, Any]:

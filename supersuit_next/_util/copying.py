@@ -22,6 +22,7 @@ _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 _RECORDS = (SimpleNamespace, Namespace, UserDict, UserList, ChainMap)
 
 _Memo: TypeAlias = dict[int, Any]  # deepcopy's: each copy so far, by the id of its original
+_Copier: TypeAlias = Callable[[Any, float, _Memo], Any]
 
 
 def snapshot(value: Any, depth: float = inf, _memo: _Memo | None = None) -> Any:
@@ -47,7 +48,8 @@ def detached(value: Any, _depth: float = inf, _memo: _Memo | None = None) -> Any
     """A copy of arrays and plain containers, which an env may reuse. Other objects are kept."""
     if isinstance(value, np.ndarray | bytearray | set):
         return value.copy()
-    if isinstance(value, dict | list | deque) or type(value) is tuple:
+    named = isinstance(value, tuple) and hasattr(value, "_make")
+    if isinstance(value, dict | list | deque) or type(value) is tuple or named:
         return _walk(value, detached, inf, {} if _memo is None else _memo)
     return value
 
@@ -59,7 +61,7 @@ def own_copy(value: Any) -> Any:
 
     def copy_or_share(part: Any, depth: float, memo: _Memo) -> Any:
         if type(part) in (dict, list, tuple):  # so that no env in it is built and then dropped
-            return _walk(part, copy_or_share, depth, memo)
+            return _walk(part, copy_or_share, depth, memo, keys=True)
         known = len(memo)
         with suppress(Exception):
             return copy.deepcopy(part, memo)
@@ -67,7 +69,7 @@ def own_copy(value: Any) -> Any:
             memo.popitem()
         if isinstance(part, _CONTAINERS + _RECORDS) or dataclasses.is_dataclass(part):
             with suppress(Exception):  # a subclass may be read-only
-                return _walk(part, copy_or_share, depth, memo)
+                return _walk(part, copy_or_share, depth, memo, keys=True)
         shared[id(part)] = part
         return part
 
@@ -84,8 +86,8 @@ def own_copy(value: Any) -> Any:
     return result
 
 
-def _walk(value: Any, each: Callable[[Any, float, _Memo], Any], depth: float, memo: _Memo) -> Any:
-    """A container or record like `value`, that holds what `each` makes of its parts."""
+def _walk(value: Any, each: _Copier, depth: float, memo: _Memo, *, keys: bool = False) -> Any:
+    """A container or record like `value`, with what `each` makes of its parts, and its `keys`."""
     if depth < 1:
         raise RecursionError("The value nests too deeply, or refers to itself.")
     if depth == inf and id(value) in memo:  # under a limit, a cycle must run into it
@@ -94,7 +96,11 @@ def _walk(value: Any, each: Callable[[Any, float, _Memo], Any], depth: float, me
     if isinstance(value, (tuple, set, frozenset)):
         return getattr(kind, "_make", kind)([each(item, depth, memo) for item in value])
     result = memo[id(value)] = value.copy() if kind is dict else copy.copy(value)
-    if isinstance(value, (dict, list, deque)):
+    if keys and isinstance(value, dict):
+        for key, item in list(value.items()):
+            del result[key]
+            result[each(key, depth, memo)] = each(item, depth, memo)
+    elif isinstance(value, (dict, list, deque)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) not in IMMUTABLE:
                 result[key] = each(item, depth, memo)

@@ -60,3 +60,15 @@ def test_a_send_error_loses_nothing_or_breaks_the_channel():
         sender.socket.error = errno.EINVAL
         sender.send(2, b"lost")
         assert (sender.broken, sender.error.errno) == (True, errno.EINVAL)
+
+
+def test_an_alarms_timeout_reaches_the_caller_and_spares_the_channel():
+    class Alarmed(socket.socket):
+        def send(self, data):
+            raise TimeoutError("from a signal handler")
+
+    one, other = socket.socketpair()
+    channel = Channel(Alarmed(fileno=one.detach()))
+    with channel.socket, other, pytest.raises(TimeoutError, match="signal handler"):
+        channel.send(1, b"")
+    assert not channel.broken

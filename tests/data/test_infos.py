@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import threading
 from functools import partial
 
 import numpy as np
@@ -182,3 +183,17 @@ def test_a_reserved_key_is_an_error_that_names_it(key):
     envs = sn.make_vec(partial(Toy, info=lambda env, agent: {key: 1}))
     with pytest.raises(ValueError, match=f"copy 0, agent 'agent_0' has the key '{key}'"):
         envs.reset()
+
+
+def a_lock_for(owner, env, agent):
+    return {"n": 1, "x": threading.Lock() if env.t and agent == owner else 2, "y": np.zeros(2)}
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("owner", ["agent_0", "agent_2"])
+def test_an_info_that_cannot_be_copied_is_named_whichever_agent_has_it(owner, num_workers):
+    kwargs = [{"info": partial(a_lock_for, each)} for each in (None, owner, None)]
+    with sn.make_vec(Toy, 3, num_workers=num_workers, env_kwargs=kwargs) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(ValueError, match=f"Copy 1, agent '{owner}': the info key 'x' cannot"):
+            envs.step(envs.action_space.sample())

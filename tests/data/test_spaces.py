@@ -113,3 +113,12 @@ class Loose(Toy):
 def test_observations_are_converted_by_value(convert):
     with sn.make_vec(partial(Loose, convert), 2) as envs:
         assert all(game.games for game in compare(envs, partial(Loose, convert), 8))
+
+
+def test_padding_rows_of_a_space_of_any_size_share_nothing():
+    space = spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True)
+    lives = {"agent_1": (2, None), "agent_2": (2, None)}
+    with sn.make_vec(partial(Toy, lives=lives, observation_space=space)) as envs:
+        observations, infos = envs.reset(seed=0)
+    assert infos["agent_mask"].tolist() == [True, False, False]
+    assert observations[1] is not observations[2]

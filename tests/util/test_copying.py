@@ -119,3 +119,19 @@ def test_detached_does_not_guess_the_constructor_of_a_set():
             super().__init__(cards)
 
     assert detached(Hand("a", {1, 2})) == {1, 2}
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+@pytest.mark.parametrize("lock", [None, threading.Lock()])
+def test_own_copy_keys_a_dict_by_the_copies_of_its_objects(kind, lock):
+    unit = Client([], None)
+    made = own_copy({"units": [unit], "speeds": kind({unit: 1, "lock": lock})})
+    assert made["units"][0] is not unit
+    assert list(made["speeds"].items()) == [(made["units"][0], 1), ("lock", lock)]
+
+
+def test_detached_copies_the_arrays_of_a_named_tuple():
+    pair = Pair(np.zeros(1), threading.Lock())
+    made = detached(pair)
+    pair.log[0] = 1
+    assert (type(made), made.log[0], made.lock) == (Pair, 0, pair.lock)

@@ -125,3 +125,14 @@ def test_every_route_warns_and_builds_one_unchanged_clone(carry, monkeypatch):
         clone = carry(env)
     assert len(said) == 1 and "differs in max_cycles." in said[0]
     assert (type(clone), clone.unwrapped.max_cycles, len(built)) == (type(env), 25, 1)
+
+
+def test_a_loss_that_is_made_an_error_leaves_the_workers_usable():
+    with sn.make_vec(simple_spread_v4, 2, num_workers=2) as envs:
+        envs.reset(seed=0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
+            with pytest.raises(sn.VecEnvError, match="its game and edits are lost"):
+                envs.get_attr("unwrapped")
+        assert envs.get_attr("max_cycles") == (25, 25)
+        assert envs.step(envs.action_space.sample())[4]["agent_mask"].all()

@@ -89,6 +89,8 @@ class Channel:
 
     def _hindered(self, error: OSError) -> bool:
         """A shortage passes, so the bytes wait for the next `pump`. Any other error is the end."""
+        if error.errno is None:  # not the socket's, but such as an alarm handler's TimeoutError
+            raise error
         if error.errno not in (errno.ENOBUFS, errno.ENOMEM):
             self.broken, self.error = True, error
         return self.broken
