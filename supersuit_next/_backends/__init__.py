@@ -1,1 +1,1 @@
-"""Where the copies run. A backend only moves commands and bytes; `_core.shard` does the work."""
+"""Where the copies run. A backend only moves commands and bytes; `_shard` does the work."""

@@ -18,7 +18,7 @@ from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
 from supersuit_next._backends.protocol import Answer, name_copies
 from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._data.layout import Layout
-from supersuit_next._shard.commands import Command, CutShort, Reply, Reset, Step, WritesRows
+from supersuit_next._shard.commands import Close, Command, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, hold_notices
@@ -45,23 +45,23 @@ def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
 
 
 class CallerEnd:
-    """The caller's side of the wire to the shard that holds `copies`."""
+    """The caller's side of the wires to all the shards."""
 
-    def __init__(self, copies: range) -> None:
-        self._copies = copies
+    def __init__(self, shards: Sequence[range]) -> None:
+        self._shards = shards
         self.buffers: Buffers | None = None  # set once they are allocated
 
-    def encode(self, command: Command) -> bytes:
+    def encode(self, shard: int, command: Command) -> bytes:
         """The bytes for `ShardEnd.serve`."""
         if type(command) is not Step or self.buffers is None:
             return dump_for_worker((command, None))
         if self.buffers.all_shared:
-            return b"" if command.copies == self._copies else pickle.dumps((command, None))
+            return b"" if command.copies == self._shards[shard] else pickle.dumps((command, None))
         actions = self.buffers.snapshot(command.copies, Part.ACTIONS)
         plain = all(isinstance(rows, bytes) for rows in actions.small.values())
         return pickle.dumps((command, actions)) if plain else dump_for_worker((command, actions))
 
-    def decode(self, data: bytes | bytearray, bulk: Sequence[Bulk] = ()) -> Answer:
+    def decode(self, shard: int, data: bytes | bytearray, bulk: Sequence[Bulk] = ()) -> Answer:
         """Read what `ShardEnd.serve` returned, and put the rows that came with it in place."""
         if not data:
             return Reply()
@@ -69,8 +69,8 @@ class CallerEnd:
             message: tuple[Answer, list[RowSnapshot]] = pickling.loads(data)
         except Exception as error:  # or a warning made an error: to raise would lose the answer
             return VecEnvTypeError(
-                f"A result of {name_copies(self._copies)} could not be unpickled here ({error!r}). "
-                "Make the env return plain data."
+                f"A result of {name_copies(self._shards[shard])} could not be unpickled here "
+                f"({error!r}). Make the env return plain data."
             )
         answer, snapshots = message
         for which, snapshot in enumerate(snapshots):
@@ -93,7 +93,7 @@ class ShardEnd:
         self._heartbeat = heartbeat
         self._ticket = 0  # of the command that it is in, if any
         self._notices = hold_notices()
-        self.shard = Shard(copies, buffers_for, heartbeat.beat)
+        self._shard = Shard(copies, buffers_for, heartbeat.beat)
         if ABANDON:
             signal.signal(ABANDON, self._abandon)
 
@@ -121,6 +121,10 @@ class ShardEnd:
             self._heartbeat.rest()
         return pickle.dumps((failure, [])), []
 
+    def close(self) -> None:
+        """Close the envs, unless a command has done so."""
+        self._shard.run(Close())
+
     def _abandon(self, number: int, frame: FrameType | None) -> None:
         # The signal alone proves nothing: it may come late, and job schedulers send it to all.
         if 0 < self._ticket <= self._heartbeat.unwanted:
@@ -137,8 +141,8 @@ class ShardEnd:
                 f"there, or use num_workers=0.\n\n{traceback.format_exc()}"
             ) from None
         command, actions = message
-        if self.shard.buffers is not None and actions is not None:
-            self.shard.buffers.restore(actions)
+        if self._shard.buffers is not None and actions is not None:
+            self._shard.buffers.restore(actions)
         if isinstance(command, Reset):
             for copy, (seed, _) in zip(command.copies, command.args, strict=True):
                 if seed is not None:
@@ -147,7 +151,7 @@ class ShardEnd:
         return command
 
     def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:
-        reply, buffers = self.shard.run(command), self.shard.buffers
+        reply, buffers = self._shard.run(command), self._shard.buffers
         if self._notices:
             reply.warnings += self._notices
             self._notices.clear()
@@ -172,7 +176,7 @@ class ShardEnd:
         """The rows that the command wrote and that the caller cannot see."""
         parts = Part.CURRENT
         if isinstance(command, Step | CutShort):
-            teams = zip(self.shard.layout.teams, buffers.teams, strict=True)
+            teams = zip(self._shard.layout.teams, buffers.teams, strict=True)
             finals = any(arrays.finished[team.rows(command.copies)].any() for team, arrays in teams)
             parts |= Part.OUTCOME | Part.FINAL_OBS if finals else Part.OUTCOME
         ended = [buffers.snapshot(sorted(reply.ended), Part.FINAL_STATE)] if reply.ended else []
@@ -183,7 +187,7 @@ class ShardEnd:
             for key, column in table.items():
                 for row, value in zip(column.rows, column.unpack(), strict=True):
                     if not _can_pickle((key, value)):
-                        return f"The info key {key!r} of {self.shard.layout.teams[team].who(row)}"
+                        return f"The info key {key!r} of {self._shard.layout.teams[team].who(row)}"
         for copy, value in reply.values.items():
             if not _can_pickle(value):
                 return f"What copy {copy} returned"

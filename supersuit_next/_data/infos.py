@@ -133,7 +133,7 @@ def batch_table(table: InfoTable, n: int) -> InfoBatch:
             mask = np.zeros(n, np.bool_)
             mask[column.rows] = True
             if isinstance(values, np.ndarray):
-                values = _spread(values, column.rows, n)
+                values = spread(values, column.rows, n)
         batch[key], batch[mask_key] = values, mask
     return batch
 
@@ -198,7 +198,8 @@ def _exact_numbers(values: list[Any], kinds: set[type]) -> NDArray[Any] | None:
     return array
 
 
-def _spread(values: NDArray[Any], rows: list[int], n: int) -> NDArray[Any]:
+def spread(values: NDArray[Any], rows: Any, n: int) -> NDArray[Any]:
+    """An array of `n` rows, with `values` in those chosen, and 0 or None in the others."""
     shape = (n, *values.shape[1:])
     array = np.full(shape, None) if values.dtype.hasobject else np.zeros(shape, values.dtype)
     array[rows] = values

@@ -1,6 +1,5 @@
 """A nested space as a flat list of leaves, each stored in one array, and the form of its masks."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,11 +27,6 @@ class Leaf:
     fixed: bool  # every value has the same size, so that it can live in shared memory
 
     @property
-    def nbytes(self) -> int:
-        """The size of one row."""
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    @property
     def label(self) -> str:
         """The path as Python would index it, for error messages."""
         return "".join(f"[{key!r}]" for key in self.path)
@@ -57,7 +51,7 @@ class SpaceTree:
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
-        self.leaves = tuple(_leaves(space, ()))
+        self.leaves = tuple(_leaf(path, part) for path, part, keys in walk(space) if keys is None)
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
 
     def nest(self, parts: Iterable[Any]) -> Any:
@@ -94,17 +88,20 @@ def bounds(space: Space[Any]) -> tuple[Any, Any]:
     return 0, 1
 
 
-def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict):
-        for key, child in space.spaces.items():
-            yield from _leaves(child, (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, child in enumerate(space.spaces):
-            yield from _leaves(child, (*path, index))
-    elif isinstance(space, _FIXED_SIZE):
-        yield Leaf(path, space, space.shape or (), np.dtype(space.dtype), _padding(space), True)
-    else:
-        yield Leaf(path, space, (), np.dtype(object), _padding(space), False)
+def walk(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Space[Any], Any]]:
+    """The space and each within it, as its path, itself, and its keys (None for a leaf)."""
+    keys: Any = None
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys = list(space) if isinstance(space, spaces.Dict) else range(len(space))
+    yield path, space, keys
+    for key in keys or ():
+        yield from walk(space[key], (*path, key))
+
+
+def _leaf(path: tuple[Any, ...], space: Space[Any]) -> Leaf:
+    if isinstance(space, _FIXED_SIZE):
+        return Leaf(path, space, space.shape or (), np.dtype(space.dtype), _padding(space), True)
+    return Leaf(path, space, (), np.dtype(object), _padding(space), False)
 
 
 def _nest(space: Space[Any], parts: Iterator[Any]) -> Any:

@@ -1,15 +1,15 @@
 """Writing values of a space into a copy's rows, refusing any that do not fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import NDArray
 
-from supersuit_next._data.spaces import MASK_KEYS, Leaf, SpaceTree
+from supersuit_next._data.spaces import MASK_KEYS, Leaf, SpaceTree, walk
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.copying import snapshot
@@ -34,7 +34,7 @@ class LeafWriter:
         self._rows = rows
         self._path, self._fixed, self._shape = leaf.path, leaf.fixed, leaf.shape
         self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
-        small = leaf.fixed and leaf.nbytes <= _LARGE
+        small = leaf.fixed and rows[:1].nbytes <= _LARGE
         self._bytes = rows.reshape(-1).view(np.uint8).data if small else None
         self._each = list(rows) if leaf.fixed and not small else []
 
@@ -83,7 +83,7 @@ class NestCheck:
     """
 
     def __init__(self, space: Space[Any]) -> None:
-        self._nests = list(_nests(space, ()))
+        self._nests = [(path, keys) for path, _, keys in walk(space) if keys is not None]
         self._warned = False
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
@@ -150,12 +150,3 @@ def conform(leaf: Leaf, value: Any, index: int = 0) -> NDArray[Any]:
         found = brief(array[changed].flat[0])
         raise Misfit(index, f"{where}holds {found}, which its dtype {dtype} cannot hold")
     return converted
-
-
-def _nests(space: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, Sequence[Any]]]:
-    """The path and the keys of each Dict and Tuple in the space."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys: Any = list(space) if isinstance(space, spaces.Dict) else range(len(space))
-        yield path, keys
-        for key in keys:
-            yield from _nests(space[key], (*path, key))

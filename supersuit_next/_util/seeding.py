@@ -1,7 +1,6 @@
 """One seed becomes a seed per copy, per episode and per restart."""
 
 import hashlib
-import operator
 import random
 import secrets
 from collections.abc import Sequence
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.arguments import count
+from supersuit_next._util.errors import VecEnvValueError
 
 _HALF = 2**30  # derived seeds fill one half of the range below 2**31
 _STRIDE = 663_608_943  # odd, and _HALF over the golden ratio: its multiples spread most evenly
@@ -47,28 +47,20 @@ def entropy() -> int:
 def per_copy(seed: Any, num_copies: int) -> list[int | None]:
     """Read the `seed` argument of `reset`: an int, or one int or None per copy."""
     if not (isinstance(seed, list | tuple | range) or np.ndim(seed) == 1):
-        root = _as_seed(seed)
+        root = count("the seed", seed, least=0)
         return [derive(root, copy) for copy in range(num_copies)]
     if len(seed) != num_copies:
         raise VecEnvValueError(
             f"Expected one seed per copy ({num_copies}), not per row, but got {len(seed)}. "
             "Pass that many, or a single int."
         )
-    return [None if each is None else _as_seed(each) for each in seed]
+    return [None if each is None else count("each seed", each, least=0) for each in seed]
 
 
 def seed_globals(seed: int, copy: int) -> None:
     """Seed a worker's `random` and `numpy.random`, apart from its envs and from other workers."""
     random.seed(mix("random", seed, copy))
     np.random.seed(mix("numpy", seed, copy))
-
-
-def _as_seed(seed: Any) -> int:
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
-        raise VecEnvTypeError(f"A seed is an int, or a list with one per copy, but got {seed!r}.")
-    if seed < 0:
-        raise VecEnvValueError(f"A seed is 0 or more, but got {seed}.")
-    return operator.index(seed)
 
 
 def seed_array(seeds: Sequence[int]) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from supersuit_next._api.selection import team_rule
 from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
-from supersuit_next._data.infos import InfoBatch
+from supersuit_next._data.infos import InfoBatch, spread
 from supersuit_next._data.layout import TeamRule, group_agents
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
@@ -170,6 +170,4 @@ def _spread(values: dict[str, Any] | NDArray[Any], rows: Flags) -> InfoBatch | N
     """Values for the marked rows, as arrays that are 0 in the others."""
     if isinstance(values, dict):
         return InfoBatch({key: _spread(value, rows) for key, value in values.items()})
-    array = np.zeros(len(rows), values.dtype)
-    array[rows] = values
-    return array
+    return spread(values, rows, len(rows))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import supersuit_next as sn
-from supersuit_next._envs.direct.driver import is_direct
+from tests.envs.direct.helpers import is_direct
 from tests.reference import MODES, compare
 
 # name: (module, arguments, steps). SISL's versioned names differ among the PettingZoos we support.

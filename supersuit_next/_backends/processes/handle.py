@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from supersuit_next._backends.heartbeat import ABANDON
@@ -27,7 +26,7 @@ try:
 except EOFError:
     sys.exit()  # the caller has gone
 from supersuit_next._backends.processes.worker import main
-main(startup)
+main(*startup)
 """
 
 # The workers are the parallelism. A value that the user has set is kept.
@@ -52,9 +51,7 @@ class WorkerHandle:
         answered: Answers up to this ticket have come, or are no longer wanted.
     """
 
-    def __init__(
-        self, copies: range, place: tuple[int, int], memories: Sequence[Any], registries: bytes
-    ) -> None:
+    def __init__(self, copies: range, index: int, memories: list[Any], registries: bytes) -> None:
         self._copies = copies
         self.sent = self.answered = 0
         self._killed = False
@@ -70,7 +67,7 @@ class WorkerHandle:
                 raise
         self.channel = Channel(ours)
         self.channel.send(0, registries)
-        startup = (copies, place, sock, *memories, system.LINUX)
+        startup = (copies, index, sock, *memories, system.LINUX)
         path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
         if self._process.stdin:
             with contextlib.suppress(OSError):  # it died at once, which the first command finds

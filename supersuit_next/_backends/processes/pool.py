@@ -34,7 +34,7 @@ class Processes(Backend):
     def __init__(self, num_copies: int, num_workers: int) -> None:
         _check_room_for(num_workers)
         self.shards = split(num_copies, num_workers)
-        self._ends = [CallerEnd(copies) for copies in self.shards]
+        self._wire = CallerEnd(self.shards)
         self._registries = export_registries()
         self._workers: list[WorkerHandle] = []
         self._memories: list[SharedMemory] = []  # for the rows, and for the heartbeats
@@ -56,13 +56,11 @@ class Processes(Backend):
 
     def allocate(self, layout: Layout) -> Buffers:
         with self._starting():
-            buffers = Buffers(layout, self._memories[0].allocate(buffer_size(layout)))
-        for end in self._ends:
-            end.buffers = buffers
-        return buffers
+            self._wire.buffers = Buffers(layout, self._memories[0].allocate(buffer_size(layout)))
+        return self._wire.buffers
 
     def send(self, shard: int, command: Command) -> None:
-        self._workers[shard].send(self._ends[shard].encode(command))
+        self._workers[shard].send(self._wire.encode(shard, command))
 
     def receive(self, timeout: float) -> list[tuple[int, Answer]]:
         owing = [(s, w) for s, w in enumerate(self._workers) if w.answered < w.sent]
@@ -77,7 +75,7 @@ class Processes(Backend):
             while channel.inbox and (message := channel.take()):
                 if message[0] > worker.answered:
                     worker.answered = message[0]
-                    answers.append((shard, self._ends[shard].decode(message[1])))
+                    answers.append((shard, self._wire.decode(shard, message[1])))
         # Even while other workers keep answering, so that none of them can hide a death.
         now = time.monotonic()
         self._answered_at = now if answers else self._answered_at
@@ -121,8 +119,7 @@ class Processes(Backend):
                 worker.stop(max(0.0, deadline - time.monotonic()))
             self._stop()
             self._heartbeats = []
-            for end in self._ends:
-                end.buffers = None
+            self._wire.buffers = None
 
     def _exit_errors(
         self, owing: list[tuple[int, WorkerHandle]], *, poll: bool
@@ -145,8 +142,8 @@ class Processes(Backend):
         return found and Progress(*found)
 
     def _start(self, shard: int) -> WorkerHandle:
-        place, handles = (shard, len(self.shards)), [each.handle for each in self._memories]
-        return WorkerHandle(self.shards[shard], place, handles, self._registries)
+        handles = [each.handle for each in self._memories]
+        return WorkerHandle(self.shards[shard], shard, handles, self._registries)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:

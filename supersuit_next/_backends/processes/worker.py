@@ -4,37 +4,25 @@ import os
 import signal
 import socket
 import traceback
-from typing import Any, NamedTuple
 
 from supersuit_next._backends import heartbeat
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wait
+from supersuit_next._backends.processes.system import Handle
 from supersuit_next._backends.registries import import_registries
 from supersuit_next._backends.wire import ShardEnd
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
 
 
-class Startup(NamedTuple):
-    """What a worker is told on its stdin."""
-
-    copies: range
-    place: tuple[int, int]  # its index, and how many workers there are
-    socket: system.Handle
-    rows: system.Handle
-    heartbeats: system.Handle
-    linux: bool
-
-
-def _serve(startup: Startup, sock: socket.socket) -> None:
+def _serve(copies: range, index: int, sock: socket.socket, rows: Handle, beats: Handle) -> None:
     """Answer commands until the caller closes the channel."""
 
     def map_buffers(layout: Layout) -> Buffers:
-        return Buffers(layout, system.map_memory(startup.rows, buffer_size(layout)))
+        return Buffers(layout, system.map_memory(rows, buffer_size(layout)))
 
-    index, count = startup.place
-    memory = system.map_memory(startup.heartbeats, count * heartbeat.SIZE)
-    end = ShardEnd(startup.copies, map_buffers, heartbeat.Heartbeat(memory, index))
+    memory = system.map_memory(beats, (index + 1) * heartbeat.SIZE)
+    end = ShardEnd(copies, map_buffers, heartbeat.Heartbeat(memory, index))
     channel = Channel(sock)
     while not channel.broken:
         message = channel.take()
@@ -46,15 +34,14 @@ def _serve(startup: Startup, sock: socket.socket) -> None:
             channel.send(message[0], end.serve(*message)[0])
 
 
-def main(fields: tuple[Any, ...]) -> None:
-    """The entry point of a worker process."""
-    startup = Startup(*fields)
+def main(copies: range, index: int, sock: Handle, rows: Handle, beats: Handle, linux: bool) -> None:
+    """The entry point of worker number `index`, whose arguments come on its stdin."""
     # First, so that the watchdog that some systems need inherits none of them.
-    sock = system.adopt(startup.socket, startup.rows, startup.heartbeats)
-    system.die_with_caller(startup.linux)
+    opened = system.adopt(sock, rows, beats)
+    system.die_with_caller(linux)
     signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        _serve(startup, sock)
+        _serve(copies, index, opened, rows, beats)
     except BaseException as error:
         # Leave at once. An ordinary exit waits for the env's threads, and the caller with it.
         code = error.code if isinstance(error, SystemExit) else 1

@@ -36,7 +36,7 @@ class Actors(Backend):
         step_timeout: float | None,
     ) -> None:
         self.shards = split(num_copies, num_workers)
-        self._ends = [CallerEnd(copies) for copies in self.shards]
+        self._wire = CallerEnd(self.shards)
         self._step_timeout = step_timeout
         self._owner = os.getpid()
         join()
@@ -46,13 +46,11 @@ class Actors(Backend):
         atexit.register(self.close)  # after Ray's own handler, so that it runs before it
 
     def allocate(self, layout: Layout) -> Buffers:
-        buffers = Buffers(layout)
-        for end in self._ends:
-            end.buffers = buffers
-        return buffers
+        self._wire.buffers = Buffers(layout)
+        return self._wire.buffers
 
     def send(self, shard: int, command: Command) -> None:
-        payload = self._ends[shard].encode(command)
+        payload = self._wire.encode(shard, command)
         self._connected()
         self._actors[shard].send(payload)
 
@@ -74,7 +72,7 @@ class Actors(Backend):
                     break
                 actor.take()
                 parts = (result,) if isinstance(result, bytes) else result
-                answers.append((shard, self._ends[shard].decode(*parts)))
+                answers.append((shard, self._wire.decode(shard, *parts)))
         return answers
 
     def progress(self, shard: int) -> Progress | None:
@@ -123,8 +121,7 @@ class Actors(Backend):
         finally:
             for actor in self._actors:
                 actor.kill()
-            for end in self._ends:
-                end.buffers = None
+            self._wire.buffers = None
 
     def _connected(self) -> bool:
         """Whether Ray may be called. If not, all the actors count as gone."""

@@ -10,19 +10,12 @@ import mmap
 import os
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from supersuit_next._backends.heartbeat import ABANDON, SIZE, Heartbeat
 
 TICKET = "<Q"  # the number that starts each command; a second argument would cost Ray more
-
-
-class Address(NamedTuple):
-    """Where an actor's heartbeat is, on its node."""
-
-    pid: int
-    path: str
-    inode: int
+Address: TypeAlias = tuple[int, str, int]  # of a heartbeat on its node: pid, path and inode
 
 
 class Setup(NamedTuple):
@@ -38,27 +31,29 @@ class Setup(NamedTuple):
 class EnvWorker:
     """The actor. It has one thread, so commands run in order and envs are on the main thread."""
 
-    def start(self, copies: range, setup: Setup) -> tuple[str, tuple[Any, ...]]:
-        """Get ready for commands. Returns the node's id, and the fields of its `Address`."""
+    def start(self, copies: range, setup: Setup) -> tuple[str, Address]:
+        """Get ready for commands. Returns the node's id, and where the heartbeat is."""
         os.environ.update({**setup.environ_defaults, **os.environ, **setup.environ})
         # What a runtime_env provides is already at the front, and stays there.
         before, after = split_path()
         sys.path[:] = dict.fromkeys([*before, *setup.path_before, *after, *setup.path_after])
         module = importlib.import_module("supersuit_next._backends.ray.worker")
-        self._worker = module.Worker(copies, setup.registries)
-        return sys.modules["ray"].get_runtime_context().get_node_id(), tuple(self._worker.address)
+        self._end, address = module.open_shard(copies, setup.registries)
+        return sys.modules["ray"].get_runtime_context().get_node_id(), address
 
     def serve(self, message: bytes) -> Any:
-        """Answer a command."""
-        return self._worker.serve(message)
+        """Answer a command, which follows its ticket. Ray is quickest with plain bytes."""
+        (ticket,) = struct.unpack_from(TICKET, message)
+        data, bulk = self._end.serve(ticket, message[struct.calcsize(TICKET) :])
+        return (data, bulk) if bulk else data
 
     def stop(self) -> None:
         """Close any envs that are still open, and exit."""
-        self._worker.close()
+        self._end.close()
         sys.modules["ray"].actor.exit_actor()
 
 
-def probe(address: tuple[Any, ...], unwanted: int) -> tuple[int, float] | None:
+def probe(address: Address, unwanted: int) -> tuple[int, float] | None:
     """A task on an actor's node: which copy is the actor in, and for how many seconds?
 
     With an `unwanted` ticket, also make it give up its command if that is no later. This needs no

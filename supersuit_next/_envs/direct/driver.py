@@ -121,7 +121,9 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
     Raises:
         VecEnvValueError: `direct` is True and the structure does not allow it.
     """
-    holder, inner = _beneath_our_wrappers(env)
+    holder, inner = None, env
+    while isinstance(inner, ParallelWrapper):
+        holder, inner = inner, inner.env
     if isinstance(inner, DirectEnv):
         inner = inner.env
 
@@ -139,17 +141,3 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
         return inner
     holder.env = inner
     return env
-
-
-def is_direct(driver: Parallel) -> bool:
-    """Tell whether stepping `driver`, a result of `direct_driver`, takes the direct path."""
-    _, inner = _beneath_our_wrappers(driver)
-    return isinstance(inner, DirectEnv) and isinstance(inner._route, Route)
-
-
-def _beneath_our_wrappers(env: Parallel) -> tuple[ParallelWrapper | None, Parallel]:
-    """Return the innermost of our wrappers that `env` starts with, if any, and what it holds."""
-    holder = None
-    while isinstance(env, ParallelWrapper):
-        holder, env = env, env.env
-    return holder, env

@@ -21,9 +21,9 @@ from pettingzoo.utils.wrappers import (
 )
 
 import supersuit_next as sn
-from supersuit_next._envs.direct.driver import direct_driver, is_direct
+from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.transforms.wrappers import ParallelWrapper
-from tests.envs.direct.helpers import Toy, assert_same, play_both, wrap
+from tests.envs.direct.helpers import Toy, assert_same, is_direct, play_both, wrap
 
 spread = simple_spread_v4.parallel_env
 

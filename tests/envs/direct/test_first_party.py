@@ -16,9 +16,9 @@ from pettingzoo.classic import rps_v2
 from pettingzoo.sisl import multiwalker_v10, pursuit_v6
 
 from supersuit_next import compat
-from supersuit_next._envs.direct.driver import direct_driver, is_direct
+from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.direct.route import VERIFIED_CLASSES, class_name
-from tests.envs.direct.helpers import assert_same, play, play_both
+from tests.envs.direct.helpers import assert_same, is_direct, play, play_both
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*without specifying any render mode")
 
