@@ -164,7 +164,7 @@ class ShardEnd:
         message = reply, [snapshot._replace(bulk={}) for snapshot in snapshots]
         try:
             # What a query fetches may be an env, which must say if its pickle drops its game.
-            data = pickling.dumps(message, with_game=True) if reply.values else _dump(message)
+            data = pickling.dumps(message, is_reply=True) if reply.values else _dump(message)
         except Exception as error:
             raise VecEnvTypeError(
                 f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
@@ -198,7 +198,7 @@ def _dump(value: Any) -> bytes:
     # Plain pickle is quicker, and fails on just the things that need cloudpickle.
     with contextlib.suppress(Exception):
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    return pickling.dumps(value)
+    return pickling.dumps(value, is_reply=True)
 
 
 def _can_pickle(value: Any) -> bool:

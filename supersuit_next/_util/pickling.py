@@ -2,8 +2,8 @@
 
 cloudpickle sends a class from a script or notebook by value. When such a pickle comes home, as a
 clone or inside an info, loading it overwrites the original class's methods and attributes with
-copies, which no longer see the script's globals. So a class that the receiver already has goes as
-a token instead.
+copies, which no longer see the script's globals. So a class that stays here, or that a worker
+sends back to its caller, goes as a token instead.
 """
 
 import io
@@ -24,18 +24,18 @@ _own_by_token: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _received_tokens: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 
 
-def dumps(value: Any, *, stays_here: bool = False, with_game: bool = False) -> bytes:
+def dumps(value: Any, *, stays_here: bool = False, is_reply: bool = False) -> bytes:
     """Pickle `value` for another process or, with `stays_here`, for this one.
 
-    `loads` warns if an EzPickle env in it has lost an edit or, with `with_game`, its game.
+    `loads` warns if an EzPickle env in it has lost an edit or, if it `is_reply`, its game.
     """
     file = io.BytesIO()
-    pickler = _Pickler(file, stays_here)
+    pickler = _Pickler(file, stays_here, is_reply)
     pickler.dump(value)
     if pickler.sent or pickler.rebuilt:
         # The pickler remembers these objects, so they load as the very ones inside `value`.
         envs = list(pickler.rebuilt)
-        pickler.dump((dict(pickler.sent), envs, envs and fingerprint(envs, with_game=with_game)))
+        pickler.dump((dict(pickler.sent), envs, envs and fingerprint(envs, with_game=is_reply)))
     return file.getvalue()
 
 
@@ -63,9 +63,9 @@ class Pickled:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, stays_here: bool) -> None:
+    def __init__(self, file: io.BytesIO, stays_here: bool, is_reply: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._stays_here = stays_here
+        self._stays_here, self._is_reply = stays_here, is_reply
         self.sent: dict[type, int] = {}
         self.rebuilt: list[EzPickle] = []
 
@@ -75,7 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, EzPickle):
             self.rebuilt.append(value)
         is_class = isinstance(value, type)
-        if is_class and not self._stays_here and value in _received_tokens:
+        if is_class and self._is_reply and value in _received_tokens:
             return _own, (_received_tokens[value],)
         by_value = super().reducer_override(value)
         if by_value is NotImplemented:

@@ -48,3 +48,19 @@ def test_a_copy_of_a_vector_env_names_a_lost_edit(clone):
     with losses() as said:
         clone(envs)
     assert len(said) == 1 and "max_cycles" in said[0]
+
+
+def test_an_object_of_a_class_made_on_one_worker_can_go_to_another():
+    def make():
+        class Rule:
+            level = 0
+
+        env = Toy()
+        env.rule = Rule()
+        return env
+
+    with sn.make_vec(make, 2, num_workers=2) as envs:
+        (rule,) = envs.get_attr("rule", 0)
+        rule.level = 3
+        envs.set_attr("rule", rule)
+        assert [each.level for each in envs.get_attr("rule")] == [3, 3]

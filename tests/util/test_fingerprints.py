@@ -62,7 +62,7 @@ def test_play_is_no_edit_but_is_a_game(module):
         round_trip(env)
     assert not said
     with losses() as said:
-        round_trip(env, with_game=True)
+        round_trip(env, is_reply=True)
     assert len(said) == 1 and "its game" in said[0] and "use call" in said[0]
 
 
