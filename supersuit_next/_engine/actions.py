@@ -26,7 +26,6 @@ class ActionWriter:
     def __init__(self, team: Team, buffers: TeamBuffers) -> None:
         self._team = team
         self._buffers = buffers
-        self._row_numbers = np.arange(len(buffers.acts_next))
         self._leaves = [
             (leaf, array, _refuser(leaf, team.takes_nan))
             for leaf, array in zip(team.action.leaves, buffers.actions, strict=True)
@@ -104,7 +103,7 @@ class ActionWriter:
         return values
 
     def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:
-        row = int(self._row_numbers[rows][index])
+        row = int(np.arange(len(self._buffers.acts_next))[rows][index])
         return VecEnvValueError(
             f"The action{leaf.label} in row {row} ({self._team.who(row)}) is {brief(value)}, but "
             f"expected a value of {leaf.space}. Check what the policy returns. No copy was stepped."

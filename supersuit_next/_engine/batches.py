@@ -11,6 +11,7 @@ from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import InfoTable, merge
 from supersuit_next._data.infos import InfoBatch, batch_table
 from supersuit_next._data.layout import Layout
+from supersuit_next._engine.actions import ALL, Rows
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
@@ -20,9 +21,6 @@ from supersuit_next._util.seeding import seed_array
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
 _RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}
-_ALL = slice(None)
-
-Rows = slice | NDArray[np.intp]
 
 
 class Batch(NamedTuple):
@@ -77,7 +75,7 @@ class Batcher:
         batches = []
         for index, b in enumerate(self._buffers):
             team = self._teams[index]
-            rows = _ALL if copies is None else team.row_numbers(copies)
+            rows = ALL if copies is None else team.row_numbers(copies)
             if self._gone:
                 self._stick_flags(index, rows, stepped)
             infos = self._infos(index, rows, replies, restarted, stepped)

@@ -18,23 +18,21 @@ class Checker:
     """Looks at the buffers. A copy's steps are counted from the caller's last `reset` of it."""
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
-        self._layout = layout
-        self._buffers = buffers
+        self._teams = list(zip(layout.teams, buffers.teams, strict=True))
         self._steps = np.zeros(layout.num_copies, np.int64)
 
     def before_step(self, copies: Sequence[int]) -> None:
         """Check the actions that these copies are about to get."""
-        for team, arrays in zip(self._layout.teams, self._buffers.teams, strict=True):
+        for team, arrays in self._teams:
             rows = team.row_numbers(copies)
-            self._check(
-                team, "action", team.action, arrays.actions, rows[arrays.acts_next[rows]], 1
-            )
+            acting = rows[arrays.acts_next[rows]]
+            self._check(team, "action", team.action, arrays.actions, acting, ahead=1)
 
     def after(self, copies: Sequence[int], *, stepped: bool, has_finals: bool) -> None:
         """Check what a step or reset of these copies wrote."""
         chosen = list(copies)
         self._steps[chosen] = self._steps[chosen] + 1 if stepped else 0
-        for team, arrays in zip(self._layout.teams, self._buffers.teams, strict=True):
+        for team, arrays in self._teams:
             rows, tree = team.row_numbers(copies), team.observation
             if stepped:
                 bad = first_row(~np.isfinite(arrays.rewards[rows]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -26,20 +26,11 @@ from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import EpisodePlan, Episodes, inherited_options
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
-from supersuit_next._engine.recovery import Supervisor
+from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.building import Factory
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import (
-    Apply,
-    Clear,
-    Command,
-    Configure,
-    Query,
-    Reply,
-    Rules,
-    Step,
-)
+from supersuit_next._shard.commands import Apply, Clear, Configure, Query, Step
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError
 from supersuit_next._util.limits import check_fits
 from supersuit_next._util.options import AutoresetOptions, read_options
@@ -92,8 +83,7 @@ class Engine:
         same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
         self.layout = layout = make_layout(specs, keeps_final_obs=same_step)
         self._everyone = range(layout.num_copies)
-        self.episodes = Episodes(layout.num_copies, reseed=settings.reseed_episodes)
-        self.episodes.set_autoreset_options(settings.autoreset_options)
+        self.episodes = Episodes(layout.num_copies, settings)
         check_fits(buffer_size(layout))
         self._buffers = buffers = backend.allocate(layout)
         for which, leaf in enumerate(layout.state.leaves if layout.state else ()):
@@ -101,8 +91,6 @@ class Engine:
         self._writers = list(map(ActionWriter, layout.teams, buffers.teams))
         self._checker = Checker(layout, buffers) if settings.check else None
         self.batcher = Batcher(layout, buffers, settings, self.episodes)
-        self._masks: dict[int, MaskStore] = {}  # for each team that has been asked about
-        self._flying = 0  # how many steps have been started and have not landed
         self._landed: deque[PendingStep] = deque()  # over, but not yet returned
         self._out: set[int] = set()  # the copies that `send` took and `recv` has not returned
         self._supervisor.follow(settings)
@@ -139,7 +127,6 @@ class Engine:
             self._check_step(self._everyone if copies is None else copies)
         self.phase = UNSETTLED
         for shard, own in groups:
-            self._flying += 1
             if self._supervisor.stand_ins:
                 self._supervisor.submit_step(PendingStep(shard, own), own)
             else:
@@ -150,7 +137,7 @@ class Engine:
     def receive_all(self) -> list[Batch]:
         """Wait for the lockstep step that `send` started."""
         self.require("collect a step", phases.STEP_WAIT)
-        return self._collect(self._land(self._flying), None, stepped=True)
+        return self._collect(self._land(len(self._scheduler.shards)), None, stepped=True)
 
     def receive(self, count: int | None) -> tuple[list[int], list[Batch]]:
         """The first `count` copies to finish their steps, or all that have, and at least one."""
@@ -160,8 +147,8 @@ class Engine:
                 f"Cannot receive {count or 1} copies, as {len(self._out)} are stepping. Call "
                 "send() first."
             )
-        steps = sorted(self._land(count), key=lambda step: step.copies[0])
-        copies = [step.copies[0] for step in steps]
+        steps = self._land(count)
+        copies = sorted(step.copies[0] for step in steps)
         self._out.difference_update(copies)
         return copies, self._collect(steps, copies, stepped=True)
 
@@ -183,55 +170,50 @@ class Engine:
         self.phase = UNSETTLED
         if len(copies) < len(self._everyone) and self.batcher.mode is not AutoresetMode.DISABLED:
             self.batcher.resets_partly = True
-        for shard, own in self._scheduler.by_shard(copies):
-            self._flying += 1
+        for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
-        return self._collect(self._land(self._flying), None, stepped=False)
+        return self._collect(self._land(len(groups)), None, stepped=False)
 
     def _land(self, count: int | None) -> list[PendingStep]:
         """Wait until `count` steps are over and take those, or for one and take all that are."""
         self.phase = UNSETTLED
-        landed, answered = self._landed, self._scheduler.answered
-        least = 1 if count is None else count
-        block = len(landed) < least and count is not None
-        while True:
-            self._scheduler.poll(block=block and not answered)
-            while answered:
-                step = answered.popleft()
-                if step.failed:
-                    self._supervisor.recover(step)
-                if step.due:
-                    due, step.due = [copy for copy in step.due if copy not in step.errors], []
-                    self._begin(step, {copy: self.episodes.plan_autoreset(copy) for copy in due})
-                if not step.waiting and step not in answered:
-                    self._record(step)
-            if len(landed) >= least:
-                return [landed.popleft() for _ in range(len(landed) if count is None else count)]
-            block = True
+        landed = self._landed
+        self._advance(block=count is not None and len(landed) < count)
+        while len(landed) < (1 if count is None else count):
+            self._advance(block=True)
+        return [landed.popleft() for _ in range(len(landed) if count is None else count)]
+
+    def _advance(self, *, block: bool) -> None:
+        """Take the answers that have come. Each step then gets its next command, or has landed."""
+        answered = self._scheduler.answered
+        self._scheduler.poll(block=block and not answered)
+        while answered:
+            step = answered.popleft()
+            if step.failed:
+                self._supervisor.recover(step)
+            if step.due:
+                due, step.due = [copy for copy in step.due if copy not in step.errors], []
+                self._begin(step, {copy: self.episodes.plan_autoreset(copy) for copy in due})
+            if not step.waiting:
+                for reply in step.replies:
+                    if reply.began:
+                        self.episodes.begin(reply.began, step.plans)
+                self._landed.append(step)
 
     def _begin(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
         if self._supervisor.stand_ins:
             self._supervisor.reseed(step, plans)
         self._scheduler.submit_resets(step, plans)
 
-    def _record(self, step: PendingStep) -> None:
-        for reply in step.replies:
-            if reply.began:
-                self.episodes.begin(reply.began, step.plans)
-        for store in self._masks.values():
-            store.keep(step.replies)
-        self._flying -= 1
-        self._landed.append(step)
-
     def _collect(
         self, steps: list[PendingStep], copies: list[int] | None, *, stepped: bool
     ) -> list[Batch]:
-        if copies is None and len(steps) > 1:
-            steps.sort(key=lambda step: step.shard)  # so that timing changes no order of keys
+        if len(steps) > 1:
+            steps.sort(key=lambda step: step.copies[0])  # so that timing changes no order of keys
         batches = self.batcher.collect(steps, copies, stepped=stepped)
         if self._checker:
-            has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
             touched = [copy for step in steps for copy in step.copies]
+            has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
             self._checker.after(touched, stepped=stepped, has_finals=has_finals)
         self.phase = SENDING if self._out else READY
         return batches
@@ -250,40 +232,39 @@ class Engine:
 
     # Between steps
 
-    def apply(self, doing: str, query: Query, copies: Sequence[int]) -> tuple[Any, ...]:
+    def apply(
+        self, doing: str, query: Query, copies: Sequence[int], done: Done | None = None
+    ) -> tuple[Any, ...]:
         """Call `query` once beside each of the copies."""
         self._check_sendable(query)
-        with self._aside(doing):
-            replies = self._run(dict.fromkeys(copies), lambda own: Apply(own, query))
-        values = {copy: value for reply in replies for copy, value in reply.values.items()}
+        with self._aside(doing, copies):
+            values = self._supervisor.run(dict.fromkeys(copies), partial(Apply, query=query), done)
         return tuple(values[copy] for copy in copies)
 
     def call(self, name: str, args: Any, kwargs: Any, copies: Sequence[int]) -> tuple[Any, ...]:
         """Call a method of each of the copies."""
-        results = self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies)
-        self._supervisor.remember_call(name, copies)
-        return results
+        done = partial(self._supervisor.remember_call, name)
+        return self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies, done)
 
     def set_attribute(self, name: str, values: Mapping[int, Any]) -> None:
         """Give some copies a value each, or none of them if one lacks the attribute."""
-        copies = list(values)
+        copies, done = list(values), partial(self._supervisor.remember_attribute, name, values)
         self.apply(f"set {name}", partial(queries.check_settable, name), copies)
-        self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies)
-        self._supervisor.remember_attribute(name, values)
+        self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies, done)
 
     def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
         """The legal actions of a team's rows. From now on they come with every result."""
         self.require_idle("read the action masks", copies)
-        if team not in self._masks:
-            self._masks[team] = MaskStore(team, self.layout.teams[team], len(self._everyone))
-            with self._aside("read the action masks"):
+        if team not in (stores := self._scheduler.masks):
+            stores[team] = MaskStore(self.layout.teams[team], len(self._everyone))
+            with self._aside("read the action masks", self._everyone):
                 self._configure()
-        return self._masks[team].read(copies)
+        return stores[team].read(copies)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Use these options for every autoreset that starts from now on."""
         self._check_sendable(None if callable(options) else options)
-        with self._aside("set autoreset options"):
+        with self._aside("set autoreset options", self._everyone):
             self.episodes.set_autoreset_options(options)
             self._configure()
         self.options["autoreset_options"] = options
@@ -297,7 +278,7 @@ class Engine:
                 self._settle()
             self.phase, self.batcher.mode = UNSETTLED, AutoresetMode.DISABLED
             self._configure()
-            self._run(self._everyone, Clear)
+            self._supervisor.run(self._everyone, Clear)
             self.phase = READY
             yield
         finally:
@@ -334,15 +315,9 @@ class Engine:
             )
 
     def _configure(self) -> None:
-        rules = Rules(self.batcher.mode, self.episodes.standing_options(), list(self._masks))
-        self._supervisor.configure = command = Configure(self.layout, rules)
-        self._run(self._everyone, lambda own: command)
-
-    def _run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
-        replies = self._supervisor.run(copies, make)
-        for store in self._masks.values():
-            store.keep(replies)
-        return replies
+        options, masked = self.episodes.standing_options(), list(self._scheduler.masks)
+        self._supervisor.configure = Configure(self.layout, self.batcher.mode, options, masked)
+        self._supervisor.run(self._everyone, lambda own: self._supervisor.configure)
 
     def _check_sendable(self, value: Any) -> None:
         """Refuse now what would fail after some workers had been sent their share."""
@@ -350,12 +325,16 @@ class Engine:
             dump_for_worker(value)
 
     @contextmanager
-    def _aside(self, doing: str) -> Iterator[None]:
+    def _aside(self, doing: str, copies: Iterable[int]) -> Iterator[None]:
         """Do something between steps. An error that loses no copy leaves the games as they are."""
         self.require(doing, phases.REACH_COPIES)
         if self.phase is UNSETTLED:
             self._settle()
         phase, self.phase = self.phase, UNSETTLED
+        # A step may take several commands, and nothing may come between them.
+        busy = self._out.intersection(copies)
+        while busy and not busy.issubset(step.copies[0] for step in self._landed):
+            self._advance(block=True)
         try:
             yield
         except (VecEnvError, Warning):
@@ -368,8 +347,8 @@ class Engine:
         """Bring every copy to rest, whatever is under way or went wrong."""
         if self.phase is not UNSETTLED:
             with suppress(VecEnvError):  # steps run to their end, so random streams stay the same
-                self._land(self._flying + len(self._landed))
-        self.phase, self._flying, self._landed, self._out = UNSETTLED, 0, deque(), set()
+                self._land(len(self._out or self._scheduler.shards))
+        self.phase, self._landed, self._out = UNSETTLED, deque(), set()
         self._supervisor.settle()
         self._configure()
         self.phase = UNRESET

@@ -11,7 +11,7 @@ from supersuit_next._shard.commands import EnvOptions, ResetArgs
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.options import AutoresetOptions, dict_per_copy
+from supersuit_next._util.options import AutoresetOptions, Settings, dict_per_copy
 from supersuit_next._util.seeding import derive, entropy, mix, per_copy
 
 
@@ -36,20 +36,20 @@ class Episodes:
         roots: The seed of each copy's last seeded reset, or fresh entropy.
     """
 
-    def __init__(self, num_copies: int, *, reseed: bool) -> None:
-        self._reseed = reseed
+    def __init__(self, num_copies: int, settings: Settings) -> None:
+        self._reseed = settings.reseed_episodes
         self.seeds: list[int | None] = [None] * num_copies
         self.earlier_seeds = list(self.seeds)
         fresh = entropy()
         self.roots = [derive(fresh, copy) for copy in range(num_copies)]
         self._numbers = [-1] * num_copies
-        self._options: Any = [None] * num_copies
+        self.set_autoreset_options(settings.autoreset_options)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Keep a function, or a snapshot of the options for each copy."""
         if not callable(options):
             options = _read_and_copy("autoreset_options", options, len(self.seeds))
-        self._options = options
+        self._options: Any = options
 
     def standing_options(self) -> list[EnvOptions | None] | None:
         """The options with which shards may autoreset by themselves, or None if they may not."""

@@ -4,9 +4,8 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from supersuit_next._backends.protocol import Backend, name_copies, worker_error
 from supersuit_next._backends.wire import dump_for_worker
@@ -27,15 +26,9 @@ from supersuit_next._util.seeding import mix
 
 logger = logging.getLogger("supersuit_next")
 
+Done: TypeAlias = Callable[[Iterable[int]], None]
+
 _CURE = 'reset() rebuilds the lost copies, and on_failure="restart" does so without an error.'
-
-
-@dataclass
-class RestartState:
-    """What is still to do for a new env that stands in for a lost one, until it is reset."""
-
-    unreported: bool  # no result has said `infos["restarted"]` yet
-    cold: bool = True  # it needs `warm_up` before it can answer a call
 
 
 class Supervisor:
@@ -56,7 +49,9 @@ class Supervisor:
         self._faults: list[tuple[VecEnvError, Sequence[int]]] = []  # not yet counted or raised
         self._count = 0  # of the restarts so far
         self.lost: set[int] = set()
-        self.stand_ins: dict[int, RestartState] = {}
+        self.stand_ins: set[int] = set()
+        self._unreported: set[int] = set()  # no result has said `infos["restarted"]` yet
+        self._warm: set[int] = set()  # reset just for a call, which few envs can answer before
         self._dead_shards: set[int] = set()
         self._times_lost: Counter[int] = Counter()
         # A worker may die halfway through a row, so the rows cannot be their own backup.
@@ -82,7 +77,6 @@ class Supervisor:
         groups: Sequence[tuple[int, Sequence[int]]] = list(enumerate(shards))
         while groups:
             specs |= self._build(groups, budget)
-            self._take_stock()
             groups, self.lost = self.scheduler.by_shard(sorted(self.lost)), set()
         self._spec = specs[0]
         return [specs[copy] for copy in sorted(specs)]
@@ -91,25 +85,32 @@ class Supervisor:
         """Learn what the engine has made of the specs."""
         self._buffers, self._episodes, self._launched = buffers, episodes, True
 
-    def run(self, copies: Iterable[int], make: Callable[[list[int]], Command]) -> list[Reply]:
-        """Send `make(its copies)` to each shard, and return the replies, or raise the first error.
+    def run(
+        self, copies: Iterable[int], make: Callable[[list[int]], Command], done: Done | None = None
+    ) -> dict[int, Any]:
+        """Send `make(its copies)` to each shard, and return the values, or raise the first error.
 
-        Copies that are lost and restarted meanwhile get the command again.
+        Copies that are lost and restarted meanwhile get the command again. `done` is told of the
+        copies that gave a value, even if another one failed.
         """
-        replies: list[Reply] = []
+        values: dict[int, Any] = {}
         copies = list(copies)
         while copies:
             commands = [(shard, make(own)) for shard, own in self.scheduler.by_shard(copies)]
             jobs = self._send([*self._warm_ups(commands), *commands])
             rebuilt = self._repair()
-            replies += _replies(jobs, excused=(WorkerError,))
+            values |= _values(jobs[-len(commands) :])
+            if done:
+                done(values)
+            _check(jobs)
             copies = [copy for copy in copies if copy in rebuilt]
-        return replies
+        return values
 
-    def remember_attribute(self, name: str, values: Mapping[int, Any]) -> None:
-        """Have these copies' successors get the attribute too."""
+    def remember_attribute(self, name: str, values: Mapping[int, Any], took: Iterable[int]) -> None:
+        """Have the successors of the copies that `took` their value get it too."""
         if self._restarts or self._backend.shard is None:
-            self._attributes[name] = self._attributes.pop(name, {}) | own_copy(dict(values))
+            given = own_copy({copy: values[copy] for copy in took})
+            self._attributes[name] = self._attributes.pop(name, {}) | given
 
     def remember_call(self, name: str, copies: Iterable[int]) -> None:
         """Have a restart of these copies say that the call's effects are lost."""
@@ -118,19 +119,19 @@ class Supervisor:
     def submit_step(self, step: PendingStep, copies: Sequence[int]) -> None:
         """Step copies that may include stand-ins."""
         standing = [copy for copy in copies if copy in self.stand_ins]
-        if others := [copy for copy in copies if copy not in self.stand_ins]:
-            self.scheduler.submit(step.shard, cmd.Step(others), step)
-        if standing:
-            self._report(step, standing)
-            step.cut_short += standing
-            rows = self._last_good.snapshot(standing, Part.CURRENT) if self._last_good else None
+        self._report(step, standing)
+        step.cut_short += standing
+        if standing and self._last_good:  # without one, no stand-in has a game to cut short
+            rows = self._last_good.snapshot(standing, Part.CURRENT)
             self.scheduler.submit(step.shard, cmd.CutShort(standing, rows), step)
+            copies = [copy for copy in copies if copy not in self.stand_ins]
+        if copies:
+            self.scheduler.submit(step.shard, cmd.Step(copies), step)
 
     def reseed(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
         """Give each stand-in a seed in place of the stream that its plan would continue."""
-        standing = [copy for copy in plans if copy in self.stand_ins]
-        self._report(step, standing)
-        for copy in standing:
+        self._report(step, plans)
+        for copy in self.stand_ins.intersection(plans):
             if plans[copy].number:
                 plans[copy] = plans[copy].with_seed(self._seed(copy, plans[copy].root))
 
@@ -172,14 +173,12 @@ class Supervisor:
         self._quiet()
         self._faults.clear()
         self._repair()
-        for state in self.stand_ins.values():
-            state.unreported = False
+        self._unreported.clear()
 
     def close(self, timeout: float | None, *, settled: bool, terminate: bool = False) -> None:
         """Close every copy that can be reached, end the workers, then raise any copy's error."""
         if self._closed:
             return
-        jobs = []
         try:
             if terminate and self._backend.shard is None:
                 for shard in self._alive():
@@ -194,7 +193,7 @@ class Supervisor:
             self._backend.close()
             self._closed, self._last_good = True, None
             vars(self).pop("_buffers", None)
-        _replies(jobs, excused=(WorkerError,))
+        _check(jobs)
 
     def _note(self, job: Job) -> None:
         """Record what an answer says was lost or mended, and keep the rows that it wrote."""
@@ -209,8 +208,7 @@ class Supervisor:
             self._lose(error, [copy for copy, own in answer.errors.items() if own is error])
         if isinstance(command, cmd.Build):
             return
-        for copy in answer.began if self.stand_ins else ():
-            self.stand_ins.pop(copy, None)
+        self.stand_ins.difference_update(answer.began)
         self.scheduler.tells_all = self._restarts or bool(self.stand_ins)
         if self._restarts and (good := [c for c in command.copies if c not in answer.errors]):
             self._last_good = self._last_good or Buffers(self.configure.layout)
@@ -228,13 +226,14 @@ class Supervisor:
         """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
         rebuilt: set[int] = set()
         while self.lost:
-            self._take_stock()
             copies = sorted(self.lost)
             specs = self._build(self.scheduler.by_shard(copies), None)
             for copy, spec in specs.items():
                 check_same(self._spec, spec, copy)
             self._times_lost.update(copies)
-            self.stand_ins |= {copy: RestartState(self._restarts) for copy in copies}
+            self.stand_ins.update(copies)
+            self._unreported.update(copies if self._restarts else ())
+            self._warm.difference_update(copies)
             self.scheduler.tells_all = True
             self._hand_over(sorted(specs))
             rebuilt.update(copies)
@@ -242,23 +241,20 @@ class Supervisor:
             self.lost = newly_lost.union(copies - specs.keys())
         return rebuilt
 
-    def _take_stock(self) -> None:
-        """Account for the new faults, and replace dead workers."""
+    def _build(
+        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Budget | None
+    ) -> dict[int, CopySpec]:
+        """Replace dead workers, and return the specs of the copies built. The others are lost."""
         self._account()
         for shard in sorted(self._dead_shards):
             self.scheduler.fail(shard, self._error(shard, "was replaced"))
             self._backend.replace(shard)
             self._dead_shards.remove(shard)
-
-    def _build(
-        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Budget | None
-    ) -> dict[int, CopySpec]:
-        """The specs of the copies that could be built. The others are lost."""
         jobs = self._send(
             (i, cmd.Build(own, self._factories[i], self._options, budget)) for i, own in groups
         )
-        replies = _replies(jobs, excused=(WorkerError, EnvError) if self._restarts else ())
-        specs = {copy: spec for reply in replies for copy, spec in reply.values.items()}
+        _check(jobs, excused=(WorkerError, EnvError) if self._restarts else ())
+        specs = _values(jobs)
         self.lost.update(copy for _, own in groups for copy in own if copy not in specs)
         return specs
 
@@ -273,26 +269,23 @@ class Supervisor:
                     commands.append((shard, cmd.Apply(list(given), setter)))
         if self._last_good:
             self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
-        _replies(self._send(commands), excused=(WorkerError,))
+        _check(self._send(commands))
 
     def _warm_ups(self, commands: Iterable[tuple[int, Command]]) -> Iterable[tuple[int, Command]]:
         """The commands that make the stand-ins among the copies of any `Apply` fit for it."""
         for shard, command in commands:
             copies = command.copies if isinstance(command, cmd.Apply) and self._last_good else ()
-            cold = [copy for copy in copies if copy in self.stand_ins and self.stand_ins[copy].cold]
-            for copy in cold:
-                self.stand_ins[copy].cold = False
-            if seeds := {copy: self._seed(copy, self._episodes.roots[copy]) for copy in cold}:
-                yield shard, cmd.Apply(cold, partial(queries.warm_up, seeds))
+            for copy in sorted(self.stand_ins.intersection(copies) - self._warm):
+                self._warm.add(copy)
+                args = {"seed": self._seed(copy, self._episodes.roots[copy]), "options": None}
+                yield shard, cmd.Apply([copy], partial(queries.call, "reset", (), args))
 
     def _seed(self, copy: int, root: int) -> int:
         return mix(root, copy, "restart", self._times_lost[copy])
 
-    def _report(self, step: PendingStep, stand_ins: Iterable[int]) -> None:
-        for copy in stand_ins:
-            if self.stand_ins[copy].unreported:
-                self.stand_ins[copy].unreported = False
-                step.restarted.append(copy)
+    def _report(self, step: PendingStep, copies: Iterable[int]) -> None:
+        step.restarted += self._unreported.intersection(copies)
+        self._unreported.difference_update(step.restarted)
 
     def _account(self) -> None:
         """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
@@ -339,7 +332,12 @@ class Supervisor:
         return worker_error(copies, f"The worker of {name_copies(copies)} {what}.")
 
 
-def _replies(jobs: Sequence[Job], excused: tuple[type[VecEnvError], ...]) -> list[Reply]:
+def _values(jobs: Iterable[Job]) -> dict[int, Any]:
+    replies = [job.answer for job in jobs if isinstance(job.answer, Reply)]
+    return {copy: value for reply in replies for copy, value in reply.values.items()}
+
+
+def _check(jobs: Sequence[Job], excused: tuple[type[VecEnvError], ...] = (WorkerError,)) -> None:
     """Pass on the warnings. Raise the first error that is not of an `excused` type."""
     replies = [job.answer for job in jobs if isinstance(job.answer, Reply)]
     for message in dict.fromkeys(each for reply in replies for each in reply.warnings):
@@ -349,4 +347,3 @@ def _replies(jobs: Sequence[Job], excused: tuple[type[VecEnvError], ...]) -> lis
         for error in answer.errors.values() if isinstance(answer, Reply) else [answer]:
             if error is not None and not isinstance(error, excused):
                 raise error
-    return replies

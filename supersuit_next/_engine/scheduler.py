@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 
 from supersuit_next._backends.protocol import Answer, Backend, name_copies, worker_error
 from supersuit_next._engine.episodes import EpisodePlan
+from supersuit_next._engine.masks import MaskStore
 from supersuit_next._shard.commands import Apply, Build, Clear, Command, Reply, Reset, Step
 from supersuit_next._util.errors import StepTimeoutError, VecEnvError, WorkerError
 
@@ -60,6 +60,7 @@ class Scheduler:
     Attributes:
         tells_all: Whether `on_answer` is told of the other jobs too.
         answered: The steps whose commands have all been answered, in that order.
+        masks: For each team that has been asked about. They follow every reply as it comes.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class Scheduler:
         self._on_answer = on_answer
         self.tells_all = False
         self.answered: deque[PendingStep] = deque()
+        self.masks: dict[int, MaskStore] = {}
         self._open: list[deque[Job]] = [deque() for _ in self.shards]
         # For how long each shard has owed an answer and shown no sign of what it is doing.
         self._silent = [0.0] * len(self.shards)
@@ -101,7 +103,7 @@ class Scheduler:
         if self.step_timeout is not None:
             self._watch(self.step_timeout)
 
-    def wait(self, jobs: Sequence[Job], patience: float = math.inf) -> list[Job]:
+    def wait(self, jobs: Sequence[Job], patience: float) -> list[Job]:
         """Wait up to `patience` seconds for the jobs, and return those that are still open."""
         deadline = time.monotonic() + patience
         self.poll(block=False)
@@ -145,6 +147,8 @@ class Scheduler:
     def _take(self, shard: int, answer: Answer) -> None:
         job = self._open[shard].popleft()
         job.answer, self._silent[shard] = answer, 0.0
+        for team, copies, data in answer.masks if isinstance(answer, Reply) else ():
+            self.masks[team].keep(copies, data)
         failed = not isinstance(answer, Reply) or answer.errors
         if failed or self.tells_all:
             self._on_answer(job)

@@ -35,7 +35,6 @@ class Built(NamedTuple):
     """A copy that has been built."""
 
     source: Any  # the env as the factory made it
-    innermost: Any  # the env inside all wrappers
     env: Parallel  # with the wrappers that the options ask for
     driver: Parallel  # what `reset` and `step` are called on: `env`, or a quicker way in
     padder: PaddedAgents | None
@@ -63,7 +62,7 @@ class BuiltCopies(dict[int, Built]):
         check_kind(source, f"Copy {copy}")
         innermost = layers(source)[-1]
         other = self._copy_by_env_id.get(id(innermost), -1)
-        if other in self and self[other].innermost is innermost:
+        if other in self and layers(self[other].source)[-1] is innermost:
             raise VecEnvValueError(
                 f"Copies {other} and {copy} are the same env object. Make the factory build a new "
                 "env on each call, or pass the env itself to have it cloned."
@@ -142,7 +141,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         replaces_nan=any(map(_replaces_nan, layers(source))),
     )
     driver = direct_driver(env, options.get("direct"))
-    return Built(source, layers(source)[-1], env, driver, padder, spec)
+    return Built(source, env, driver, padder, spec)
 
 
 def _spaces(

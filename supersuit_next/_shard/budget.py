@@ -27,10 +27,8 @@ class Budget:
         if not earlier:
             layout = make_layout([spec], keeps_final_obs=self.keeps_final_obs)
             check_fits(buffer_size(replace(layout, num_copies=self.num_copies)), room=self.room)
-            self._before, self._free = (
-                resident_memory(),
-                available_memory(shared=neighbours > here),
-            )
+            self._before = resident_memory()
+            self._free = available_memory(shared=neighbours > here)
         elif earlier >= 4 and earlier.bit_count() == 1:
             grown = resident_memory() - self._before
             size = grown * neighbours // earlier

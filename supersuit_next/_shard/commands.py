@@ -24,16 +24,6 @@ class ResetArgs(NamedTuple):
     options: EnvOptions | None
 
 
-class Rules(NamedTuple):
-    """What a shard does besides stepping."""
-
-    mode: AutoresetMode
-    # The options of each copy's autoresets. None if each needs a seed or options that only the
-    # caller's process can give: the copy is then reported as `due`, and waits for its `Reset`.
-    autoreset_options: Sequence[EnvOptions | None] | None
-    masked_teams: Sequence[int]  # whose action masks go with every reply
-
-
 class Build(NamedTuple):
     """Make these copies, closing any that they replace. The reply's values are their specs."""
 
@@ -47,7 +37,11 @@ class Configure(NamedTuple):
     """Follow these rules from now on. New copies get their rows, once the layout is known."""
 
     layout: Layout
-    rules: Rules
+    mode: AutoresetMode
+    # The options of each copy's autoresets. None if each needs a seed or options that only the
+    # caller's process can give: the copy is then reported as `due`, and waits for its `Reset`.
+    autoreset_options: Sequence[EnvOptions | None] | None
+    masked_teams: Sequence[int]  # whose action masks go with every reply
 
 
 class Reset(NamedTuple):
@@ -67,7 +61,7 @@ class CutShort(NamedTuple):
     """A `Step` for copies whose envs were lost: end their games on these rows, as at a limit."""
 
     copies: Sequence[int]
-    rows: RowSnapshot | None
+    rows: RowSnapshot
 
 
 class Clear(NamedTuple):
@@ -95,6 +89,7 @@ Command: TypeAlias = WritesRows | Build | Configure | Apply | Close
 class Masks(NamedTuple):
     """One team's action masks in some copies, as bytes, which are quick to pickle."""
 
+    team: int
     copies: list[int]
     data: bytes | VecEnvError  # an error is raised only if the caller asks for these masks
 
@@ -105,7 +100,7 @@ class Reply:
 
     infos: dict[int, InfoTable] = field(default_factory=dict)  # by team: of agents in the game
     final_infos: dict[int, InfoTable] = field(default_factory=dict)  # of those that just finished
-    masks: dict[int, list[Masks]] = field(default_factory=dict)  # by team; a later one wins
+    masks: list[Masks] = field(default_factory=list)  # a later one wins
     ended: list[int] = field(default_factory=list)  # copies whose game ended
     began: list[int] = field(default_factory=list)  # copies that were reset
     due: list[int] = field(default_factory=list)  # copies whose autoreset is still to be done

@@ -38,10 +38,8 @@ class Endings:
             for leaf, array in zip(team.observation.leaves, arrays.observations, strict=True):
                 pad(leaf, array, rows)
 
-    def cut_short(self, copies: Sequence[int], last: RowSnapshot | None) -> list[int]:
+    def cut_short(self, copies: Sequence[int], last: RowSnapshot) -> list[int]:
         """Truncate all who were in the `last` rows. Return the copies that had anyone."""
-        if last is None:
-            return []
         self._buffers.restore(last)
         running = [
             copy

@@ -12,14 +12,7 @@ from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._envs.building import Built
 from supersuit_next._shard.commands import Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
-from supersuit_next._shard.results import (
-    RESET_FIELDS,
-    STEP_FIELDS,
-    check_known,
-    check_result,
-    stepping_error,
-    turnover,
-)
+from supersuit_next._shard.results import check_known, check_result, stepping_error, turnover
 from supersuit_next._shard.rows import StateRow, TeamRows
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error
@@ -33,11 +26,10 @@ class _Game:
         self.env, self.driver = built.env, built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
-        self.no_infos: dict[Agent, dict[Any, Any]] = {}  # an empty one for each live agent
-        self.set_listed([])
 
     def set_live(self, listed: list[Agent], live: Collection[Agent]) -> None:
-        self.live, self.no_infos = live, {agent: {} for agent in live}
+        self.live = live
+        self.no_infos: dict[Agent, dict[Any, Any]] = {agent: {} for agent in live}
         for rows in self.teams:
             rows.set_live(live)
         self.set_listed(listed)
@@ -80,7 +72,7 @@ class ParallelSimulator:
                 result = game.driver.reset(seed=seed, options=snapshot(options))
             except Exception as error:
                 raise stepping_error(copy, "reset()", error) from error
-            check_result(copy, "reset", RESET_FIELDS, result)
+            check_result(copy, self._known, "reset", result)
             listed = self._listed(game)
             if not listed:
                 raise VecEnvValueError(
@@ -93,7 +85,7 @@ class ParallelSimulator:
                 rows.write_observations(rows.live, observations)
             self._write_live_infos(game, observations, infos, reply)
             if game.state:
-                game.state.write(reply, game_over=False)
+                game.state.write(reply)
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         ended: list[int] | None = None
@@ -134,16 +126,12 @@ class ParallelSimulator:
             if has_masks:
                 game.masks.keep(observations, infos)
             if game.state:  # last, because the env may reuse its arrays for it
-                game.state.write(reply, game_over=False)
+                game.state.write(reply)
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        masks = []
-        for copy in copies:
-            game = self._games[copy]
-            rows = game.teams[team]
-            masks.append(game.masks.legal(rows.team, rows.acting() if game.live else ()))
-        return np.concatenate(masks)
+        pairs = ((self._games[copy].masks, self._games[copy].teams[team]) for copy in copies)
+        return np.concatenate([masks.legal(rows.team, rows.acting()) for masks, rows in pairs])
 
     @contextmanager
     def open(self, copy: int) -> Iterator[Any]:
@@ -156,10 +144,8 @@ class ParallelSimulator:
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
         """Write any step, whoever finished or joined on it, and say whether anyone finished."""
-        check_result(game.copy, "step", STEP_FIELDS, result)
         check_known(game.copy, self._known, "env.agents", listed)
-        for name, values in zip(STEP_FIELDS[1:4], result[1:4], strict=True):
-            check_known(game.copy, self._known, f"the {name}", values)
+        check_result(game.copy, self._known, "step", result)
         lingering = set(game.listed).difference(game.live)
         try:
             live, finished = turnover(game.live, lingering, listed, result)
@@ -189,8 +175,7 @@ class ParallelSimulator:
                 rows.write_infos(done, infos, reply.final_infos)
         self._write_live_infos(game, observations, infos, reply)
         if game.state:
-            truncated = not any(ended for ended, _ in finished.values())
-            game.state.write(reply, game_over=not live, truncated=truncated)
+            game.state.write(reply, terminated=not live and any(t for t, _ in finished.values()))
         return bool(finished)
 
     def _write_live_infos(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:

@@ -40,14 +40,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, en
     return detached(_guarded(copy, f"{name}()", partial(found, *args, **kwargs)))
 
 
-def render(copy: int, env: Any) -> Any:
-    """One frame of the copy."""
-    return detached(_guarded(copy, "render()", env.render))
-
-
-def warm_up(seeds: Mapping[int, int], copy: int, env: Any) -> None:
-    """Reset an env that has had no game, and so cannot yet render or answer most calls."""
-    _guarded(copy, "reset()", partial(env.reset, seed=seeds[copy], options=None))
+render = partial(call, "render", (), {})
 
 
 def check_settable(name: str, copy: int, env: Any) -> None:

@@ -2,22 +2,15 @@
 
 import traceback
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from supersuit_next._data.layout import Agent
 from supersuit_next._envs import transforms
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
 
-RESET_FIELDS = ("observations", "infos")
-STEP_FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
-
-
-class Turnover(NamedTuple):
-    """Who is in the game after a step."""
-
-    live: set[Agent]
-    finished: dict[Agent, tuple[bool, bool]]  # (terminated, truncated), of agents that acted
+_BY_KNOWN_AGENT = ("rewards", "terminations", "truncations")  # the others may have more entries
+_FIELDS = {"reset": ("observations", "infos"), "step": ("observations", *_BY_KNOWN_AGENT, "infos")}
 
 
 def stepping_error(copy: int, doing: str, error: Exception) -> VecEnvError:
@@ -38,8 +31,9 @@ def stepping_error(copy: int, doing: str, error: Exception) -> VecEnvError:
     return env_error(copy, doing, error)
 
 
-def check_result(copy: int, method: str, fields: Sequence[str], result: Any) -> None:
-    """Raise unless `result` has a dict for each of `fields`."""
+def check_result(copy: int, known: frozenset[Agent], method: str, result: Any) -> None:
+    """Raise unless `result` has the dicts that the env's `method` must return."""
+    fields = _FIELDS[method]
     if not isinstance(result, tuple | list) or len(result) != len(fields):
         found = f"{len(result)} values" if isinstance(result, tuple) else brief(result)
         raise VecEnvTypeError(
@@ -53,6 +47,8 @@ def check_result(copy: int, method: str, fields: Sequence[str], result: Any) -> 
                 f"Copy {copy}: expected {method}() to return its {name} as a dict by agent, got "
                 f"{brief(value)}."
             )
+        if name in _BY_KNOWN_AGENT:
+            check_known(copy, known, f"the {name}", value)
 
 
 def check_known(copy: int, known: frozenset[Agent], where: str, agents: Collection[Agent]) -> None:
@@ -70,8 +66,8 @@ def turnover(
     lingering: Collection[Agent],
     listed: Sequence[Agent],
     result: Sequence[Mapping[Agent, Any]],
-) -> Turnover:
-    """Work out who finished on a step and who plays on.
+) -> tuple[set[Agent], dict[Agent, tuple[bool, bool]]]:
+    """Who plays on after a step, and `(terminated, truncated)` for each agent that finished.
 
     Args:
         acted: The agents that were live before the step.
@@ -91,7 +87,7 @@ def turnover(
         if agent not in live:
             truncated = bool(truncations.get(agent))
             finished[agent] = (bool(terminations.get(agent)) or not truncated, truncated)
-    return Turnover(live, finished)
+    return live, finished
 
 
 def agent_infos(

@@ -58,8 +58,8 @@ class TeamRows:
         self._flags = buffers.in_game[span], buffers.acts_next[span]
         self._rewards = buffers.rewards[span]
         self._pack_rewards = partial(struct.Struct(f"={width}f").pack_into, self._rewards.data, 0)
-        self._everyone = self._make_index(list(range(width)), [])
-        self.live = self._nobody = self._make_index([], list(range(width)))
+        self._everyone = self._make_index(list(range(width)))
+        self.live = self._nobody = self._make_index([])
 
         self._actions = [array[span] for array in buffers.actions]
         self._acting: list[tuple[int, Agent]] = []
@@ -74,11 +74,8 @@ class TeamRows:
         agents = self.team.agents
         if not members:
             return self._nobody
-        absent = [place for place, agent in enumerate(agents) if agent not in members]
-        if not absent:
-            return self._everyone
         places = [place for place, agent in enumerate(agents) if agent in members]
-        return self._make_index(places, absent)
+        return self._everyone if len(places) == len(agents) else self._make_index(places)
 
     def set_live(self, members: Collection[Agent]) -> None:
         """Record who is in the game. In a parallel env, all of them act next."""
@@ -196,7 +193,8 @@ class TeamRows:
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
         return _MASK in table or _MASKS in table
 
-    def _make_index(self, places: list[int], absent: list[int]) -> AgentIndex:
+    def _make_index(self, places: list[int]) -> AgentIndex:
+        absent = sorted(set(range(len(self.team.agents))).difference(places))
         agents = [self.team.agents[place] for place in places]
         rows = [self._span.start + place for place in places]
         pick = itemgetter(*agents) if len(agents) > 1 else lambda d: [d[agent] for agent in agents]
@@ -231,12 +229,12 @@ class StateRow:
         self._tree = tree
         self._writers = tree_writers(tree, buffers.state, slice(copy, copy + 1))
 
-    def write(self, reply: Reply, *, game_over: bool, truncated: bool = False) -> None:
-        """Ask the env for its state, and store it. `truncated` means that none terminated."""
+    def write(self, reply: Reply, *, terminated: bool = False) -> None:
+        """Ask the env for its state, and store it. A game that has `terminated` may lack one."""
         try:
             state = self._env.state()
         except Exception as error:
-            if truncated or not game_over:  # a critic needs this state, and zeros would mislead it
+            if not terminated:  # a critic needs this state, and zeros would mislead it
                 doing = "state(), which with_state=True needs until the game has terminated"
                 raise env_error(self._copy, doing, error) from error
             # MAgent2 has no state once a team is extinct, and no critic bootstraps from there.

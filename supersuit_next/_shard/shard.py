@@ -11,7 +11,7 @@ from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard import commands as cmd
-from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs, Rules
+from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.simulator import Simulator
@@ -34,7 +34,7 @@ class Shard:
     """
 
     layout: Layout
-    _rules: Rules
+    _rules: cmd.Configure
     _simulator: Simulator
     _endings: Endings
     _outcomes: list[NDArray[Any]]
@@ -50,7 +50,6 @@ class Shard:
         self._beat = beat
         self.built = BuiltCopies()
         self.buffers: Buffers | None = None
-        self._new: list[int] = []  # built, but not yet given to the simulator
         self._unseeded: set[int] = set()  # never reset, so only the caller may begin their games
         self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
@@ -82,8 +81,8 @@ class Shard:
                 self._add_masks(sorted(set(copies) - self._unseeded), reply)
             case cmd.Build():
                 self._build(command, reply)
-            case cmd.Configure(layout, rules):
-                self._configure(layout, rules)
+            case cmd.Configure():
+                self._configure(command)
                 self._add_masks(sorted(self.built.keys() - self._unseeded), reply)
             case cmd.Close():
                 reply.errors = self.built.close(list(self.built), self._beat)
@@ -173,7 +172,7 @@ class Shard:
                     data = self._simulator.action_masks(group, team).tobytes()
                 except VecEnvError as error:
                     data = error
-                reply.masks.setdefault(team, []).append(Masks(list(group), data))
+                reply.masks.append(Masks(team, list(group), data))
 
     def _fail(
         self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]
@@ -186,13 +185,12 @@ class Shard:
 
     def _build(self, command: cmd.Build, reply: Reply) -> None:
         copies, factories, options, budget = command
-        if self.built:
-            self.built.close(copies, self._beat)  # a broken env may well fail to close
+        self.built.close(copies, self._beat)  # a broken env may well fail to close
         for copy in copies:
             self._beat(copy)
             try:
                 spec = self.built.add(copy, factories[copy - self._first], options).spec
-                self._new.append(copy)
+                self._unseeded.add(copy)
                 if budget is not None:
                     budget.check(spec, len(reply.values), len(factories))
                 reply.values[copy] = spec
@@ -201,16 +199,13 @@ class Shard:
                 if not isinstance(error, EnvError) or len(reply.errors) == _MOST_FAILURES:
                     return
 
-    def _configure(self, layout: Layout, rules: Rules) -> None:
-        self._rules = rules
+    def _configure(self, rules: cmd.Configure) -> None:
+        self._rules, layout = rules, rules.layout
         if self.buffers is None:
             buffers = self._buffers_for(layout)
             self._simulator = ParallelSimulator(layout, buffers)
             self._outcomes = [array for part, array in buffers.by_copy if part is Part.OUTCOME]
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
-        new = [copy for copy in self._new if copy in self.built]
-        for copy in new:
+        for copy in sorted(self._unseeded & self.built.keys()):
             self._simulator.add(copy, self.built[copy])
-        self._idle.update(new)
-        self._unseeded.update(new)
-        self._new = []
+        self._idle |= self._unseeded

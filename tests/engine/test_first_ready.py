@@ -90,3 +90,67 @@ def test_mistakes_are_refused_and_reset_ends_all_steps(backend):
         envs.reset(seed=0)
         assert envs.get_attr("steps") == (1, 0, 1)
         assert envs.step([0] * 6)[1].all()
+
+
+class Fragile(Toy):
+    def step(self, actions):
+        if actions["agent_0"] == 3:
+            raise RuntimeError("broken")
+        return super().step(actions)
+
+
+@pytest.mark.parametrize("others", [1, 2, 3])
+def test_a_call_never_resets_a_restarted_copy_whose_game_is_beginning(others):
+    options = {"autoreset_mode": "SameStep", "autoreset_options": {"level": 2}}
+    with sn.make_vec(partial(Fragile, 1), 4, on_failure="restart", **options) as envs:
+        envs.reset(seed=0)
+        envs.send([3, 0, 0, 0])
+        for _ in range(others):
+            envs.recv(1)
+        envs.get_attr("steps")
+        assert envs.recv(4 - others).infos["restarted"][0]
+        assert envs.get_attr("resets", 0)[0][-1][1] == {"level": 2}
+
+
+@pytest.mark.parametrize("reseed", [False, True])
+def test_a_call_comes_after_the_whole_of_a_sent_step(backend, reseed):
+    """With a seed per episode, the autoreset is a second command from the caller's process."""
+    options = {"autoreset_mode": "SameStep", "reseed_episodes": reseed, **backend}
+    with sn.make_vec(partial(Toy, 1, 1), 2, autoreset_options={"level": 1}, **options) as envs:
+        envs.reset(seed=0)
+        envs.send([0, 0])
+        assert [len(resets) for resets in envs.get_attr("resets")] == [2, 2]
+        envs.recv(2)
+        envs.send([0, 0])
+        envs.set_autoreset_options({"level": 2})
+        envs.recv(2)
+        assert [resets[2][1] for resets in envs.get_attr("resets")] == [{"level": 1}] * 2
+
+
+class Picky(Fragile):
+    _speed = 0
+
+    @property
+    def speed(self):
+        return self._speed
+
+    @speed.setter
+    def speed(self, value):
+        if value < 0:
+            raise ValueError("too slow")
+        self._speed = value
+
+    def tune(self):
+        self.speed -= 1
+
+
+def test_a_restart_knows_of_calls_that_failed_only_in_another_copy(backend, caplog):
+    with sn.make_vec(partial(Picky, 1), 2, on_failure="restart", **backend) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(sn.EnvError, match="too slow"):
+            envs.set_attr("speed", [5, -1], per_copy=True)
+        with pytest.raises(sn.EnvError, match="too slow"):
+            envs.call("tune")
+        assert envs.step([3, 0])[4]["restarted"].tolist() == [True, False]
+        assert envs.get_attr("speed") == (5, 0)
+        assert "it ran ['tune']" in caplog.text

@@ -157,3 +157,34 @@ def test_padding_keeps_a_nested_mask_in_its_place():
     envs = sn.make_vec(partial(Toy, "ab", 5, None, seen, moves), pad=True)
     envs.reset()
     assert envs.action_masks().tolist() == [[1, 1, 0, 1, 1], [1] * 5]
+
+
+class Lockable(Toy):
+    locked = False
+
+    def action_masks(self):
+        return np.array([1, 1, 1, not self.locked], np.int8)
+
+    def lock(self):
+        self.locked = True
+        if self.length == 13:
+            raise RuntimeError("unlucky")
+
+
+def test_a_steps_masks_do_not_replace_those_of_a_later_call(backend):
+    with sn.make_vec(Lockable, 2, **backend) as envs:
+        envs.reset(seed=0)
+        assert envs.action_masks().all()
+        envs.send(np.zeros(6, int))
+        envs.call("lock")
+        envs.recv(2)
+        assert not envs.action_masks()[:, 3].any()
+
+
+def test_a_call_that_fails_in_one_copy_still_updates_the_masks(backend):
+    with sn.make_vec(Lockable, 2, env_kwargs=[{}, {"length": 13}], **backend) as envs:
+        envs.reset(seed=0)
+        assert envs.action_masks().all()
+        with pytest.raises(sn.EnvError, match="unlucky"):
+            envs.call("lock")
+        assert not envs.action_masks()[:, 3].any()
