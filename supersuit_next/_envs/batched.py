@@ -1,0 +1,127 @@
+"""The protocol for a simulator that steps many copies of a game in one call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+from pettingzoo import ParallelEnv
+
+
+class BatchedResult(NamedTuple):
+    """What a `BatchedEnv`'s `reset` or `step` gave the chosen copies, in their order.
+
+    An array may be a CPU tensor, and may be reused by the next call. The entries of agents that
+    are not in the game are ignored.
+
+    Attributes:
+        observations: Of shape `(copies, agents, ...)` and of the space's dtype, or a dict or tuple
+            of such arrays for a Dict or Tuple space. If the agents' spaces differ, a dict by agent
+            of arrays of shape `(copies, ...)`.
+        rewards: Numbers of shape `(copies, agents)`. A reset has none.
+        terminated: Bools of shape `(copies, agents)`, or `(copies,)` for all of a copy's agents.
+            None is all False. An agent that is flagged leaves the game, and a game ends once
+            nobody is in it.
+        truncated: Likewise.
+        infos: For each key, an array of shape `(copies, agents, ...)`, or `(copies,)`.
+        action_masks: Bools of shape `(copies, agents, choices)`, or a dict by agent if their
+            action spaces differ. They may instead be under `"action_mask"` in the observations or
+            the infos.
+        in_game: Bools of shape `(copies, agents)`, for games that agents join late. None is
+            everyone after a reset, and after a step those who were in and are not flagged.
+    """
+
+    observations: Any
+    rewards: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    infos: Mapping[str, Any] | None = None
+    action_masks: Any = None
+    in_game: Any = None
+
+
+@runtime_checkable
+class BatchedEnv(Protocol):
+    """A simulator that holds many copies of one game in arrays.
+
+    Give `make_vec` its class, or any factory that needs a `num_copies` argument. Each worker calls
+    that with its own share. In one process, an instance will do too.
+
+    `copies` is always a rising array of its own indices, from 0 to `num_copies - 1`. The other
+    copies must not change. A copy's game must depend on its own seed and actions alone, or the
+    results will depend on the number of workers.
+
+    It may also have `state(copies)` with a `state_space`, `render(copy)` with a `render_mode`,
+    `metadata` and `close()`.
+
+    Attributes:
+        num_copies: How many copies it holds.
+        possible_agents: The agents of one copy, in the order of the arrays' second axis.
+    """
+
+    num_copies: int
+    possible_agents: list[Any]
+
+    def observation_space(self, agent: Any) -> Space[Any]:
+        """The space of one copy's observations for `agent`. Its values must have a fixed size."""
+
+    def action_space(self, agent: Any) -> Space[Any]:
+        """Likewise, of its actions."""
+
+    def reset(
+        self,
+        copies: NDArray[np.intp],
+        seeds: Sequence[int | None],
+        options: Sequence[dict[str, Any] | None],
+    ) -> BatchedResult:
+        """Begin a game in each of `copies`. One whose seed is None continues its own stream."""
+
+    def step(self, copies: NDArray[np.intp], actions: Any) -> BatchedResult:
+        """Advance `copies`, all of which have a game under way.
+
+        Args:
+            copies: Usually all of them.
+            actions: NumPy arrays of its own, laid out as observations are. Discrete ones are in
+                range and none is NaN. An agent that is not in the game has padding.
+        """
+
+
+class BatchFactory(NamedTuple):
+    """Stands among the copies' factories for one that makes a `BatchedEnv` for many at once."""
+
+    make: Callable[..., Any]  # takes `num_copies`
+
+
+class CopyOfBatch(ParallelEnv[Any, Any, Any]):
+    """One copy of a `BatchedEnv`, for what describes or reaches a copy. It is never stepped.
+
+    Attributes:
+        index: Which copy it is at present.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+        self.index = 0
+
+    @property
+    def unwrapped(self) -> Any:
+        return self._batch
+
+    @property
+    def possible_agents(self) -> list[Any]:  # type: ignore[override]
+        return list(self._batch.possible_agents)
+
+    agents = possible_agents
+
+    def observation_space(self, agent: Any) -> Any:
+        return self._batch.observation_space(agent)
+
+    def action_space(self, agent: Any) -> Any:
+        return self._batch.action_space(agent)
+
+    def render(self) -> Any:
+        return self._batch.render(self.index)
+
+    def state(self) -> Any:
+        return np.asarray(self._batch.state(np.array([self.index])))[0]
