@@ -1,6 +1,5 @@
 """Whether an env can be driven directly, and whether that is known to be safe."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,24 +13,67 @@ from pettingzoo.utils.wrappers import (
 )
 
 from supersuit_next._envs.direct import actions, observers
+from supersuit_next._envs.provenance import WRAPPERS, audit
 
-# What tests/envs/direct holds bit-identical to the plain path. Add to a table only with a test.
-# Classes go by name so that no env package is imported here.
-VERIFIED_VERSIONS = {"pettingzoo": ("1.28.0",), "mpe2": ("1.2.0",)}
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    """An env that tests/envs/direct holds bit-identical to the plain path.
+
+    Attributes:
+        modules: The code that this rests on, for `audit`.
+        observer: What shares work between its agents' observations.
+    """
+
+    modules: tuple[str, ...]
+    observer: observers.Observer
+
+
+def _entry(
+    name: str, *leans_on: str, observer: observers.Observer = observers.itself
+) -> tuple[str, Verified]:
+    """Describe the class `name`, whose `observe` and observer also run the code in `leans_on`."""
+    return name, Verified((*WRAPPERS, name.rpartition(".")[0], *leans_on), observer)
+
+
 _MPE = """collect_treasure simple simple_adversary simple_crypto simple_formation simple_line
 simple_push simple_reference simple_speaker_listener simple_spread simple_tag simple_world_comm"""
-VERIFIED_CLASSES: dict[str, observers.Observer] = {
-    **{f"mpe2.{name}.{name}.raw_env": observers.itself for name in _MPE.split()},
-    "pettingzoo.atari.base_atari_env.ParallelAtariEnv": observers.itself,
-    "pettingzoo.butterfly.cooperative_pong.cooperative_pong.raw_env": observers.cooperative_pong,
-    "pettingzoo.butterfly.knights_archers_zombies.knights_archers_zombies.raw_env": (
-        observers.knights_archers_zombies
-    ),
-    "pettingzoo.butterfly.pistonball.pistonball.raw_env": observers.pistonball,
-    "pettingzoo.classic.rps.rps.raw_env": observers.itself,
-    "pettingzoo.sisl.multiwalker.multiwalker.raw_env": observers.itself,
-    "pettingzoo.sisl.pursuit.pursuit.raw_env": observers.itself,
-}
+_MPE_SHARED = [
+    f"mpe2._mpe_utils.{name}"
+    for name in ("core", "scenario", "simple_env", "partial_observability")
+]
+_KAZ = "pettingzoo.butterfly.knights_archers_zombies"
+# Add to this only with a test. Classes go by name so that no env package is imported here.
+VERIFIED_CLASSES = dict(
+    [
+        *(_entry(f"mpe2.{name}.{name}.raw_env", *_MPE_SHARED) for name in _MPE.split()),
+        _entry(
+            "pettingzoo.atari.base_atari_env.ParallelAtariEnv",
+            "pettingzoo.utils.conversions:parallel_to_aec_wrapper",
+        ),
+        _entry(
+            "pettingzoo.butterfly.cooperative_pong.cooperative_pong.raw_env",
+            observer=observers.cooperative_pong,
+        ),
+        _entry(
+            f"{_KAZ}.knights_archers_zombies.raw_env",
+            *(f"{_KAZ}.src.{name}" for name in ("mixins", "players", "weapons", "zombie")),
+            observer=observers.knights_archers_zombies,
+        ),
+        _entry("pettingzoo.butterfly.pistonball.pistonball.raw_env", observer=observers.pistonball),
+        _entry("pettingzoo.classic.rps.rps.raw_env"),
+        _entry(
+            "pettingzoo.sisl.multiwalker.multiwalker.raw_env",
+            "pettingzoo.sisl.multiwalker.multiwalker_base",
+        ),
+        _entry(
+            "pettingzoo.sisl.pursuit.pursuit.raw_env",
+            "pettingzoo.sisl.pursuit.pursuit_base",
+            "pettingzoo.sisl.pursuit.utils.agent_layer",
+            "pettingzoo.sisl.pursuit.utils.discrete_agent",
+        ),
+    ]
+)
 
 _GATES: dict[type, actions.Gate] = {
     AssertOutOfBoundsWrapper: actions.contained,
@@ -64,12 +106,12 @@ class Route:
 def find_route(env: Any, *, force: bool) -> Route | str:
     """Return the way past the wrappers of `env`, or the reason that there is none.
 
-    Unless forced, there is one only for the envs and versions that are verified.
+    Unless forced, there is one only for a verified env. The reason is a phrase for users.
     """
     if type(env) is not aec_to_parallel_wrapper:
-        return f"expected the result of aec_to_parallel, got {class_name(env)}"
+        return f"{type(env).__name__} is not PettingZoo's aec_to_parallel wrapper"
     if replaced := vars(env).keys() & {"reset", "step"}:
-        return f"`{min(replaced)}` has been replaced on the instance"
+        return f"`{min(replaced)}` has been replaced on the env"
 
     gates, order_enforcers = [], []
     layer = env.aec_env
@@ -79,19 +121,18 @@ def find_route(env: Any, *, force: bool) -> Route | str:
         elif type(layer) in _GATES:
             gates.append(_GATES[type(layer)])
         else:
-            return (
-                "expected only PettingZoo's order-enforcing, assert and clip wrappers under "
-                f"aec_to_parallel, got {class_name(layer)}"
-            )
+            return f"it is wrapped in {type(layer).__name__}"
         if replaced := vars(layer).keys() & _BYPASSED:
             return f"`{min(replaced)}` has been replaced on its {type(layer).__name__}"
         layer = layer.env
 
     observer = _verified_observer(layer)
-    if observer is None and not force:
-        return f"{class_name(layer)} is not verified in this form and version"
+    if isinstance(observer, str):
+        if not force:
+            return observer
+        observer = observers.itself
     gate = actions.undecided if len(set(gates)) > 1 else gates[0] if gates else actions.unchecked
-    return Route(layer, gate, observer or observers.itself, tuple(order_enforcers))
+    return Route(layer, gate, observer, tuple(order_enforcers))
 
 
 def class_name(thing: object) -> str:
@@ -99,29 +140,21 @@ def class_name(thing: object) -> str:
     return f"{type(thing).__module__}.{type(thing).__qualname__}"
 
 
-def _verified_observer(raw: Any) -> observers.Observer | None:
-    """Return the observer for `raw` if its class and version are verified and it is unaltered."""
+def _verified_observer(raw: Any) -> observers.Observer | str:
+    """Return the observer for `raw` if it is verified and unaltered, or else the reason."""
     name = class_name(raw.env if type(raw) is parallel_to_aec_wrapper else raw)
-    if name not in VERIFIED_CLASSES:
-        return None
-    package = name.partition(".")[0]
-    for each in (package, "pettingzoo"):
-        if getattr(sys.modules[each], "__version__", None) not in VERIFIED_VERSIONS[each]:
-            return None
+    verified = VERIFIED_CLASSES.get(name)
+    if verified is None:
+        return f"{name} is not a verified env"
+    if reason := audit(verified.modules).reason:
+        return reason
     # The game proper is in `scenario` for mpe2, and in `env` for those that have one.
-    parts = [raw, *(vars(raw)[key] for key in ("scenario", "env") if key in vars(raw))]
-    return VERIFIED_CLASSES[name] if all(map(_is_stock, parts)) else None
-
-
-def _is_stock(part: object) -> bool:
-    """Tell whether `part` is first-party code as shipped, not customised without a subclass."""
-    kind = type(part)
-    if any(callable(value) and hasattr(kind, key) for key, value in vars(part).items()):
-        return False
-    # A function's globals, since functools.wraps gives a replacement the original's `__module__`.
-    modules = [kind.__module__] + [
-        getattr(getattr(kind, method), "__globals__", {}).get("__name__", "")
-        for method in ("observe", "observation")
-        if hasattr(kind, method)
-    ]
-    return all(module.partition(".")[0] in VERIFIED_VERSIONS for module in modules)
+    parts = [vars(raw)[key] for key in ("scenario", "env") if key in vars(raw)]
+    for part in parts:
+        if type(part).__module__ not in verified.modules:
+            return f"it has a custom {type(part).__name__}"
+    for part in (raw, *parts):
+        for key, value in vars(part).items():
+            if callable(value) and hasattr(type(part), key):
+                return f"`{key}` has been replaced on its {type(part).__name__}"
+    return verified.observer

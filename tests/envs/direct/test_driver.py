@@ -4,13 +4,13 @@ import copy
 import functools
 import pickle
 
-import mpe2
 import numpy as np
-import pettingzoo
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from mpe2 import simple_spread_v4
+from mpe2._mpe_utils.core import World
 from pettingzoo.butterfly import knights_archers_zombies_v11 as kaz
+from pettingzoo.butterfly.knights_archers_zombies.src.mixins import VectorObservable
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers import (
     AssertOutOfBoundsWrapper,
@@ -22,6 +22,7 @@ from pettingzoo.utils.wrappers import (
 
 import supersuit_next as sn
 from supersuit_next._envs.direct.driver import direct_driver
+from supersuit_next._envs.direct.route import find_route
 from supersuit_next._envs.transforms.wrappers import ParallelWrapper
 from tests.envs.direct.helpers import Toy, assert_same, is_direct, play_both, wrap
 
@@ -70,11 +71,24 @@ def test_an_unverified_env_is_driven_only_by_force(make):
     assert play_both(make, direct=True)["truncated"] == 2
 
 
-@pytest.mark.parametrize("package", [pettingzoo, mpe2])
-def test_an_unverified_version_is_driven_only_by_force(package, monkeypatch):
-    monkeypatch.setattr(package, "__version__", package.__version__ + ".post1")
-    assert not is_direct(direct_driver(spread(), None))
-    assert is_direct(direct_driver(spread(), True))
+@pytest.mark.parametrize(
+    ("owner", "name", "make"),
+    [
+        (OrderEnforcingWrapper, "step", spread),
+        (aec_to_parallel_wrapper, "step", spread),
+        (World, "step", spread),
+        (VectorObservable, "get_vector_state", kaz.parallel_env),
+    ],
+)
+def test_a_patch_to_what_an_env_relies_on_leaves_only_force(owner, name, make, monkeypatch):
+    env = make()
+    driver = direct_driver(env, None)
+    assert is_direct(driver)
+    monkeypatch.setattr(owner, name, functools.partialmethod(getattr(owner, name)))
+    assert find_route(env, force=False) == f"{owner.__name__}.{name} has been patched"
+    driver.reset(seed=0)
+    assert not is_direct(driver)
+    assert is_direct(direct_driver(env, True))
 
 
 def test_a_patched_class_or_a_custom_scenario_is_not_verified(monkeypatch):

@@ -1,0 +1,48 @@
+"""Print the digests of the installed PettingZoo and mpe2, or add them to the verified ones.
+
+CONTRIBUTING.md says when that may be done.
+"""
+
+import argparse
+import importlib
+import json
+from pathlib import Path
+
+from supersuit_next._envs import provenance
+from supersuit_next._envs.direct.route import VERIFIED_CLASSES
+
+TABLE = Path(provenance.__file__).with_name("verified.json")
+
+
+def installed_digests(prefixes=("mpe2", "pettingzoo")):
+    """Return a digest by release for all that the fast paths rely on, under these `prefixes`."""
+    entries = {entry for verified in VERIFIED_CLASSES.values() for entry in verified.modules}
+    releases = {}
+    for entry in sorted(entry for entry in entries if entry.startswith(tuple(prefixes))):
+        importlib.import_module(entry.partition(":")[0])
+        package = importlib.import_module(entry.partition(".")[0])
+        _, source = provenance.locate(entry)
+        releases.setdefault(f"{package.__name__} {package.__version__}", {})[entry] = source.digest
+    return releases
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help=f"rewrite them in {TABLE.name}")
+    parser.add_argument(
+        "prefixes", nargs="*", default=["mpe2", "pettingzoo"], help="only the modules named so"
+    )
+    arguments = parser.parse_args()
+
+    table, installed = json.loads(TABLE.read_text()), installed_digests(arguments.prefixes)
+    for release, digests in installed.items():
+        print(release)
+        for entry, digest in digests.items():
+            known = any(each.get(entry) == digest for each in table.values())
+            print(f"  {digest}  {'verified' if known else 'NEW':8}  {entry}")
+    if arguments.write:
+        TABLE.write_text(json.dumps(table | installed, indent=2, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()
