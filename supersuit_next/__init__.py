@@ -12,11 +12,13 @@ from supersuit_next._api.constructors import (
     pettingzoo_env_to_vec_env,
 )
 from supersuit_next._api.policy import Policy
+from supersuit_next._api.stepping import Stepping
 from supersuit_next._api.teams.env import ReadyTeams, TeamsVecEnv, make_teams
 from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
+from supersuit_next._envs.batched import BatchedEnv, BatchedResult
 from supersuit_next._envs.direct.check import (
     DirectDriveDifference,
     DirectDriveReport,
@@ -28,6 +30,8 @@ from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError,
 from supersuit_next._util.options import Options
 
 __all__ = [
+    "BatchedEnv",
+    "BatchedResult",
     "ConcatVecEnv",
     "DirectDriveDifference",
     "DirectDriveReport",
@@ -42,6 +46,7 @@ __all__ = [
     "ReadyBatch",
     "ReadyTeams",
     "StepTimeoutError",
+    "Stepping",
     "TeamView",
     "TeamsVecEnv",
     "VecEnvError",

@@ -3,48 +3,60 @@
 import operator
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from gymnasium.vector.utils import batch_space
 
 from supersuit_next._backends.processes.pool import Processes
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
-from supersuit_next._envs.building import BUILD_OPTIONS, Factory
+from supersuit_next._envs.building import BUILD_OPTIONS
+from supersuit_next._envs.factories import Factory
+from supersuit_next._shard.commands import Describe
 from supersuit_next._util.errors import VecEnvError
 from supersuit_next._util.limits import available_cores
 
 _TRIAL_SECONDS = 0.2
+_MOST_IN_A_TRIAL = 1024
 _HANDOFF = 100e-6  # the seconds that using workers at all adds to a step
 _PER_WORKER = 20e-6  # and that each worker adds
 
 
 def choose_workers(
-    make_factory: Callable[[], Factory], num_copies: int, options: Mapping[str, Any], teams: Any
+    make_factories: Callable[[], Sequence[Factory]],
+    num_copies: int,
+    options: Mapping[str, Any],
+    teams: Any,
 ) -> int:
     """The number of workers to use, which may be 0.
 
-    The trial runs in a worker of its own, so nothing that the env does is seen in this process.
+    A trial runs in a worker of its own, so nothing that the env does is seen in this process.
     """
     most = min(available_cores(), num_copies)
     if most < 2:
         return 0
-    kept = (*BUILD_OPTIONS, "step_timeout")
-    try:
-        factory = make_factory()
-        engine = Engine(
-            Processes(1, 1), [factory], {k: options[k] for k in kept if k in options}, teams
-        )
-    except VecEnvError:
-        return 0  # it cannot run on a worker, and any other fault shows when it is built here
-    try:
-        return best_count(_step_seconds(engine), num_copies, most)
-    except VecEnvError:
-        return most  # it refuses random actions, and few real envs are too quick for workers
-    finally:
-        with suppress(VecEnvError):
-            engine.close(CLOSE_TIMEOUT)
+    kept = {name: options[name] for name in (*BUILD_OPTIONS, "step_timeout") if name in options}
+    with ExitStack() as stack:
+
+        def start(count: int) -> Engine:
+            engine = Engine(Processes(count, 1), make_factories()[:count], kept, teams)
+            stack.callback(_close, engine)
+            return engine
+
+        try:
+            engine = start(1)
+        except VecEnvError:
+            return 0  # it cannot run on a worker, and any other fault shows when it is built here
+        try:
+            seconds = _step_seconds(engine)
+            if engine.ask("describe it", Describe, [0])[0].name == "batched":
+                # Each worker pays a batch's fixed cost anew, so only the rest can be shared out.
+                many = min(num_copies, _MOST_IN_A_TRIAL)
+                seconds = max(0.0, _step_seconds(start(many)) - seconds) / (many - 1)
+        except VecEnvError:
+            return most  # it refuses random actions, and few real envs are too quick for workers
+    return best_count(seconds, num_copies, most)
 
 
 def best_count(step_seconds: float, num_copies: int, most: int) -> int:
@@ -60,7 +72,8 @@ def best_count(step_seconds: float, num_copies: int, most: int) -> int:
 
 def _step_seconds(engine: Engine) -> float:
     """The time that one step takes inside the worker."""
-    spaces = [batch_space(team.action.space, len(team.agents)) for team in engine.layout.teams]
+    copies = engine.layout.num_copies
+    spaces = [batch_space(t.action.space, len(t.agents) * copies) for t in engine.layout.teams]
     engine.reset(0, None)
     steps: list[float] = []
     errands: list[float] = []  # there and back with nothing to do
@@ -75,3 +88,8 @@ def _step_seconds(engine: Engine) -> float:
         steps.append(stepped - began)
         errands.append(time.perf_counter() - stepped)
     return max(0.0, statistics.median(steps) - statistics.median(errands))
+
+
+def _close(engine: Engine) -> None:
+    with suppress(VecEnvError):
+        engine.close(CLOSE_TIMEOUT)

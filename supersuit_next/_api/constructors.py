@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 from supersuit_next._api.auto import choose_workers
 from supersuit_next._api.loop_variables import shared_loop_variable
-from supersuit_next._api.sources import EnvKwargs, EnvSource, factories
+from supersuit_next._api.sources import EnvKwargs, EnvSource, factories, is_batched_env
 from supersuit_next._api.vector_env import MultiAgentVecEnv, around
 from supersuit_next._backends.in_process import InProcess
 from supersuit_next._backends.processes.pool import Processes
@@ -36,7 +36,8 @@ def make_vec(
         env: A factory, a list of factories (one per copy), a registry id, an env module, or an
             instance to clone. A factory returns a `ParallelEnv`, a `gymnasium.Env`, or a one-copy
             vector env of this library. Prefer it to an instance: a clone of a first-party env is
-            built anew from its constructor's arguments, and loses later edits.
+            built anew from its constructor's arguments, and loses later edits. A factory that needs
+            a `num_copies` argument makes a `BatchedEnv`, which holds many copies.
         num_copies: How many instances of the env to run.
         num_workers: How many processes to spread them over, at most one per copy. 0 keeps them in
             this process, and `"auto"` times a throwaway copy and chooses. No result depends on it.
@@ -99,6 +100,9 @@ def start_engine(
 ) -> Engine:
     """Build the copies. The arguments are `make_vec`'s, and `teams` is a `TeamRule` or None."""
     settings = read_options(options)
+    stays = num_workers in (0, "auto") and settings.on_failure != "restart" and not env_kwargs
+    if is_batched_env(env) and stays and num_copies in (1, env.num_copies):
+        env, num_copies, num_workers = (lambda num_copies, batch=env: batch), env.num_copies, 0
     num_copies = _count_copies(env, num_copies)
     if isinstance(env, list | tuple) and (name := shared_loop_variable(env)):
         warnings.warn(
@@ -114,7 +118,7 @@ def start_engine(
         )
     if auto:
         num_workers = choose_workers(
-            lambda: factories(env, num_copies, env_kwargs, local=False)[0],
+            lambda: factories(env, num_copies, env_kwargs, local=False),
             num_copies,
             options,
             teams,

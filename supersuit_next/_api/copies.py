@@ -11,11 +11,12 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._api.selection import chosen_copies
+from supersuit_next._api.stepping import Stepping
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._engine.phases import Phase
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import Query
+from supersuit_next._shard.commands import Describe, Query, Reach
 from supersuit_next._util.arguments import brief, choose, number
 from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
@@ -80,6 +81,14 @@ class CopyAccess:
         return self._flags(self._engine.batcher.ended)
 
     @property
+    def stepping(self) -> Stepping:
+        """Which path steps the copies, and why a faster one is not taken."""
+        paths = self._engine.ask("say how the copies are stepped", Describe, range(self.num_copies))
+        names = tuple(path.name for path in paths)
+        reason = next((path.reason for path in paths if path.reason), None)
+        return Stepping(names[0] if len(set(names)) == 1 else "mixed", reason, names)
+
+    @property
     def state_space(self) -> Space[Any]:
         """The space of one copy's global state. It exists only with `with_state=True`."""
         return copying.deepcopy(self._state_tree(VecEnvAttributeError).space)
@@ -107,7 +116,9 @@ class CopyAccess:
 
     def get_attr(self, name: str, copies: Copies = None) -> tuple[Any, ...]:
         """Each copy's attribute, from the outermost wrapper that has it. It is never called."""
-        return self._apply(f"get {name}", partial(queries.get_attribute, _name(name)), copies)
+        query = partial(queries.get_attribute, _name(name))
+        chosen = chosen_copies(copies, self.num_copies)
+        return self._engine.apply(f"get {name}", query, chosen, Reach.ENV)
 
     def set_attr(
         self, name: str, value: Any, copies: Copies = None, *, per_copy: bool = False
@@ -179,7 +190,7 @@ class CopyAccess:
         self._engine.close(timeout, terminate=terminate)
 
     def _apply(self, doing: str, query: Query, copies: Copies = None) -> tuple[Any, ...]:
-        """Call one of `queries` beside each chosen copy."""
+        """Call one of the `queries` that only look, beside each chosen copy."""
         return self._engine.apply(doing, query, chosen_copies(copies, self.num_copies))
 
     def _flags(self, copies: list[int]) -> NDArray[np.bool_]:

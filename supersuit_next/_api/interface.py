@@ -68,7 +68,7 @@ def rows_wrapped(envs: MultiAgentVecEnv, wrapper_class: type) -> list[bool]:
 def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
     """Each copy's env as its factory made it, or None if they are on workers."""
     shard = envs._engine.local
-    return [shard.built[copy].source for copy in sorted(shard.built)] if shard else None
+    return [shard.source(copy) for copy in sorted(shard.built)] if shard else None
 
 
 @contextmanager

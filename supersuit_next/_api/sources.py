@@ -1,5 +1,6 @@
 """Each way of naming an env becomes a factory: a callable, an id, a module or an instance."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -11,8 +12,12 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
+from supersuit_next._api.copies import CopyAccess
 from supersuit_next._backends.registries import portable
-from supersuit_next._envs.building import Factory, check_kind, unwrap
+from supersuit_next._envs.batched import BatchedEnv
+from supersuit_next._envs.building import check_kind, unwrap
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._envs.particles.instances import is_mpe2s_factory
 from supersuit_next._util import pickling
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import own_copy
@@ -26,6 +31,7 @@ _One: TypeAlias = (
     | ParallelEnv[Any, Any, Any]
     | gymnasium.Env[Any, Any]
     | VectorEnv[Any, Any, Any]
+    | BatchedEnv
 )
 EnvSource: TypeAlias = _One | Sequence[_One]
 EnvKwargs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
@@ -50,8 +56,29 @@ def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> lis
                 "env_kwargs cannot be applied to an env that is already built. Pass its factory, "
                 "such as parallel_env without the brackets."
             )
-        result.append(partial(_call, factory, own_copy(kwargs)) if kwargs else factory)
+        if kwargs:
+            keeps_kind = (
+                isinstance(factory, Repeatable | BatchFactory) and "num_copies" not in kwargs
+            )
+            kind: Any = type(factory) if keeps_kind else partial
+            factory = kind(_call, factory, own_copy(kwargs))
+        result.append(factory)
     return result
+
+
+def is_batched_env(source: Any) -> bool:
+    """Whether it is a `BatchedEnv` that is already built. Our vector envs have the same names."""
+    return not isinstance(source, (type, CopyAccess, *_INSTANCES)) and isinstance(
+        source, BatchedEnv
+    )
+
+
+def _needs_num_copies(factory: Callable[..., Any]) -> bool:
+    try:
+        parameter = inspect.signature(factory).parameters["num_copies"]
+    except (KeyError, TypeError, ValueError):
+        return False
+    return parameter.default is parameter.empty or BatchedEnv in getattr(factory, "__mro__", ())
 
 
 def _factory(source: Any, local: bool) -> Callable[..., Any]:
@@ -63,13 +90,23 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
                 f"The module {source.__name__} has no parallel_env. Pass the module of one "
                 "parallel env, such as mpe2.simple_spread_v4, or a factory."
             )
-        return source.parallel_env  # type: ignore[no-any-return]
+        source = source.parallel_env
     if isinstance(source, _INSTANCES):
         check_kind(unwrap(source)[0], "The env")
         try:
-            return partial(_clone, pickling.dumps(source, stays_here=local))
+            return Repeatable(_clone, pickling.dumps(source, stays_here=local))
         except Exception as error:
             raise _cannot_clone(error) from error
+    if is_batched_env(source):
+        raise VecEnvTypeError(
+            "A BatchedEnv that is already built can be neither cloned, moved nor rebuilt, so it "
+            "cannot go in a list, or with env_kwargs, workers, restarts or another num_copies. "
+            "Pass its class, or a factory that takes num_copies."
+        )
+    if is_mpe2s_factory(source):
+        return Repeatable(source)
+    if callable(source) and _needs_num_copies(source):
+        return BatchFactory(source)
     if callable(source):
         return source  # type: ignore[no-any-return]
     raise VecEnvTypeError(
@@ -81,7 +118,9 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
 def _registered(name: str) -> Callable[..., Any]:
     """Look the id up here, so that the worker needs only its entry."""
     try:
-        return partial(pettingzoo.make, "parallel", portable(pettingzoo.spec("parallel", name)))
+        spec = pettingzoo.spec("parallel", name)
+        kind = Repeatable if is_mpe2s_factory(spec.entry_point) else partial
+        return kind(pettingzoo.make, "parallel", portable(spec))
     except PettingZooRegistryError as error:
         if name in gymnasium.registry:
             return partial(gymnasium.make, portable(gymnasium.registry[name]))
@@ -91,8 +130,8 @@ def _registered(name: str) -> Callable[..., Any]:
         ) from error
 
 
-def _call(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    return factory(**own_copy(kwargs))  # each env gets its own, as on a worker
+def _call(factory: Callable[..., Any], kwargs: dict[str, Any], **more: Any) -> Any:
+    return factory(**own_copy(kwargs), **more)  # each env gets its own, as on a worker
 
 
 def _clone(pickled: bytes) -> Any:

@@ -205,15 +205,17 @@ def _only_copy(envs: MultiAgentVecEnv) -> tuple[Any, dict[str, Any]]:
     engine.require("use its env", phases.OPEN)
     if engine.layout.teams[0].name:
         raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
-    if engine.local is None or envs.num_copies > 1:
+    if engine.local is None or envs.num_copies > 1 or engine.spec.batched:
         raise VecEnvTypeError(
             f"Only a one-copy vector env in this process can be cloned or used as a copy, but "
             f"got {envs!r}. Pass a factory of the parallel env instead."
         )
     refuse_own_methods(envs, "a wrapper of the parallel env")
-    return engine.local.built[0].source, dict(engine.options)
+    return engine.local.source(0), dict(engine.options)
 
 
 def around(env: Any, options: Mapping[str, Any]) -> MultiAgentVecEnv:
     """A one-copy vector env around that very instance."""
-    return MultiAgentVecEnv(Engine(InProcess(1), [lambda: env], options))
+    # A factory that kept the instance would look like someone who watches it.
+    factory = (lambda: env) if options.get("on_failure") == "restart" else [env].pop
+    return MultiAgentVecEnv(Engine(InProcess(1), [factory], options))

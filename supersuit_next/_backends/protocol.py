@@ -87,12 +87,3 @@ def worker_error(
     error = kind(message)
     error.copies = tuple(copies)
     return error
-
-
-def name_copies(copies: Sequence[int]) -> str:
-    """Some neighbouring copies in words, for error messages."""
-    if len(copies) == 1:
-        return f"copy {copies[0]}"
-    if len(copies) > 8:
-        return f"copies {copies[0]} to {copies[-1]}"
-    return f"copies {', '.join(map(str, copies))}"

@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
-from supersuit_next._backends.protocol import Answer, name_copies
+from supersuit_next._backends.protocol import Answer
 from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
-from supersuit_next._data.layout import Layout
+from supersuit_next._data.layout import Layout, name_copies
 from supersuit_next._shard.commands import Close, Command, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from mmap import mmap
 from typing import Any, NamedTuple
 
@@ -41,6 +41,16 @@ class TeamBuffers:
     finished: NDArray[np.bool_]  # its agent finished on this very step
     unobserved: NDArray[np.bool_]  # and got no last observation, so padding stands in for that
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
+
+    def by_agent(self, num_copies: int) -> "TeamBuffers":
+        """Views of the same arrays, of shape `(copies, agents, ...)`."""
+
+        def split(rows: Any) -> Any:
+            if isinstance(rows, list):
+                return [*map(split, rows)]
+            return rows.reshape(num_copies, len(rows) // num_copies, *rows.shape[1:])
+
+        return TeamBuffers(*(split(getattr(self, each.name)) for each in fields(self)))
 
 
 class RowSnapshot(NamedTuple):

@@ -151,6 +151,21 @@ class InfoTable(dict[Any, Column]):
             column.rows += rows
         return True
 
+    def add_array(self, key: Any, rows: list[int], values: NDArray[Any]) -> None:
+        """Take a snapshot of one key's values, which are stacked with one for each of `rows`."""
+        if not rows:
+            return
+        column = Column(values[0])
+        if column.packed is not None:
+            column.rows, column.packed = rows, bytearray(values.tobytes())
+        elif values.dtype.kind in "biufc" and values.ndim == 1:
+            column.rows, column.values = rows, list(values)
+        else:
+            for row, value in zip(rows, values, strict=True):
+                column.append(row, key, value)
+        if self.setdefault(key, column) is not column:
+            self[key].extend(column)
+
     def drop(self, rows: Container[int]) -> None:
         """Forget these rows' values."""
         for key, column in list(self.items()):

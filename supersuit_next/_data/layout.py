@@ -28,6 +28,7 @@ class CopySpec:
     metadata: dict[str, Any]
     options: dict[str, Any]  # those of the one-copy vector env that the factory returned
     replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
+    batched: bool  # it is one of the copies of a user's `BatchedEnv`
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,21 @@ def select(copies: Sequence[int]) -> slice | list[int]:
     return list(copies)
 
 
+def name_copies(copies: Sequence[int]) -> str:
+    """Some neighbouring copies in words, for error messages."""
+    if len(copies) == 1:
+        return f"copy {copies[0]}"
+    if len(copies) > 8:
+        return f"copies {copies[0]} to {copies[-1]}"
+    return f"copies {', '.join(map(str, copies))}"
+
+
 def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
     """The layout of these copies, which must agree with each other."""
     first = specs[0]
     for copy, spec in enumerate(specs[1:], start=1):
-        check_same(first, spec, copy)
+        if spec is not specs[copy - 1]:
+            check_same(first, spec, copy)
     teams = tuple(
         Team(
             name,
@@ -101,6 +112,7 @@ def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
     if first.agents == other.agents:
         pairs += [("teams", first.teams, other.teams)]
         pairs += [("options", _comparable(first.options), _comparable(other.options))]
+        pairs += [("being in a BatchedEnv", first.batched, other.batched)]
         pairs += [("state_space", first.state_space, other.state_space)]
         for agent in first.agents:
             pairs += [

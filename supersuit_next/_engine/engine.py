@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,10 +14,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._backends.protocol import Backend, name_copies
+from supersuit_next._backends.protocol import Backend
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, buffer_size
-from supersuit_next._data.layout import CopySpec, TeamRule, copies_to_reset, make_layout
+from supersuit_next._data.layout import (
+    CopySpec,
+    TeamRule,
+    copies_to_reset,
+    make_layout,
+    name_copies,
+)
 from supersuit_next._data.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.actions import ALL, ActionWriter, Rows
@@ -28,10 +34,10 @@ from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
-from supersuit_next._envs.building import Factory
+from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import Apply, Clear, Configure, Query, Step
-from supersuit_next._util.errors import VecEnvError, VecEnvStateError
+from supersuit_next._shard.commands import Apply, Clear, Command, Configure, Query, Reach, Step
+from supersuit_next._util.errors import VecEnvError, VecEnvStateError, VecEnvValueError
 from supersuit_next._util.limits import check_fits
 from supersuit_next._util.options import AutoresetOptions, read_options
 
@@ -233,24 +239,43 @@ class Engine:
     # Between steps
 
     def apply(
-        self, doing: str, query: Query, copies: Sequence[int], done: Done | None = None
+        self,
+        doing: str,
+        query: Query,
+        copies: Sequence[int],
+        reach: Reach = Reach.LOOK,
+        done: Done | None = None,
     ) -> tuple[Any, ...]:
         """Call `query` once beside each of the copies."""
         self._check_sendable(query)
+        return self.ask(doing, partial(Apply, query=query, reach=reach), copies, done)
+
+    def ask(
+        self,
+        doing: str,
+        make: Callable[[list[int]], Command],
+        copies: Sequence[int],
+        done: Done | None = None,
+    ) -> tuple[Any, ...]:
+        """The value that each of the copies gives for `make(the copies of its shard)`."""
         with self._aside(doing, copies):
-            values = self._supervisor.run(dict.fromkeys(copies), partial(Apply, query=query), done)
+            values = self._supervisor.run(dict.fromkeys(copies), make, done)
         return tuple(values[copy] for copy in copies)
 
     def call(self, name: str, args: Any, kwargs: Any, copies: Sequence[int]) -> tuple[Any, ...]:
         """Call a method of each of the copies."""
+        self._require_whole_batches(f"call {name}", dict.fromkeys(copies))
+        query = partial(queries.call, name, args, kwargs)
         done = partial(self._supervisor.remember_call, name)
-        return self.apply(f"call {name}", partial(queries.call, name, args, kwargs), copies, done)
+        return self.apply(f"call {name}", query, copies, Reach.ENV, done)
 
     def set_attribute(self, name: str, values: Mapping[int, Any]) -> None:
         """Give some copies a value each, or none of them if one lacks the attribute."""
-        copies, done = list(values), partial(self._supervisor.remember_attribute, name, values)
-        self.apply(f"set {name}", partial(queries.check_settable, name), copies)
-        self.apply(f"set {name}", partial(queries.set_attribute, name, values), copies, done)
+        doing, copies = f"set {name}", list(values)
+        self._require_whole_batches(doing, values)
+        done = partial(self._supervisor.remember_attribute, name, values)
+        self.apply(doing, partial(queries.check_settable, name), copies)
+        self.apply(doing, partial(queries.set_attribute, name, values), copies, Reach.ENV, done)
 
     def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
         """The legal actions of a team's rows. From now on they come with every result."""
@@ -318,6 +343,15 @@ class Engine:
         options, masked = self.episodes.standing_options(), list(self._scheduler.masks)
         self._supervisor.configure = Configure(self.layout, self.batcher.mode, options, masked)
         self._supervisor.run(self._everyone, lambda own: self._supervisor.configure)
+
+    def _require_whole_batches(self, doing: str, values: Mapping[int, Any]) -> None:
+        alike = len(values) == len(self._everyone) and len({*map(id, values.values())}) == 1
+        if self.spec.batched and values and not alike:
+            raise VecEnvValueError(
+                f"Cannot {doing} for some copies and not others, because a BatchedEnv is one "
+                "object for many copies. Leave out copies= and per_copy=, or give single copies "
+                "their values in the options of their resets."
+            )
 
     def _check_sendable(self, value: Any) -> None:
         """Refuse now what would fail after some workers had been sent their share."""

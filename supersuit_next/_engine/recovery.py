@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from supersuit_next._backends.protocol import Backend, name_copies, worker_error
+from supersuit_next._backends.protocol import Backend, worker_error
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
-from supersuit_next._data.layout import CopySpec, check_same
+from supersuit_next._data.layout import CopySpec, check_same, name_copies
 from supersuit_next._engine.episodes import EpisodePlan, Episodes
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
-from supersuit_next._envs.building import BUILD_OPTIONS, Factory
+from supersuit_next._envs.building import BUILD_OPTIONS
+from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.budget import Budget
 from supersuit_next._shard.commands import Command, Reply
@@ -266,7 +267,7 @@ class Supervisor:
             for name, values in self._attributes.items():
                 if given := {copy: values[copy] for copy in own if copy in values}:
                     setter = partial(queries.set_attribute, name, given)
-                    commands.append((shard, cmd.Apply(list(given), setter)))
+                    commands.append((shard, cmd.Apply(list(given), setter, cmd.Reach.ENV)))
         if self._last_good:
             self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
         _check(self._send(commands))
@@ -278,7 +279,10 @@ class Supervisor:
             for copy in sorted(self.stand_ins.intersection(copies) - self._warm):
                 self._warm.add(copy)
                 args = {"seed": self._seed(copy, self._episodes.roots[copy]), "options": None}
-                yield shard, cmd.Apply([copy], partial(queries.call, "reset", (), args))
+                yield (
+                    shard,
+                    cmd.Apply([copy], partial(queries.call, "reset", (), args), cmd.Reach.COPY),
+                )
 
     def _seed(self, copy: int, root: int) -> int:
         return mix(root, copy, "restart", self._times_lost[copy])

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from supersuit_next._backends.protocol import Answer, Backend, name_copies, worker_error
+from supersuit_next._backends.protocol import Answer, Backend, worker_error
+from supersuit_next._data.layout import name_copies
 from supersuit_next._engine.episodes import EpisodePlan
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._shard.commands import Apply, Build, Clear, Command, Reply, Reset, Step

@@ -1,12 +1,21 @@
 """The protocol for a simulator that steps many copies of a game in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
+
+from supersuit_next._envs.direct.driver import DirectEnv
+from supersuit_next._envs.transforms.identity import AgentIndicator
+from supersuit_next._envs.transforms.padding import PadAction, PadObservation
+from supersuit_next._envs.transforms.transform import Transform
+from supersuit_next._envs.transforms.unify import PadAgent
+from supersuit_next._envs.transforms.wrappers import TransformedParallel, runs
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 
 class BatchedResult(NamedTuple):
@@ -87,22 +96,28 @@ class BatchedEnv(Protocol):
         """
 
 
-class BatchFactory(NamedTuple):
-    """Stands among the copies' factories for one that makes a `BatchedEnv` for many at once."""
-
-    make: Callable[..., Any]  # takes `num_copies`
-
-
 class CopyOfBatch(ParallelEnv[Any, Any, Any]):
     """One copy of a `BatchedEnv`, for what describes or reaches a copy. It is never stepped.
 
     Attributes:
-        index: Which copy it is at present.
+        batch_copies: The vector env's copies that the batch holds, in its order.
+        batch_index: Which of the batch's own copies this is at present.
     """
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, copies: Sequence[int]) -> None:
+        needed = (*BatchedEnv.__annotations__, "observation_space", "action_space", "reset", "step")
+        if missing := [name for name in needed if not hasattr(batch, name)]:
+            raise VecEnvTypeError(
+                f"A factory that takes num_copies must return a BatchedEnv, but {brief(batch)} has "
+                f"no {', '.join(missing)}."
+            )
+        if batch.num_copies != len(copies):
+            raise VecEnvValueError(
+                f"The factory was called with num_copies={len(copies)}, but made a BatchedEnv "
+                f"with {batch.num_copies}. Pass the argument on."
+            )
         self._batch = batch
-        self.index = 0
+        self.batch_copies, self.batch_index = copies, 0
 
     @property
     def unwrapped(self) -> Any:
@@ -121,7 +136,25 @@ class CopyOfBatch(ParallelEnv[Any, Any, Any]):
         return self._batch.action_space(agent)
 
     def render(self) -> Any:
-        return self._batch.render(self.index)
+        return self._batch.render(self.batch_index)
 
-    def state(self) -> Any:
-        return np.asarray(self._batch.state(np.array([self.index])))[0]
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._batch.reset(np.array([self.batch_index]), [seed], [options])
+
+
+def transforms_on(env: Any, agent: Any) -> list[Transform]:
+    """The agent's transforms in the wrappers that `beneath_padding` looks past, innermost first."""
+    return [wrapper.transform_of(agent) for wrapper in reversed(_peel(env)[0])]
+
+
+def beneath_padding(env: Any) -> Any:
+    """The env inside our wrappers that only pad or add an identity, which a batch can do too."""
+    return _peel(env)[1]
+
+
+def _peel(env: Any) -> tuple[list[TransformedParallel], Any]:
+    wrappers = []
+    while any(runs(env, kind) for kind in (PadAgent, PadObservation, PadAction, AgentIndicator)):
+        wrappers.append(env)
+        env = env.env.env if isinstance(env.env, DirectEnv) else env.env
+    return wrappers, env

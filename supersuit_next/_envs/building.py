@@ -1,17 +1,22 @@
 """From a factory to a parallel env that is ready to be stepped, and its description."""
 
-from collections.abc import Callable, Iterable, Mapping
+import gc
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import singledispatch
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._data.layout import Agent, CopySpec, group_agents
+from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.direct.driver import direct_driver
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
 from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.particles import instances
 from supersuit_next._envs.single_agent import SingleAgentEnv
 from supersuit_next._envs.transforms.actions import ReplaceNan
 from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
@@ -25,8 +30,6 @@ from supersuit_next._util.errors import (
     env_error,
 )
 
-Factory: TypeAlias = Callable[[], Any]
-
 # The options that shape a copy. Only these travel to where it is built.
 BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct")
 
@@ -39,18 +42,71 @@ class Built(NamedTuple):
     driver: Parallel  # what `reset` and `step` are called on: `env`, or a quicker way in
     padder: PaddedAgents | None
     spec: CopySpec
+    direct: bool | None  # the option
+    remake: Callable[[int], "Built"] | None = None  # if this is a spare: makes a copy's own
+
+    @property
+    def innermost(self) -> Any:
+        """The env inside all wrappers."""
+        return layers(self.source)[-1]
+
+    @property
+    def may_batch(self) -> bool:
+        """Whether it is a kind of env that has batched code of ours, and is allowed that."""
+        return self.direct is not False and instances.is_mpe2(self.innermost)
 
 
 class BuiltCopies(dict[int, Built]):
-    """The envs that one process holds, by copy."""
+    """The envs that one process holds, by copy.
+
+    The copies of a `BatchedEnv` share one entry. So do mpe2 copies that would all be equal, whose
+    games need no instances: theirs is a spare, which can show any one game for a moment.
+    """
 
     def __init__(self) -> None:
         self._copy_by_env_id: dict[int, int] = {}
+        self._left_garbage = False
 
-    def add(self, copy: int, factory: Factory, options: Mapping[str, Any]) -> Built:
+    def add(self, copies: Sequence[int], factory: Factory, options: Mapping[str, Any]) -> None:
+        """Build the first of `copies`, which all have this factory. The rest too, if they share."""
+        built = self[copies[0]] = self._make(copies, factory, options)
+        spared = len(copies) > 1 and isinstance(factory, Repeatable) and built.may_batch
+        if spared and not (instances.obstacle(built.env) or instances.unsupported(built.innermost)):
+            built = built._replace(remake=lambda copy: self._make([copy], factory, options))
+        if built.remake or built.spec.batched:
+            self.update(dict.fromkeys(copies, built))
+
+    def unshared(self, copy: int) -> Built:
+        """The copy's own env, which is built now if it has had only a spare."""
+        if (remake := self[copy].remake) is not None:
+            self[copy] = remake(copy)
+        return self[copy]
+
+    def collect_garbage(self) -> None:
+        """Free the one-copy vector envs that factories made, which still refer to their envs."""
+        if self._left_garbage:
+            self._left_garbage = False
+            gc.collect()
+
+    def close(self, copies: Iterable[int], beat: Callable[[int], object]) -> dict[int, VecEnvError]:
+        """Close and forget those of the copies that exist, and return the errors."""
+        errors: dict[int, VecEnvError] = {}
+        users = Counter(map(id, self.values()))
+        for copy in filter(self.__contains__, copies):
+            beat(copy)
+            users[id(built := self.pop(copy))] -= 1
+            try:
+                if not users[id(built)]:
+                    find_attribute(built.source, "close")()
+            except Exception as error:
+                errors[copy] = env_error(copy, "close()", error)
+        return errors
+
+    def _make(self, copies: Sequence[int], factory: Factory, options: Mapping[str, Any]) -> Built:
         """Call the factory, and wrap and describe its env as the options ask. It is not reset."""
+        copy, batched = copies[0], isinstance(factory, BatchFactory)
         try:
-            made = factory()
+            made = factory(num_copies=len(copies)) if batched else factory()
         except MemoryError as error:
             raise VecEnvMemoryError(
                 f"Memory ran out while copy {copy} was built, with {len(self)} in its process "
@@ -58,36 +114,25 @@ class BuiltCopies(dict[int, Built]):
             ) from error
         except Exception as error:
             raise env_error(copy, "its constructor", error) from error
-        source, inherited = unwrap(made)
+        source, inherited = (CopyOfBatch(made, [*copies]), {}) if batched else unwrap(made)
+        self._left_garbage |= source is not made
         check_kind(source, f"Copy {copy}")
         innermost = layers(source)[-1]
         other = self._copy_by_env_id.get(id(innermost), -1)
-        if other in self and layers(self[other].source)[-1] is innermost:
+        if other in self and self[other].innermost is innermost:
             raise VecEnvValueError(
                 f"Copies {other} and {copy} are the same env object. Make the factory build a new "
                 "env on each call, or pass the env itself to have it cloned."
             )
         self._copy_by_env_id[id(innermost)] = copy
         try:
-            self[copy] = _build(copy, source, inherited, options)
+            return _build(copy, source, inherited, options)
         except Exception as error:
             with suppress(Exception):
-                source.close()
+                find_attribute(source, "close")()
             if isinstance(error, VecEnvError):
                 raise
             raise env_error(copy, "describing its agents and spaces", error) from error
-        return self[copy]
-
-    def close(self, copies: Iterable[int], beat: Callable[[int], object]) -> dict[int, VecEnvError]:
-        """Close and forget those of the copies that exist, and return the errors."""
-        errors: dict[int, VecEnvError] = {}
-        for copy in filter(self.__contains__, copies):
-            beat(copy)
-            try:
-                find_attribute(self.pop(copy).source, "close")()
-            except Exception as error:
-                errors[copy] = env_error(copy, "close()", error)
-        return errors
 
 
 @singledispatch
@@ -110,7 +155,8 @@ def check_kind(env: Any, origin: str) -> None:
     if not isinstance(env, ParallelEnv | gymnasium.Env):
         raise VecEnvTypeError(
             f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env or "
-            "a one-copy vector env of this library."
+            "a one-copy vector env of this library. The factory of a BatchedEnv must have a "
+            "num_copies argument with no default."
         )
 
 
@@ -139,9 +185,10 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         metadata=dict(find_attribute(env, "metadata", None) or {}),
         options=inherited,
         replaces_nan=any(map(_replaces_nan, layers(source))),
+        batched=isinstance(source, CopyOfBatch),
     )
-    driver = direct_driver(env, options.get("direct"))
-    return Built(source, env, driver, padder, spec)
+    direct = None if spec.batched else options.get("direct")
+    return Built(source, env, direct_driver(env, direct), padder, spec, direct)
 
 
 def _spaces(

@@ -1,5 +1,6 @@
 """The commands that a shard takes, and the one reply that it gives to each."""
 
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 from supersuit_next._data.buffers import RowSnapshot
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
-from supersuit_next._envs.building import Factory
+from supersuit_next._envs.factories import Factory
 from supersuit_next._shard.budget import Budget
 from supersuit_next._util.errors import VecEnvError
 
@@ -70,11 +71,26 @@ class Clear(NamedTuple):
     copies: Sequence[int]
 
 
+class Reach(enum.Enum):
+    """What a query may do."""
+
+    LOOK = enum.auto()  # it changes nothing, and its result refers to nothing in the env
+    COPY = enum.auto()  # it may change its own copy
+    ENV = enum.auto()  # it may change anything, so the copies of a `BatchedEnv` share one call
+
+
 class Apply(NamedTuple):
     """Call a function beside each copy. The reply's values are the results."""
 
     copies: Sequence[int]
     query: Query
+    reach: Reach
+
+
+class Describe(NamedTuple):
+    """Say how these copies are stepped. The reply's values are their `Path`s."""
+
+    copies: Sequence[int]
 
 
 class Close(NamedTuple):
@@ -83,7 +99,14 @@ class Close(NamedTuple):
 
 # The copies of these commands are in rising order.
 WritesRows: TypeAlias = Reset | Step | CutShort | Clear
-Command: TypeAlias = WritesRows | Build | Configure | Apply | Close
+Command: TypeAlias = WritesRows | Build | Configure | Apply | Describe | Close
+
+
+class Path(NamedTuple):
+    """How one copy is stepped, and why not in a faster way, if there is one."""
+
+    name: str
+    reason: str | None
 
 
 class Masks(NamedTuple):

@@ -1,6 +1,6 @@
 """The simulator for parallel envs: a loop over them, plain or by direct drive."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._envs.building import Built
-from supersuit_next._shard.commands import Reply, ResetArgs
+from supersuit_next._envs.direct.driver import path_of
+from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, check_result, stepping_error, turnover
 from supersuit_next._shard.rows import StateRow, TeamRows
@@ -23,7 +24,7 @@ class _Game:
 
     def __init__(self, copy: int, built: Built, teams: list[TeamRows], masks: MaskFinder) -> None:
         self.copy, self.teams, self.masks = copy, teams, masks
-        self.env, self.driver = built.env, built.driver
+        self.env, self.driver, self.direct = built.env, built.driver, built.direct
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
 
@@ -45,8 +46,6 @@ class _Game:
 class ParallelSimulator:
     """The only code that calls a parallel env's `step`. See `Simulator` for what it promises."""
 
-    together = False  # so that a hang or an error is pinned on its own copy
-
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._layout, self._buffers = layout, buffers
         self._known = frozenset(layout.agents)
@@ -63,6 +62,24 @@ class ParallelSimulator:
         self._games[copy] = _Game(copy, built, teams, MaskFinder(copy, built, self._mask_paths))
         if layout.state:
             self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
+
+    def resume(self, copy: int, live: Collection[Agent]) -> None:
+        """Go on with a game that another simulator has played so far, for a copy just added."""
+        game = self._games[copy]
+        game.set_live(self._listed(game), set(live))
+
+    def remove(self, copy: int) -> None:
+        """Forget the copy, if it is here."""
+        self._games.pop(copy, None)
+
+    def __contains__(self, copy: int) -> bool:
+        return copy in self._games
+
+    def __len__(self) -> int:
+        return len(self._games)
+
+    def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
+        return zip(copies)  # one by one, so that a hang or an error is pinned on its own copy
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         for copy, (seed, options) in zip(copies, args, strict=True):
@@ -134,13 +151,16 @@ class ParallelSimulator:
         return np.concatenate([masks.legal(rows.team, rows.acting()) for masks, rows in pairs])
 
     @contextmanager
-    def open(self, copy: int) -> Iterator[Any]:
+    def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         game = self._games[copy]
         try:
             yield game.env
         finally:
             if game.live and (listed := self._listed(game)) != game.listed:
                 game.set_listed(listed)
+
+    def path(self, copy: int) -> Path:
+        return Path(*path_of(self._games[copy].driver, self._games[copy].direct))
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
         """Write any step, whoever finished or joined on it, and say whether anyone finished."""

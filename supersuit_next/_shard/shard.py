@@ -1,7 +1,8 @@
 """A shard is some neighbouring copies in one process. Every backend runs this same class."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
@@ -11,13 +12,14 @@ from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard import commands as cmd
-from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs
+from supersuit_next._shard.batched import BatchedSimulator
+from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
+from supersuit_next._shard.particles import ParticleSimulator
 from supersuit_next._shard.simulator import Simulator
 from supersuit_next._util.errors import EnvError, VecEnvError
 
-_T = TypeVar("_T")
 _MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 
 
@@ -70,15 +72,10 @@ class Shard:
                     self._after_finishes(running, running, reply)
             case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
                 self._pad(copies, reply)
-            case cmd.Apply(copies, query):
-                for copy in copies:
-                    self._beat(copy)
-                    try:
-                        with self._simulator.open(copy) as env:
-                            reply.values[copy] = query(copy, env)
-                    except VecEnvError as error:
-                        reply.errors[copy] = error
-                self._add_masks(sorted(set(copies) - self._unseeded), reply)
+            case cmd.Apply():
+                self._apply(command, reply)
+            case cmd.Describe(copies):
+                reply.values = {copy: self._simulator.path(copy) for copy in copies}
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
@@ -88,11 +85,16 @@ class Shard:
                 reply.errors = self.built.close(list(self.built), self._beat)
         return reply
 
+    def source(self, copy: int) -> Any:
+        """The copy's env as its factory made it, showing its game, for a caller in this process."""
+        with self._simulator.open(copy, only_looks=False):
+            return self.built[copy].source
+
     def _step(self, copies: Sequence[int], reply: Reply) -> None:
         """Copies are stepped and reset in their order, as a plain loop would."""
         self._zero_outcomes(copies)
         simulator, idle, masked = self._simulator, self._idle, self._rules.masked_teams
-        for group in self._groups(copies):
+        for group in simulator.groups(copies):
             if idle and not idle.isdisjoint(group):
                 playing = [copy for copy in group if copy not in idle]
                 self._without_game([copy for copy in group if copy in idle], reply)
@@ -147,10 +149,11 @@ class Shard:
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)
-        for group, own in zip(self._groups(copies), self._groups(args), strict=True):
+        by_copy = dict(zip(copies, args, strict=True))
+        for group in self._simulator.groups(copies):
             self._beat(group[0])
             try:
-                self._simulator.reset(group, own, reply)
+                self._simulator.reset(group, [by_copy[copy] for copy in group], reply)
             except VecEnvError as error:
                 self._fail(group, error, reply, reply.infos)
                 continue
@@ -159,14 +162,27 @@ class Shard:
             reply.began += group
             self._add_masks(group, reply)
 
-    def _groups(self, items: Sequence[_T]) -> Iterable[Sequence[_T]]:
-        """The items that go into each call of the simulator."""
-        return (items,) if self._simulator.together and items else zip(items)
+    def _apply(self, command: cmd.Apply, reply: Reply) -> None:
+        copies, query, reach = command
+        first_asked: dict[int, int] = {}  # by the id of a `BatchedEnv`'s entry
+        for copy in copies:
+            once = reach is Reach.ENV and self.built[copy].spec.batched
+            if once and (first := first_asked.setdefault(id(self.built[copy]), copy)) != copy:
+                if first in reply.values:
+                    reply.values[copy] = reply.values[first]
+                continue
+            self._beat(copy)
+            try:
+                with self._simulator.open(copy, only_looks=reach is Reach.LOOK) as env:
+                    reply.values[copy] = query(copy, env)
+            except VecEnvError as error:
+                reply.errors[copy] = error
+        self._add_masks(sorted(set(copies) - self._unseeded), reply)
 
     def _add_masks(self, copies: Sequence[int], reply: Reply) -> None:
         """Every command that may change masks reports them, so the caller never has to ask."""
         for team in self._rules.masked_teams:
-            for group in self._groups(copies):
+            for group in self._simulator.groups(copies):
                 data: bytes | VecEnvError
                 try:
                     data = self._simulator.action_masks(group, team).tobytes()
@@ -186,10 +202,16 @@ class Shard:
     def _build(self, command: cmd.Build, reply: Reply) -> None:
         copies, factories, options, budget = command
         self.built.close(copies, self._beat)  # a broken env may well fail to close
+        waiting: defaultdict[int, deque[int]] = defaultdict(deque)  # by the id of their factory
+        for copy in copies:
+            waiting[id(factories[copy - self._first])].append(copy)
         for copy in copies:
             self._beat(copy)
+            factory = factories[copy - self._first]
             try:
-                spec = self.built.add(copy, factories[copy - self._first], options).spec
+                if copy not in self.built:
+                    self.built.add(waiting[id(factory)], factory, options)
+                spec = self.built[copy].spec
                 self._unseeded.add(copy)
                 if budget is not None:
                     budget.check(spec, len(reply.values), len(factories))
@@ -198,14 +220,22 @@ class Shard:
                 reply.errors[copy] = error
                 if not isinstance(error, EnvError) or len(reply.errors) == _MOST_FAILURES:
                     return
+            waiting[id(factory)].popleft()
 
     def _configure(self, rules: cmd.Configure) -> None:
         self._rules, layout = rules, rules.layout
         if self.buffers is None:
             buffers = self._buffers_for(layout)
-            self._simulator = ParallelSimulator(layout, buffers)
+            self._simulator = self._choose_simulator(layout, buffers)
             self._outcomes = [array for part, array in buffers.by_copy if part is Part.OUTCOME]
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._unseeded & self.built.keys()):
             self._simulator.add(copy, self.built[copy])
         self._idle |= self._unseeded
+
+    def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:
+        if any(built.spec.batched for built in self.built.values()):
+            return BatchedSimulator(layout, buffers)
+        if any(built.may_batch for built in self.built.values()):
+            return ParticleSimulator(layout, buffers, self.built)
+        return ParallelSimulator(layout, buffers)

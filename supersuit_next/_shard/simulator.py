@@ -1,6 +1,6 @@
 """The seam between a shard and one kind of game."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._envs.building import Built
-from supersuit_next._shard.commands import Reply, ResetArgs
+from supersuit_next._shard.commands import Path, Reply, ResetArgs
 
 
 class Simulator(Protocol):
@@ -19,12 +19,11 @@ class Simulator(Protocol):
     not fit as another `VecEnvError`; either counts for all the copies of the call.
     """
 
-    @property
-    def together(self) -> bool:
-        """Whether many copies should go into one call. If not, each gets a call of its own."""
-
     def add(self, copy: int, built: Built) -> None:
         """Take in a copy that has not been reset, in place of any earlier one of that index."""
+
+    def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
+        """Split copies into those that go into one call of the next three methods, none empty."""
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         """Begin a game in each copy.
@@ -46,5 +45,11 @@ class Simulator(Protocol):
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
         """The legal actions of each of the team's rows, for the observations last written."""
 
-    def open(self, copy: int) -> AbstractContextManager[Any]:
-        """Give the copy's env, showing its current game. Changes made inside the block count."""
+    def open(self, copy: int, *, only_looks: bool) -> AbstractContextManager[Any]:
+        """Give the copy's env, showing its current game.
+
+        Changes made inside the block count, unless the caller promises that it `only_looks`.
+        """
+
+    def path(self, copy: int) -> Path:
+        """How the copy would be stepped now."""

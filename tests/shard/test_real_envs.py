@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import supersuit_next as sn
-from tests.envs.direct.helpers import is_direct
 from tests.reference import MODES, compare
 
 # name: (module, arguments, steps). SISL's versioned names differ among the PettingZoos we support.
@@ -51,12 +50,12 @@ def test_rows_equal_a_plain_loop(backend, name, mode):
         assert any(game.early_deaths for game in games)
 
 
-@pytest.mark.parametrize(("direct", "expected"), [(None, True), (True, True), (False, False)])
-def test_the_direct_option_chooses_the_path_and_changes_no_row(direct, expected):
-    factory = factory_of("simple_spread")
+@pytest.mark.parametrize(("direct", "path"), [(None, "direct"), (True, "direct"), (False, "plain")])
+def test_the_direct_option_chooses_the_path_and_changes_no_row(direct, path):
+    factory = factory_of("rps")
     with sn.make_vec(factory, 2, direct=direct) as envs:
         assert all(game.games for game in compare(envs, factory, 10))
-        assert is_direct(envs._engine.local.built[0].driver) is expected
+        assert envs.stepping.path == path
 
 
 def test_direct_drive_sees_what_set_attr_changes():

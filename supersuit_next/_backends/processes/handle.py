@@ -12,7 +12,8 @@ from typing import Any
 from supersuit_next._backends.heartbeat import ABANDON
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import Channel
-from supersuit_next._backends.protocol import Progress, name_copies, worker_error
+from supersuit_next._backends.protocol import Progress, worker_error
+from supersuit_next._data.layout import name_copies
 from supersuit_next._util.errors import WorkerError
 
 # A new interpreter, never a fork, so the caller's threads and locks do not matter. It imports the

@@ -5,9 +5,10 @@ import time
 from collections import deque
 from typing import Any, TypeAlias
 
-from supersuit_next._backends.protocol import Progress, name_copies, worker_error
+from supersuit_next._backends.protocol import Progress, worker_error
 from supersuit_next._backends.ray.cluster import Plan, Session, refusal
 from supersuit_next._backends.ray.remote import TICKET
+from supersuit_next._data.layout import name_copies
 from supersuit_next._util.errors import WorkerError
 
 Ref: TypeAlias = Any  # a `ray.ObjectRef`

@@ -4,9 +4,11 @@ import operator
 from collections import defaultdict
 from typing import Any
 
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from supersuit_next._envs.direct.route import Route, find_route
+from supersuit_next._envs.layers import layers
 from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, ParallelWrapper
 from supersuit_next._util.errors import VecEnvValueError
 
@@ -17,13 +19,16 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
     It makes the calls that `env.step` would make, except the `last()` before each agent's turn,
     whose observation `env.step` throws away. The game's state stays in `env`, so the two can be
     used in any mix.
+
+    Attributes:
+        route: The way in as of the last reset, or the reason that there was none.
     """
 
     env: Any
 
     def __init__(self, env: Parallel, route: Route, *, force: bool) -> None:
         super().__init__(env)
-        self._route: Route | str = route
+        self.route: Route | str = route
         self._force = force
 
     @property
@@ -33,13 +38,13 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         return agents
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("env", "_route", "_force"):
+        if name in ("env", "route", "_force"):
             super().__setattr__(name, value)
         else:
             setattr(self.env, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A clone is the plain env. Whoever steps it decides afresh, by the versions found there.
+        # A clone is the plain env. Whoever steps it decides afresh, by the source found there.
         return operator.getitem, ((self.env,), 0)
 
     def __str__(self) -> str:
@@ -49,7 +54,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
         """Return what `env.reset` would. Step aside if the env has been customised since."""
-        route = self._route = find_route(self.env, force=self._force)
+        route = self.route = find_route(self.env, force=self._force)
         if isinstance(route, str):
             return super().reset(seed=seed, options=options)
 
@@ -68,7 +73,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Return what `env.step(actions)` would, and leave `env` as it would."""
-        env, route = self.env, self._route
+        env, route = self.env, self.route
         # With no episode under way, the errors and warnings are the plain path's to give.
         if isinstance(route, str) or not getattr(env, "agents", None):
             return super().step(actions)
@@ -121,9 +126,7 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
     Raises:
         VecEnvValueError: `direct` is True and the structure does not allow it.
     """
-    holder, inner = None, env
-    while isinstance(inner, ParallelWrapper):
-        holder, inner = inner, inner.env
+    holder, inner = _beneath_our_wrappers(env)
     if isinstance(inner, DirectEnv):
         inner = inner.env
 
@@ -141,3 +144,24 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
         return inner
     holder.env = inner
     return env
+
+
+def path_of(driver: Parallel, direct: bool | None) -> tuple[str, str | None]:
+    """Return "direct" or "plain" for a result of `direct_driver`, and any reason for the latter."""
+    _, inner = _beneath_our_wrappers(driver)
+    if isinstance(inner, DirectEnv):
+        return ("plain", inner.route) if isinstance(inner.route, str) else ("direct", None)
+    if not any(isinstance(layer, aec_to_parallel_wrapper) for layer in layers(inner)):
+        return "plain", None
+    if direct is False:
+        return "plain", "direct=False was given"
+    route = find_route(inner, force=False)
+    return "plain", route if isinstance(route, str) else "it had been altered when it was built"
+
+
+def _beneath_our_wrappers(env: Parallel) -> tuple[ParallelWrapper | None, Parallel]:
+    """Return the innermost of our wrappers that `env` starts with, if any, and what it holds."""
+    holder = None
+    while isinstance(env, ParallelWrapper):
+        holder, env = env, env.env
+    return holder, env

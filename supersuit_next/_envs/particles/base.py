@@ -204,7 +204,7 @@ class Particles(BatchedEnv, ABC):
             array.fill(0)
         games._scatter()
         np.abs(games.pos).max((0, 1), out=games.camera)
-        self._commit(copies, games)
+        self.commit(copies, games)
         return BatchedResult(games._observations())
 
     def step(self, copies: Ints, actions: Batch) -> BatchedResult:
@@ -220,7 +220,7 @@ class Particles(BatchedEnv, ABC):
         games.steps += 1
         timed_out = games.steps >= self._max_cycles
         games.is_over[:] = timed_out if won is None else timed_out | won
-        self._commit(copies, games)
+        self.commit(copies, games)
         truncated = timed_out if won is None else timed_out & ~won
         return BatchedResult(games._observations(), games.rewards.T, won, truncated)
 
@@ -247,7 +247,7 @@ class Particles(BatchedEnv, ABC):
         entity or ending one agent's game, return the reason and leave `copy` as it was.
         """
         copies = np.array([copy])
-        game = self._extract(copies)
+        game = self.extract(copies)
         try:
             game._read_all(raw)
             for fact in game._all_facts(raw):
@@ -256,20 +256,21 @@ class Particles(BatchedEnv, ABC):
             return str(error)
         except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
             return f"its game cannot be read ({error!r})"
-        self._commit(copies, game)
+        self.commit(copies, game)
         return None
 
     def _select(self, copies: Ints) -> Self:
-        return self if len(copies) == self.num_copies else self._extract(copies)
+        return self if len(copies) == self.num_copies else self.extract(copies)
 
-    def _extract(self, copies: Ints) -> Self:
+    def extract(self, copies: Ints) -> Self:
         """Return a smaller batch with these games, so that no other code deals in subsets."""
         games = object.__new__(type(self))
         arrays = {name: getattr(self, name).take(copies, -1) for name in self.PER_COPY}
         vars(games).update(vars(self), num_copies=len(copies), **arrays)
         return games
 
-    def _commit(self, copies: Ints, games: Self) -> None:
+    def commit(self, copies: Ints, games: Self) -> None:
+        """Put the games of a smaller batch in the places of these copies."""
         if games is not self:
             for name in self.PER_COPY:
                 getattr(self, name)[..., copies] = getattr(games, name)

@@ -5,15 +5,12 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
+from supersuit_next._envs.direct.route import VERIFIED_CLASSES, class_name
 from supersuit_next._envs.particles.base import Particles, describe_space
 from supersuit_next._envs.particles.reading import UnsupportedError, require
 from supersuit_next._envs.particles.scenarios import SCENARIOS
 
-_SHARED_MODULES = tuple(
-    f"mpe2._mpe_utils.{name}"
-    for name in ("core", "scenario", "simple_env", "partial_observability")
-)
-_BY_MODULE = {f"mpe2.{name}.{name}": scenario for name, scenario in SCENARIOS.items()}
+BY_MODULE = {f"mpe2.{name}.{name}": scenario for name, scenario in SCENARIOS.items()}
 
 _ENV = ("max_cycles", "local_ratio", "continuous_actions", "benchmark_data")
 _WORLD = ("dim_p", "dim_c", "dim_color", "dt", "damping", "contact_force", "contact_margin")
@@ -36,7 +33,13 @@ def build(raw: Any, num_copies: int) -> Particles:
     reason = unsupported(raw)
     if reason is not None:
         raise UnsupportedError(reason)
-    return _BY_MODULE[type(raw).__module__](raw, num_copies)
+    return BY_MODULE[type(raw).__module__](raw, num_copies)
+
+
+def foreign(raw: Any) -> str | None:
+    """Return that `raw` is not of one of the twelve classes, if it is not."""
+    known = type(raw).__module__ in BY_MODULE and class_name(raw) in VERIFIED_CLASSES
+    return None if known else f"{type(raw).__qualname__} is not one of mpe2's own envs"
 
 
 def unsupported(raw: Any) -> str | None:
@@ -44,12 +47,11 @@ def unsupported(raw: Any) -> str | None:
 
     This looks at constants. Whether the game under way can be taken over is for `load` to say.
     """
-    scenario = _BY_MODULE.get(type(raw).__module__)
-    if scenario is None:
-        return f"{type(raw).__qualname__} is not one of mpe2's own envs"
+    if (reason := foreign(raw)) is not None:
+        return reason
     try:
         _check(raw)
-        scenario(raw, 1).check_observations()
+        BY_MODULE[type(raw).__module__](raw, 1).check_observations()
     except UnsupportedError as error:
         return str(error)
     except _MALFORMED as error:
@@ -64,7 +66,7 @@ def signature(raw: Any) -> Hashable:
     a signature that equals no other.
     """
     try:
-        scenario, world = _BY_MODULE[type(raw).__module__], raw.world
+        scenario, world = BY_MODULE[type(raw).__module__], raw.world
         values = [*attrgetter(*_ENV)(raw), *attrgetter(*_WORLD)(world)]
         values += [getattr(raw.scenario, name) for name in scenario.SETTINGS]
         for entities, names in (
@@ -94,8 +96,8 @@ def signature(raw: Any) -> Hashable:
 
 
 def modules_relied_on(raw: Any) -> tuple[str, ...]:
-    """Return the names of the mpe2 modules whose behaviour the batched code reproduces."""
-    return (*_SHARED_MODULES, type(raw).__module__)
+    """Return the names of the modules whose behaviour the batched code reproduces."""
+    return VERIFIED_CLASSES[class_name(raw)].modules
 
 
 def _check(raw: Any) -> None:

@@ -39,7 +39,7 @@ def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
     common_observations = _by_group(resized, groups, "observation")
     if common_observations == observations and common_actions == actions:
         return env
-    return PaddedAgents(env, _PadAgent, common_observations, common_actions, masks)
+    return PaddedAgents(env, PadAgent, common_observations, common_actions, masks)
 
 
 def add_agent_id(env: Parallel) -> Parallel:
@@ -62,7 +62,7 @@ class PaddedAgents(TransformedParallel):
             agent: Whose mask it is. Its action space must be of one of those kinds.
             own_mask: The env's flat mask, in the agent's own width or the common one, or None.
         """
-        transform: Any = self._transforms[agent]
+        transform: Any = self.transform_of(agent)
         layout: _MaskLayout = transform.layout
         return layout.spread(transform.agent, own_mask)
 
@@ -95,7 +95,9 @@ class _MaskLayout:
         return legal
 
 
-class _PadAgent(Transform):
+class PadAgent(Transform):
+    """Pads both of an agent's spaces, and moves its mask to match."""
+
     def __init__(
         self,
         agent: AgentSpec,

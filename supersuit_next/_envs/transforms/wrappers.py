@@ -131,6 +131,10 @@ class _PerAgent(Generic[_Inner]):
     def action_space(self, agent: Any) -> Space[Any]:
         return self._transforms[agent].action_space
 
+    def transform_of(self, agent: Any) -> Transform:
+        """The agent's own transform."""
+        return self._transforms[agent]
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name != "_cumulative_rewards":
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")

@@ -10,15 +10,12 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
 
-from supersuit_next._envs.direct.driver import DirectEnv, direct_driver
-from supersuit_next._envs.transforms.wrappers import ParallelWrapper
+from supersuit_next._envs.direct.driver import direct_driver, path_of
 
 
 def is_direct(driver):
     """Whether stepping a result of `direct_driver` takes the direct path."""
-    while isinstance(driver, ParallelWrapper):
-        driver = driver.env
-    return isinstance(driver, DirectEnv) and not isinstance(driver._route, str)
+    return path_of(driver, None)[0] == "direct"
 
 
 def assert_same(a, b):
