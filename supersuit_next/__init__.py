@@ -11,7 +11,9 @@ from supersuit_next._api.constructors import (
     make_vec,
     pettingzoo_env_to_vec_env,
 )
-from supersuit_next._api.policy import Policy
+from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.pool import OpponentPool
+from supersuit_next._api.policies.random import RandomPolicy
 from supersuit_next._api.stepping import Stepping
 from supersuit_next._api.teams.env import ReadyTeams, TeamsVecEnv, make_teams
 from supersuit_next._api.teams.view import TeamView
@@ -40,9 +42,11 @@ __all__ = [
     "Evaluation",
     "InfoBatch",
     "MultiAgentVecEnv",
+    "OpponentPool",
     "Options",
     "Policy",
     "ProcConcatVecEnv",
+    "RandomPolicy",
     "ReadyBatch",
     "ReadyTeams",
     "StepTimeoutError",

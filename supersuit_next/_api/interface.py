@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from supersuit_next._api.copies import Copies
+from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
 
 
@@ -69,6 +74,18 @@ def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
     """Each copy's env as its factory made it, or None if they are on workers."""
     shard = envs._engine.local
     return [shard.source(copy) for copy in sorted(shard.built)] if shard else None
+
+
+def policy_runner(
+    envs: MultiAgentVecEnv, policy: Policy, shown: VectorEnv[Any, Any, Any], *, deterministic: bool
+) -> PolicyRunner:
+    """A runner for its rows, which have the spaces of the wrapper `shown`."""
+    team = replace(
+        envs._engine.layout.teams[envs._team],
+        observation=SpaceTree(shown.single_observation_space),
+        action=SpaceTree(shown.single_action_space),
+    )
+    return PolicyRunner(policy, envs._engine, team, deterministic=deterministic, name="the policy")
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import TeamBuffers
 from supersuit_next._data.layout import Team
 from supersuit_next._data.spaces import Leaf, bounds
 from supersuit_next._util.arguments import brief
@@ -23,17 +22,17 @@ ALL = slice(None)
 class ActionWriter:
     """Takes one team's actions. Those of padding rows are never judged, and never used."""
 
-    def __init__(self, team: Team, buffers: TeamBuffers) -> None:
+    def __init__(self, team: Team, out: Sequence[NDArray[Any]], live: NDArray[np.bool_]) -> None:
         self._team = team
-        self._buffers = buffers
+        self._live = live
         self._leaves = [
             (leaf, array, _refuser(leaf, team.takes_nan))
-            for leaf, array in zip(team.action.leaves, buffers.actions, strict=True)
+            for leaf, array in zip(team.action.leaves, out, strict=True)
         ]
 
     def write(self, actions: Any, rows: Rows = ALL) -> None:
         """Write one action for each of `rows`, or raise."""
-        tree, live = self._team.action, self._buffers.acts_next[rows]
+        tree, live = self._team.action, self._live[rows]
         parts = list(self._split(tree.space, actions, "")) if tree.nested else (actions,)
         for which, (leaf, out, refused) in enumerate(self._leaves):
             part = parts[which]
@@ -103,7 +102,7 @@ class ActionWriter:
         return values
 
     def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:
-        row = int(np.arange(len(self._buffers.acts_next))[rows][index])
+        row = int(np.arange(len(self._live))[rows][index])
         return VecEnvValueError(
             f"The action{leaf.label} in row {row} ({self._team.who(row)}) is {brief(value)}, but "
             f"expected a value of {leaf.space}. Check what the policy returns. No copy was stepped."

@@ -94,7 +94,10 @@ class Engine:
         self._buffers = buffers = backend.allocate(layout)
         for which, leaf in enumerate(layout.state.leaves if layout.state else ()):
             pad(leaf, buffers.final_state[which], ALL)
-        self._writers = list(map(ActionWriter, layout.teams, buffers.teams))
+        self._writers = [
+            ActionWriter(team, arrays.actions, arrays.acts_next)
+            for team, arrays in zip(layout.teams, buffers.teams, strict=True)
+        ]
         self._checker = Checker(layout, buffers) if settings.check else None
         self.batcher = Batcher(layout, buffers, settings, self.episodes)
         self._landed: deque[PendingStep] = deque()  # over, but not yet returned

@@ -93,6 +93,11 @@ class Episodes:
                 self.earlier_seeds[copy] = self.seeds[copy]
                 self.seeds[copy] = self.seeds[copy] if seed is None else seed
 
+    def game_seed(self, copy: int) -> int:
+        """A seed for whoever plays the copy's game. A game that is replayed has the same one."""
+        parts = self.seeds[copy] or 0, 0 if self._reseed else self._numbers[copy]
+        return mix("high", *parts) << 31 | mix("low", *parts)
+
     def _plan(self, copy: int, seed: int | None, options: EnvOptions | None) -> EpisodePlan:
         if seed is not None:
             return EpisodePlan(ResetArgs(seed, options), 0, seed)

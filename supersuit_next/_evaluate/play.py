@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from supersuit_next._api.interface import autoreset_suspended
-from supersuit_next._api.policy import Policy, PolicyRunner
+from supersuit_next._api.interface import autoreset_suspended, policy_runner
+from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.layout import TeamRule
@@ -66,7 +66,7 @@ def evaluate(
     """
     stack = Stack(envs)
     base, games = stack.base, count("episodes", episodes, least=1)
-    runner = PolicyRunner(policy, base.num_envs, deterministic=deterministic)
+    runner = policy_runner(base, policy, stack.top, deterministic=deterministic)
     columns = team_columns(base, teams)
     level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
     shown = choose("progress", progress, (True, False))
@@ -84,8 +84,10 @@ def evaluate(
             if recorder.due.any() and not (stack.in_rounds and recorder.playing.any()):
                 observations, _ = top.reset(seed=first, options=dict(options) if options else None)
                 first = None
-            actions = runner(stack.for_policy(observations), recorder.starts, masks)
-            observations, *_ = top.step(actions)
+                runner.begin(np.flatnonzero(base.game_began))
+            move = runner.propose(stack.for_policy(observations), masks, live=recorder.live)
+            observations, *_ = top.step(move.actions)
+            move.played()
             advance(recorder.played)
 
     returns, seeds = recorder.returns, [each for _, each in sorted(recorder.game_seeds.items())]
@@ -110,7 +112,7 @@ class EpisodeRecorder(MultiAgentVecWrapper):
     Attributes:
         playing: For each copy: whether it is in a game.
         played: How many games have ended.
-        starts: For each row: whether its agent has yet to take its first action.
+        live: For each row: whether its next action will be used.
     """
 
     def __init__(self, env: MultiAgentVecEnv, games: int) -> None:
@@ -118,7 +120,7 @@ class EpisodeRecorder(MultiAgentVecWrapper):
         self._game = np.arange(env.num_copies)  # the one that each copy is in, or plays next
         self.playing = np.zeros(env.num_copies, np.bool_)
         self.played = 0
-        self.starts = np.zeros(env.num_envs, np.bool_)
+        self.live = np.zeros(env.num_envs, np.bool_)
         self.returns = np.zeros((games, self._width))
         self.lengths = np.zeros(games, np.int64)
         self.restarted = np.zeros(games, np.bool_)
@@ -137,7 +139,7 @@ class EpisodeRecorder(MultiAgentVecWrapper):
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         began = change.began
         self.playing |= began
-        self.starts |= change.started
+        self.live = change.live.copy()
         if "episode_seed" in infos:
             seeds = infos["episode_seed"][:: self._width][began].tolist()
             self.game_seeds.update(zip(self._game[began].tolist(), seeds, strict=True))
@@ -150,7 +152,7 @@ class EpisodeRecorder(MultiAgentVecWrapper):
         self.lengths[games] += 1
         if "restarted" in infos:
             self.restarted[games] |= infos["restarted"][:: self._width][self.playing]
-        self.starts = change.started.copy()
+        self.live = change.live.copy()
         self.playing &= ~ended
         self.played += int(np.count_nonzero(ended))
         self._game[ended] += len(ended)

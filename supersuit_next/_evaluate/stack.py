@@ -23,6 +23,7 @@ class Stack:
 
     Attributes:
         base: The vector env at the bottom.
+        top: The outermost layer that games are played through.
         in_rounds: Whether all copies must begin their games together. Other people's wrappers may
             refuse or mishandle a partial reset, so they are shown only whole ones.
     """
@@ -38,6 +39,7 @@ class Stack:
             )
         self.base = base
         self._wrappers: list[Any] = [layer for layer in layers if type(layer) not in _RECORDERS]
+        self.top: AnyVectorEnv = self._wrappers[0] if self._wrappers else base
         self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
 
     @contextmanager

@@ -14,6 +14,7 @@ from supersuit_next._util.errors import VecEnvValueError
 
 _HALF = 2**30  # derived seeds fill one half of the range below 2**31
 _STRIDE = 663_608_943  # odd, and _HALF over the golden ratio: its multiples spread most evenly
+_GOLDEN = 0x9E3779B97F4A7C15  # likewise for 2**64
 
 
 def derive(seed: int, index: int) -> int:
@@ -37,6 +38,20 @@ def mix(*parts: int | str) -> int:
     """A seed below 2**31 that depends on all of `parts` and nothing else."""
     digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
     return int.from_bytes(digest, "little") >> 1
+
+
+def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:
+    """`mix` for arrays: output number `parts` of the SplitMix64 generator that each seed starts."""
+    value: NDArray[Any] = seeds + (np.array(parts, np.uint64, ndmin=1) + 1) * _GOLDEN
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9
+    value = (value ^ value >> 27) * 0x94D049BB133111EB
+    value ^= value >> 31
+    return value
+
+
+def uniform(seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """For each result of `mix_arrays`, a number from 0 up to but not including 1."""
+    return (seeds >> 11).astype(np.float64) * 2.0**-53
 
 
 def entropy() -> int:

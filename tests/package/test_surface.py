@@ -12,6 +12,7 @@ import supersuit_next as sn
 NAMES = {
     "supersuit_next": """
         BatchedEnv BatchedResult Stepping
+        OpponentPool RandomPolicy
         ConcatVecEnv DirectDriveDifference DirectDriveReport EnvError Estimate Evaluation InfoBatch
         MultiAgentVecEnv Options Policy ProcConcatVecEnv ReadyBatch ReadyTeams StepTimeoutError
         TeamView TeamsVecEnv VecEnvError WorkerError batch_infos check_direct_drive concat_vec_envs

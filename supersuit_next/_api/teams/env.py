@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._api import selection
 from supersuit_next._api.constructors import start_engine
 from supersuit_next._api.copies import Copies, CopyAccess
-from supersuit_next._api.policy import Policy
+from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.selection import by_team, copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._api.sources import EnvKwargs, EnvSource
 from supersuit_next._api.teams.view import Control, TeamView
@@ -120,8 +120,7 @@ class TeamsVecEnv(CopyAccess):
 
         Args:
             team: The team whose rows it has.
-            opponents: A policy for every other team: a function from a batch of observations to a
-                batch of actions, or an SB3 model. Each is called once per step, on all of its
+            opponents: A `Policy` for every other team. Each is called once per step, on all of its
                 team's rows, and may keep the observations.
             deterministic: Whether models take their likeliest action, rather than sampling one.
         """

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api.policy import Policy, PolicyRunner
+from supersuit_next._api.policies.players import Move, Policy
+from supersuit_next._api.policies.runner import PolicyRunner, outcomes
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.layout import copies_to_reset
@@ -55,7 +56,8 @@ class TeamView(MultiAgentVecEnv):
         self._control, self._token = _control, object()
         self._deterministic = choose("deterministic", deterministic, (True, False))
         self._others = {name: index for index, name in enumerate(names) if name != team}
-        self._opponents: dict[int, Opponent] = {}
+        self._opponents: dict[int, PolicyRunner] = {}
+        self._returns = np.zeros((self.num_copies, len(names)))  # kept only for a pool's score
         policies = by_team("opponents", opponents, list(self._others))
         for name, policy in zip(self._others, policies, strict=True):
             self.set_opponent(name, policy)
@@ -63,16 +65,22 @@ class TeamView(MultiAgentVecEnv):
     def set_opponent(self, team: str, policy: Policy, *, deterministic: bool | None = None) -> None:
         """Have `policy` play `team` from the next step on, even in the middle of games.
 
-        A recurrent model starts with an empty memory.
+        A recurrent model starts with an empty memory, and a pool draws for the games under way.
 
         Args:
             team: Any team but the viewed one.
-            policy: A function from a batch of observations to a batch of actions, or an SB3 model.
+            policy: Any `Policy`.
             deterministic: Whether a model takes its likeliest action. None is as in `view`.
         """
         index = self._others[choose("the opponent's team", team, list(self._others))]
         deterministic = self._deterministic if deterministic is None else deterministic
-        self._opponents[index] = Opponent(self._engine, index, policy, deterministic)
+        self._opponents[index] = PolicyRunner(
+            policy,
+            self._engine,
+            self._engine.layout.teams[index],
+            deterministic=deterministic,
+            name=f"the opponent of team {team!r}",
+        )
 
     def step_async(self, actions: Any) -> None:
         """Call each opponent once and start a step. If one fails, no copy steps."""
@@ -82,7 +90,7 @@ class TeamView(MultiAgentVecEnv):
     def step_wait(self) -> StepResult:
         """Wait for the step that `step_async` started, and return what `step` does."""
         self._require_control("collect a step", phases.STEP_WAIT)
-        return self._own(self._engine.receive_all())[:]
+        return self._after_step(self._engine.receive_all(), slice(None))[:]
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, team={self.team!r})"
@@ -92,9 +100,10 @@ class TeamView(MultiAgentVecEnv):
         batches = self._engine.reset(seed, options, masks)
         if self._control.holder is not self._token:  # the opponents have missed some steps
             for opponent in self._opponents.values():
-                opponent.forget(range(self.num_copies))
+                opponent.forget()
             self._control.holder = self._token
-        return self._own(batches)
+        self._begin_games()
+        return batches[self._team]
 
     def _send(self, actions: Any, rows: NDArray[np.intp], copies: list[int]) -> None:
         self._require_control("send actions", phases.SEND)
@@ -105,7 +114,7 @@ class TeamView(MultiAgentVecEnv):
     def _receive(self, num_copies: int | None) -> tuple[list[int], Batch]:
         self._require_control("receive", phases.RECV)
         copies, batches = self._engine.receive(num_copies)
-        return copies, self._own(batches)
+        return copies, self._after_step(batches, copies)
 
     def _require_control(self, doing: str, allowed: Sequence[Phase]) -> None:
         self._engine.require(doing, allowed)
@@ -119,19 +128,45 @@ class TeamView(MultiAgentVecEnv):
     def _play(self, actions: Any, rows: NDArray[np.intp] | None, copies: list[int] | None) -> None:
         """Add the opponents' actions, and start a step of these copies, or of all in lockstep."""
         playing = range(self.num_copies) if copies is None else copies
-        moves = {index: opponent.propose(playing) for index, opponent in self._opponents.items()}
-        teams = range(len(moves) + 1)
-        all_actions = [moves[team].actions if team in moves else actions for team in teams]
-        all_rows: list[Any] = [moves[team].rows if team in moves else rows for team in teams]
-        self._engine.send(all_actions, None if rows is None else all_rows, copies)
+        teams = self._engine.layout.teams
+        all_actions = [actions] * len(teams)
+        all_rows = [team.row_numbers(playing) for team in teams]
+        moves = {index: self._ask(index, playing, all_rows[index]) for index in self._opponents}
         for index, move in moves.items():
-            self._opponents[index].played(move)
+            all_actions[index] = move.actions
+        if rows is not None:
+            all_rows[self._team] = rows
+        self._engine.send(all_actions, None if rows is None else all_rows, copies)
+        for move in moves.values():
+            move.played()
 
-    def _own(self, batches: list[Batch]) -> Batch:
-        """This team's part of a result, once the opponents know which games are new."""
-        for opponent in self._opponents.values():
-            opponent.forget(self._engine.batcher.began)
+    def _ask(self, index: int, copies: Sequence[int], rows: NDArray[np.intp]) -> Move:
+        """Call a team's policy, on its own copy of what these rows hold now."""
+        team, arrays = self._engine.layout.teams[index], self._engine.buffers.teams[index]
+        observations = team.observation.batch([array[rows] for array in arrays.observations])
+        masks = partial(self._engine.action_masks, index, copies)
+        return self._opponents[index].propose(observations, masks, rows, arrays.acts_next[rows])
+
+    def _after_step(self, batches: list[Batch], copies: slice | list[int]) -> Batch:
+        """This team's part of a result, once the opponents know which games ended and began."""
+        batcher = self._engine.batcher
+        # By policy, because a game counts once for a pool that plays several teams.
+        pools = {id(each.policy): each for each in self._opponents.values() if each.keeps_score}
+        if pools:
+            for index, team in enumerate(self._engine.layout.teams):
+                rewards = batches[index].rewards.reshape(-1, len(team.agents))
+                self._returns[copies, index] += rewards.sum(axis=1, dtype=np.float64)
+            if ended := [copy for copy in batcher.ended if copy not in batcher.cut_short]:
+                for pool in pools.values():
+                    pool.score(ended, outcomes(self._returns[ended])[:, self._team])
+        self._begin_games()
         return batches[self._team]
+
+    def _begin_games(self) -> None:
+        if began := self._engine.batcher.began:
+            self._returns[began] = 0
+            for opponent in self._opponents.values():
+                opponent.begin(began)
 
     def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
         """Every team's reset mask: an opponent is selected where a live row of this team is."""
@@ -142,50 +177,3 @@ class TeamView(MultiAgentVecEnv):
         masks = [selected.repeat(len(team.agents)) for team in teams]
         masks[self._team] = mask
         return masks
-
-
-class Move(NamedTuple):
-    """What an opponent would do in some copies, and what it would remember afterwards."""
-
-    actions: Any
-    rows: NDArray[np.intp]
-    live: NDArray[np.bool_]
-    memory: Any
-
-
-class Opponent:
-    """Asks a policy for one team's actions. It remembers a move only once that has been played."""
-
-    def __init__(self, engine: Engine, index: int, policy: Policy, deterministic: bool) -> None:
-        self._team = team = engine.layout.teams[index]
-        self._buffers = engine.buffers.teams[index]
-        self._action_masks = partial(engine.action_masks, index)
-        self._name = f"the opponent of team {team.name!r}"
-        num_rows = len(self._buffers.in_game)
-        self._runner = PolicyRunner(policy, num_rows, deterministic=deterministic, name=self._name)
-        self._known = np.zeros(num_rows, np.bool_)  # the policy has seen this agent in this game
-
-    def propose(self, copies: Sequence[int]) -> Move:
-        """Call the policy once, on its own copy of what the team's rows hold now."""
-        rows = self._team.row_numbers(copies)
-        observations = self._team.observation.batch([a[rows] for a in self._buffers.observations])
-        live = self._buffers.in_game[rows]
-        before, action_masks = self._runner.memory, partial(self._action_masks, copies)
-        try:
-            actions = self._runner(observations, live & ~self._known[rows], action_masks, rows)
-            return Move(actions, rows, live, self._runner.memory)
-        except Exception as error:
-            error.add_note(f"This came from {self._name}. No copy was stepped.")
-            raise
-        finally:
-            self._runner.memory = before
-
-    def played(self, move: Move) -> None:
-        """Record that the copies have taken this move."""
-        self._known[move.rows] = move.live
-        self._runner.memory = move.memory
-
-    def forget(self, copies: Sequence[int]) -> None:
-        """Have the policy take the next observations of these copies as its agents' first."""
-        if copies:
-            self._known[self._team.row_numbers(copies)] = False

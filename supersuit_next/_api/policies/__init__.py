@@ -1,0 +1,1 @@
+"""Policies, and the one way in which views and `evaluate` call them."""
