@@ -42,10 +42,11 @@ def mix(*parts: int | str) -> int:
 
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:
     """`mix` for arrays: output number `parts` of the SplitMix64 generator that each seed starts."""
-    value: NDArray[Any] = seeds + (np.array(parts, np.uint64, ndmin=1) + 1) * _GOLDEN
-    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9
-    value = (value ^ value >> 27) * 0x94D049BB133111EB
-    value ^= value >> 31
+    value: NDArray[np.uint64] = seeds + (np.array(parts, np.uint64, ndmin=1) + 1) * _GOLDEN
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        value ^= value >> np.uint64(shift)
+        value *= np.uint64(multiplier)
+    value ^= value >> np.uint64(31)
     return value
 
 

@@ -107,9 +107,7 @@ def test_only_whole_games_count_and_each_once():
         pool.weights = [0, 1]
         run(view, 3)
         view.set_attr("brittle", True)
-        with pytest.warns(Warning, match="broke"):
-            run(view, 1)
-        assert view.game_ended.all()
+        assert view.step([1])[4]["restarted"].all()
     assert score(pool) == [[1, 0, 0], [0, 0, 0]]
 
 
