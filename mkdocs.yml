@@ -22,6 +22,7 @@ nav:
       - evaluation.md
   - Speed:
       - performance.md
+      - batched.md
       - direct-drive.md
       - ray.md
   - api.md

@@ -15,8 +15,8 @@ from benchmarks.timing import print_table, time_interleaved
 from benchmarks.workloads import EPISODE_STEPS, WORKLOADS
 
 PEER = "SuperSuit"
-PPO_COPIES = 8
-PPO_SETTINGS = {"n_steps": 125, "batch_size": 250}  # the others are SB3's defaults
+PPO_COPIES = 32
+PPO_SETTINGS = {"n_steps": 25, "batch_size": 600, "n_epochs": 5}  # the others are SB3's defaults
 
 
 def adapters(factory, copies, stack):

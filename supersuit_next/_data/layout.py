@@ -29,6 +29,7 @@ class CopySpec:
     options: dict[str, Any]  # those of the one-copy vector env that the factory returned
     replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
     batched: bool  # it is one of the copies of a user's `BatchedEnv`
+    lockstep: bool  # and that one can step only all its copies at once
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,12 @@ class SpaceTree:
             leaf.row(array, index) for leaf, array in zip(self.leaves, arrays, strict=True)
         )
 
+    def rows(self, arrays: Sequence[NDArray[Any]], indices: Sequence[int]) -> list[Any]:
+        """`row` for each of `indices`, which is far quicker for a space of plain arrays."""
+        if self.nested or not self.leaves[0].shape:
+            return [self.row(arrays, index) for index in indices]
+        return [arrays[0][index].copy() for index in indices]
+
     def padding(self) -> Any:
         """A fresh copy of what a row holds while its agent is not in the game."""
         return self.nest(snapshot(leaf.padding) for leaf in self.leaves)

@@ -153,8 +153,8 @@ class Batcher:
         b, tree = self._buffers[index], self._teams[index].observation
         numbers, finished = np.arange(len(b.finished))[rows], b.finished[rows].copy()
         final_obs = np.full(len(numbers), None)
-        for place in np.flatnonzero(finished).tolist():
-            final_obs[place] = tree.row(b.final_observations, numbers[place])
+        values = tree.rows(b.final_observations, numbers[finished].tolist())
+        final_obs[finished] = np.fromiter(values, object, len(values))
         if self._episodes:
             seeds = list(self._episodes.seeds)
             for copy in self.began:

@@ -128,6 +128,11 @@ class Engine:
             groups = enumerate(self._scheduler.shards)
         else:
             self.require_idle("send actions", copies, phases.SEND)
+            if self.spec.lockstep:
+                raise VecEnvValueError(
+                    "send() steps each copy by itself, but this BatchedEnv has lockstep=True. Use "
+                    "step(), or step_async() and step_wait()."
+                )
             shards = self._scheduler.by_shard(copies)
             groups = [(shard, range(copy, copy + 1)) for shard, own in shards for copy in own]
         for team, writer in enumerate(self._writers):

@@ -57,9 +57,12 @@ class BatchedEnv(Protocol):
     Give `make_vec` its class, or any factory that needs a `num_copies` argument. Each worker calls
     that with its own share. In one process, an instance will do too.
 
-    `copies` is always a rising array of its own indices, from 0 to `num_copies - 1`. The other
-    copies must not change. A copy's game must depend on its own seed and actions alone, or the
-    results will depend on the number of workers.
+    `copies` is always a rising array of its own indices, from 0 to `num_copies - 1`. Other copies
+    with a game under way must not change. A simulator that can step only all its copies sets
+    `lockstep = True`: a `step` then leaves out only those with no game, and `send` is refused.
+
+    A copy's game must depend on its own seed and actions alone, or the results will depend on the
+    number of workers.
 
     It may also have `state(copies)` with a `state_space`, `render(copy)` with a `render_mode`,
     `metadata` and `close()`.

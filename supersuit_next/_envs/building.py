@@ -175,6 +175,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     padder = env if isinstance(env, PaddedAgents) else None
     if options.get("agent_id"):
         env = add_agent_id(env)
+    batched = isinstance(source, CopyOfBatch)
     spec = CopySpec(
         agents=agents,
         teams=teams,
@@ -185,9 +186,10 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         metadata=dict(find_attribute(env, "metadata", None) or {}),
         options=inherited,
         replaces_nan=any(map(_replaces_nan, layers(source))),
-        batched=isinstance(source, CopyOfBatch),
+        batched=batched,
+        lockstep=batched and bool(find_attribute(source, "lockstep", False)),
     )
-    direct = None if spec.batched else options.get("direct")
+    direct = None if batched else options.get("direct")
     return Built(source, env, direct_driver(env, direct), padder, spec, direct)
 
 

@@ -6,16 +6,16 @@ Code is named as "module", or as "module:Class" for one class and what it uses f
 
 import ast
 import builtins
-import ctypes
 import gc
 import json
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from itertools import chain
+from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -79,34 +79,29 @@ class _Watch:
 
         self._names = [entry.partition(":")[0] for entry in modules]
         self._containers = (*namespaces, *constants)
-        self._saved = self._snapshot()  # Held, so that nothing else can take these addresses.
-        self._addresses = _addresses(self._saved)
+        self._saved = self._snapshot()
         self.verdict = Audit(next(chain.from_iterable(map(_objections, modules)), None))
 
     def is_current(self) -> bool:
-        return _addresses(self._snapshot()) == self._addresses
+        return _identical(self._snapshot(), self._saved)
 
     def means_the_same(self, other: "_Watch") -> bool:
-        same_objects = _addresses(self._meaningful) == _addresses(other._meaningful)
+        same_objects = _identical(self._meaningful, other._meaningful)
         return same_objects and self.verdict.reason == other.verdict.reason
 
-    def _snapshot(self) -> tuple[object, ...]:
+    def _snapshot(self) -> list[object]:
         # `get_referents` lists the contents of all the lists and dicts in one call.
         contents = gc.get_referents(*self._containers)
         contents += map(sys.modules.get, self._names)
-        return tuple(contents)
+        return contents
 
 
 _watches: dict[tuple[str, ...], _Watch] = {}
 
 
-def _addresses(items: tuple[object, ...]) -> bytes:
-    """Return the `id`s of `items`, as the tuple stores them.
-
-    This runs before every batched step, and `is` on each item takes several times as long. `==`
-    would not do: a float32 can equal a float, and a proxy the function that it wraps.
-    """
-    return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * tuple.__itemsize__)
+def _identical(these: Sequence[object], those: Sequence[object]) -> bool:
+    """`==` would not do: a float32 can equal a float, and a proxy the function that it wraps."""
+    return len(these) == len(those) and all(map(is_, these, those))
 
 
 def _containers(values: list[Any]) -> list[Any]:

@@ -95,21 +95,23 @@ class Shard:
         self._zero_outcomes(copies)
         simulator, idle, masked = self._simulator, self._idle, self._rules.masked_teams
         for group in simulator.groups(copies):
+            waiting: Sequence[int] = ()
             if idle and not idle.isdisjoint(group):
-                playing = [copy for copy in group if copy not in idle]
-                self._without_game([copy for copy in group if copy in idle], reply)
-                if not (group := playing):
-                    continue
-            self._beat(group[0])
-            try:
-                ended = simulator.step(group, reply)
-            except VecEnvError as error:
-                self._fail(group, error, reply, reply.infos, reply.final_infos)
-                continue
-            if masked:
-                self._add_masks(group, reply)
-            if ended is not None:
-                self._after_finishes(group, ended, reply)
+                waiting = [copy for copy in group if copy in idle]
+                group = [copy for copy in group if copy not in idle]
+            if group:
+                self._beat(group[0])
+                try:
+                    ended = simulator.step(group, reply)
+                except VecEnvError as error:
+                    self._fail(group, error, reply, reply.infos, reply.final_infos)
+                else:
+                    if masked:
+                        self._add_masks(group, reply)
+                    if ended is not None:
+                        self._after_finishes(group, ended, reply)
+            if waiting:  # last, because a `BatchedEnv` may step the copies that have no game
+                self._without_game(waiting, reply)
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
         chosen = slice(copies.start, copies.stop) if type(copies) is range else copies
