@@ -17,6 +17,7 @@ nav:
       - sb3.md
       - trainers.md
       - teams.md
+      - policies.md
       - state-and-masks.md
       - wrappers.md
       - evaluation.md

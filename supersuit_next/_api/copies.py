@@ -39,6 +39,7 @@ class CopyAccess:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._batcher = engine.batcher  # of the results that this returns
         self.num_copies = engine.layout.num_copies
         self.num_workers = engine.num_workers
         self.render_mode = mode = engine.spec.render_mode
@@ -79,6 +80,15 @@ class CopyAccess:
     def game_ended(self) -> NDArray[np.bool_]:
         """For each copy: whether its game ended in the last `step` or `recv`."""
         return self._flags(self._engine.batcher.ended)
+
+    @property
+    def game_truncated(self) -> NDArray[np.bool_]:
+        """For each copy: whether its game was cut off in the last `step` or `recv`.
+
+        That is so if any agent of its last step was truncated and not terminated, as at a time
+        limit or a restart. The other games in `game_ended` came to their own end.
+        """
+        return self._flags(self._batcher.truncated)
 
     @property
     def stepping(self) -> Stepping:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from supersuit_next._api.copies import Copies
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.policies.runner import PolicyRunner
+from supersuit_next._api.teams.env import TeamRows, TeamsVecEnv
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
@@ -25,6 +26,11 @@ def unadapted(envs: object) -> Any:
     Each adapter registers here, and refuses if its `step` or `reset` is not its own.
     """
     return envs
+
+
+def team_rows(teams: TeamsVecEnv) -> dict[str, TeamRows]:
+    """For each team, a vector env that only describes its rows."""
+    return teams._named(teams._parts)
 
 
 def result_count(envs: MultiAgentVecEnv) -> int:

@@ -95,6 +95,14 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         """The space of a batch of actions."""
         return batch_space(self.single_action_space, self.num_envs)
 
+    @property
+    def episode_starts(self) -> NDArray[np.bool_]:
+        """For each row: whether the observation last returned is the first of its agent's episode.
+
+        That follows a reset or a birth. After `recv`, index it with the batch's `rows`.
+        """
+        return self._batcher.episode_starts(self._team)
+
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
         """Begin new games, and return every row's observation and the infos.
 

@@ -1,6 +1,7 @@
 """From the buffers and the replies to the batches that the caller gets."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Batcher:
         calls: How many results there have been.
         began: The copies that began a game in the last call.
         ended: The copies whose game ended in it.
+        truncated: Those of them in which an agent was truncated, and not terminated.
         cut_short: The copies that were not stepped in it, because their envs had been lost.
         info_keys: For each team, the keys of its last infos.
     """
@@ -58,12 +60,16 @@ class Batcher:
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
         # For sticky flags: the rows whose agents have finished in the game under way.
         self._gone = [~each for each in self._everyone] if settings.done_signal == "sticky" else []
+        # By team: the rows whose next action will be used, and those whose last one was.
+        self._acting = [~each for each in self._everyone]
+        self._acted = [~each for each in self._everyone]
         self._warned: set[str] = set()
         self.mode = settings.autoreset_mode
         self.resets_partly = False
         self.calls = 0
         self.began: list[int] = []
         self.ended: list[int] = []
+        self.truncated: list[int] = []
         self.cut_short: list[int] = []
         self.info_keys: list[tuple[str, ...]] = [()] * len(layout.teams)
 
@@ -76,6 +82,11 @@ class Batcher:
         for index, b in enumerate(self._buffers):
             team = self._teams[index]
             rows = ALL if copies is None else team.row_numbers(copies)
+            if stepped:
+                self._acted[index][rows] = self._acting[index][rows]
+            self._acting[index][rows] = b.acts_next[rows]
+            if self.began:
+                self._acted[index].reshape(-1, len(team.agents))[self.began] = False
             if self._gone:
                 self._stick_flags(index, rows, stepped)
             infos = self._infos(index, rows, replies, restarted, stepped)
@@ -89,6 +100,10 @@ class Batcher:
             batches.append(Batch(observations, rewards, terminated, truncated, infos))
         return batches
 
+    def episode_starts(self, team: int) -> NDArray[np.bool_]:
+        """For each of a team's rows: whether its last result was its agent's first observation."""
+        return self._acting[team] > self._acted[team]
+
     def release(self) -> None:
         """Let go of the buffers."""
         self._buffers = []
@@ -97,7 +112,7 @@ class Batcher:
         """Note what the steps did. Return their replies, and the copies that were restarted."""
         replies: list[Reply] = []
         restarted: list[int] = []
-        self.began, self.ended, self.cut_short = [], [], []
+        self.began, self.ended, self.truncated, self.cut_short = [], [], [], []
         self.calls += 1
         for step in steps:
             if step.errors:
@@ -112,6 +127,10 @@ class Batcher:
                 if message not in self._warned:
                     self._warned.add(message)
                     notify(message)
+        if self.ended:  # now, because a later step may be writing the rows when the caller asks
+            for team, b in zip(self._teams, self._buffers, strict=True):
+                cut_off = ((b.finished & b.truncated) > b.terminated).reshape(-1, len(team.agents))
+                self.truncated += compress(self.ended, cut_off[self.ended].sum(axis=1).tolist())
         return replies, restarted
 
     def _stick_flags(self, index: int, rows: Rows, stepped: bool) -> None:

@@ -6,6 +6,7 @@ from supersuit_next.wrappers._frame_stack import FrameStackObservation
 from supersuit_next.wrappers._normalize_observation import NormalizeObservation
 from supersuit_next.wrappers._normalize_reward import NormalizeReward
 from supersuit_next.wrappers._statistics import RecordEpisodeStatistics
+from supersuit_next.wrappers._teams import TeamsWrapper
 from supersuit_next.wrappers._video import RecordVideo
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "RecordEpisodeStatistics",
     "RecordVideo",
     "StepResult",
+    "TeamsWrapper",
 ]

@@ -89,13 +89,16 @@ class MultiAgentVecWrapper(_VectorWrapper):
         autoreset_mode: AutoresetMode
         game_began: Flags
         game_ended: Flags
+        game_truncated: Flags
+        episode_starts: Flags
 
     def __init__(self, env: AnyVectorEnv) -> None:
         *_, base = vector_layers(env)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "
-                f"of one team, but got {brief(env)}. Wrap that, before any SB3 adapter."
+                f"of one team, but got {brief(env)}. Wrap that, before any SB3 adapter. For all "
+                "teams at once, a wrapper of your own goes in sn.wrappers.TeamsWrapper."
             )
         super().__init__(env)
         self._base = base
@@ -149,23 +152,9 @@ class MultiAgentVecWrapper(_VectorWrapper):
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
         """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
-        following = self._seen == interface.result_count(self._base)
+        following = self._following()
         observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
-        if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
-            raise VecEnvTypeError(
-                f"{type(self).__name__} needs the env's own infos and NumPy arrays, but {self.env} "
-                "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
-            )
-        live, began, no = infos["agent_mask"].copy(), self._base.game_began, self._nobody
-        started = live & self._by_row(began)
-        if not following and (live > started).any():
-            raise self._behind("reset only some copies")
-        self._live = live.copy()
-        ended = np.zeros_like(began)
-        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended)
-        observations = self._after_reset(observations, infos, change)
-        self._seen = interface.result_count(self._base)
-        return observations, infos
+        return self._follow_reset(observations, infos, following)
 
     def step(self, actions: Any) -> StepResult:
         """Step every copy, as `MultiAgentVecEnv.step` does."""
@@ -187,7 +176,7 @@ class MultiAgentVecWrapper(_VectorWrapper):
     def recv(self, num_copies: int | None = None) -> ReadyBatch:
         """Wait for the first copies to finish their steps, as `MultiAgentVecEnv.recv` does."""
         *result, rows = self._inner("recv")(num_copies)
-        return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
+        return self._follow_ready(result, rows)
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         """The observations to return."""
@@ -196,6 +185,25 @@ class MultiAgentVecWrapper(_VectorWrapper):
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         """The result to return. Of the one that is given, only the infos may be changed."""
         return result
+
+    def _follow_reset(
+        self, observations: Any, infos: Any, following: bool
+    ) -> tuple[Any, InfoBatch]:
+        if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
+            raise VecEnvTypeError(
+                f"{type(self).__name__} needs the env's own infos and NumPy arrays, but {self.env} "
+                "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
+            )
+        live, began, no = infos["agent_mask"].copy(), self._base.game_began, self._nobody
+        started = live & self._by_row(began)
+        if not following and (live > started).any():
+            raise self._behind("reset only some copies")
+        self._live = live.copy()
+        ended = np.zeros_like(began)
+        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended)
+        observations = self._after_reset(observations, infos, change)
+        self._seen = interface.result_count(self._base)
+        return observations, infos
 
     def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
         base, (observations, rewards, terminated, truncated, infos) = self._base, result
@@ -222,11 +230,17 @@ class MultiAgentVecWrapper(_VectorWrapper):
         self._seen = results
         return wrapped
 
+    def _follow_ready(self, result: Any, rows: NDArray[np.intp]) -> ReadyBatch:
+        return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
+
     def _by_row(self, by_copy: Flags) -> Flags:
         return by_copy.repeat(self._width)
 
+    def _following(self) -> bool:
+        return self._seen == interface.result_count(self._base)
+
     def _require_reset(self) -> None:
-        if self._seen != interface.result_count(self._base):
+        if not self._following():
             raise self._behind("step")
 
     def _behind(self, doing: str) -> VecEnvStateError:

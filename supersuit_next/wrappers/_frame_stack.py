@@ -14,10 +14,11 @@ from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._util.arguments import brief, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index, MultiAgentVecWrapper
+from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index
+from supersuit_next.wrappers._teams import TakesTeams
 
 
-class FrameStackObservation(MultiAgentVecWrapper):
+class FrameStackObservation(TakesTeams):
     """Gives each row its agent's latest observations, oldest first, along a new first axis.
 
     A row equals Gymnasium's single-env wrapper of this name around that one agent. Its stack starts

@@ -12,9 +12,10 @@ from supersuit_next._data.spaces import Leaf, SpaceTree
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
 from supersuit_next.wrappers._running import Normalizer
+from supersuit_next.wrappers._teams import TakesTeams
 
 
-class NormalizeObservation(Normalizer):
+class NormalizeObservation(Normalizer, TakesTeams):
     """Shifts and scales observations to a running mean of 0 and variance of 1, as float32.
 
     All rows share the statistics. Each real observation counts once, an agent's last included, and

@@ -10,9 +10,10 @@ from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import number
 from supersuit_next.wrappers._base import AnyVectorEnv, Change
 from supersuit_next.wrappers._running import Normalizer
+from supersuit_next.wrappers._teams import TakesTeams
 
 
-class NormalizeReward(Normalizer):
+class NormalizeReward(Normalizer, TakesTeams):
     """Divides rewards by the running standard deviation of agents' discounted returns.
 
     All rows share the statistics, and only steps on which an agent acted count. A row's discounted

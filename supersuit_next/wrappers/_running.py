@@ -31,35 +31,14 @@ class Normalizer(MultiAgentVecWrapper):
 
         Only the statistics are saved: not the arguments, nor whether they are frozen.
         """
-        entries = {
-            name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist()}
-            for name, rms in self._statistics().items()
-        }
-        try:
-            stored = {"format": _FORMAT, "version": _VERSION, "statistics": entries}
-            text = json.dumps(stored, allow_nan=False)
-        except ValueError:
-            raise VecEnvValueError(
-                "The statistics are not finite, so they were not saved. Make the vector env with "
-                "check=True to find the first NaN that an env returns."
-            ) from None
-        with replacing(read_path("path", path)) as draft:
-            draft.write_text(text, encoding="utf-8")
+        save_statistics(self._statistics(), path)
 
     def load(self, path: FilePath) -> None:
         """Take the statistics from a file that `save` wrote. If it is refused, none changes.
 
         The number of copies may differ. Set `update_running_mean = False` to keep them as loaded.
         """
-        file, ours = read_path("path", path), self._statistics()
-        with explained(f"read {file}"):
-            content = file.read_bytes()
-        try:
-            loaded = _parse(content, {name: np.shape(rms.mean) for name, rms in ours.items()})
-        except VecEnvValueError as error:
-            raise VecEnvValueError(f"Cannot load {file}: {error}") from None
-        for name, rms in ours.items():
-            rms.count, rms.mean, rms.var = loaded[name]
+        load_statistics(self._statistics(), path)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         """The statistics, under the names that they have in a file."""
@@ -72,6 +51,37 @@ class Normalizer(MultiAgentVecWrapper):
     def _scale(self, rms: RunningMeanStd, values: NDArray[Any]) -> NDArray[np.float32]:
         scaled = np.asarray(values / np.sqrt(rms.var + self.epsilon), np.float32)
         return scaled if self.clip is None else scaled.clip(-self.clip, self.clip, out=scaled)
+
+
+def save_statistics(ours: dict[str, RunningMeanStd], path: FilePath) -> None:
+    """Write them under their names."""
+    entries = {
+        name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist()}
+        for name, rms in ours.items()
+    }
+    try:
+        stored = {"format": _FORMAT, "version": _VERSION, "statistics": entries}
+        text = json.dumps(stored, allow_nan=False)
+    except ValueError:
+        raise VecEnvValueError(
+            "The statistics are not finite, so they were not saved. Make the vector env with "
+            "check=True to find the first NaN that an env returns."
+        ) from None
+    with replacing(read_path("path", path)) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def load_statistics(ours: dict[str, RunningMeanStd], path: FilePath) -> None:
+    """Change all of them to those in the file, or none."""
+    file = read_path("path", path)
+    with explained(f"read {file}"):
+        content = file.read_bytes()
+    try:
+        loaded = _parse(content, {name: np.shape(rms.mean) for name, rms in ours.items()})
+    except VecEnvValueError as error:
+        raise VecEnvValueError(f"Cannot load {file}: {error}") from None
+    for name, rms in ours.items():
+        rms.count, rms.mean, rms.var = loaded[name]
 
 
 def _parse(content: bytes, shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[Any, Any, Any]]:

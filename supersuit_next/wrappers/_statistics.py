@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._api.selection import team_rule
+from supersuit_next._api.teams.env import TeamRows
 from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
 from supersuit_next._data.infos import InfoBatch, spread
 from supersuit_next._data.layout import TeamRule, group_agents
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
+from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
+from supersuit_next.wrappers._teams import TakesTeams
 
 
-class RecordEpisodeStatistics(MultiAgentVecWrapper):
+class RecordEpisodeStatistics(TakesTeams):
     """Reports each agent's episode when the agent finishes, and each game when it ends.
 
     `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, the
@@ -150,7 +152,7 @@ class RecordEpisodeStatistics(MultiAgentVecWrapper):
 def team_columns(envs: MultiAgentVecEnv, rule: TeamRule | None) -> dict[str, list[int]]:
     """For each team, the places of its agents in `possible_agents`."""
     places = {agent: place for place, agent in enumerate(envs.possible_agents)}
-    if rule is None and isinstance(envs, TeamView):
+    if rule is None and isinstance(envs, TeamView | TeamRows):
         rule = dict.fromkeys(places, envs.team)
     teams = group_agents(envs.possible_agents, team_rule(rule))
     return {team: [places[agent] for agent in members] for team, members in teams.items()}

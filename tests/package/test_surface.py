@@ -33,7 +33,7 @@ NAMES = {
     """,
     "supersuit_next.wrappers": """
         Change FrameStackObservation MultiAgentVecWrapper NormalizeObservation NormalizeReward
-        RecordEpisodeStatistics RecordVideo StepResult
+        RecordEpisodeStatistics RecordVideo StepResult TeamsWrapper
     """,
 }
 OPTIONS = """

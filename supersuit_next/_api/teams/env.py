@@ -69,6 +69,22 @@ def make_teams(
     return TeamsVecEnv(start_engine(env, num_copies, num_workers, env_kwargs, options, rule))
 
 
+class TeamRows(MultiAgentVecEnv):
+    """Describes one team's rows in a `TeamsVecEnv`, and can be neither stepped nor reset."""
+
+    def __init__(self, _engine: Engine, _team: int) -> None:
+        super().__init__(_engine, _team)
+        self.team = _engine.layout.teams[_team].name
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise VecEnvTypeError(
+            f"Team {self.team!r} cannot play alone. Step and reset the env of all the teams, or "
+            "make a view of this one."
+        )
+
+    step_async = step_wait = _reset = _send = _receive = _refuse
+
+
 class TeamsVecEnv(CopyAccess):
     """Copies of a parallel env with one batch per team. Make one with `make_teams`.
 
@@ -89,8 +105,7 @@ class TeamsVecEnv(CopyAccess):
         super().__init__(_engine)
         self._control = Control()
         self._names = [team.name for team in _engine.layout.teams]
-        # These describe the teams' rows. They are never stepped.
-        self._parts = parts = [MultiAgentVecEnv(_engine, i) for i in range(len(self._names))]
+        self._parts = parts = [TeamRows(_engine, i) for i in range(len(self._names))]
         self.possible_agents: list[Any] = list(_engine.layout.agents)
         self.teams = self._named(part.possible_agents for part in parts)
         self.num_envs = self._named(part.num_envs for part in parts)
@@ -108,6 +123,11 @@ class TeamsVecEnv(CopyAccess):
     def action_space(self) -> spaces.Dict:
         """The space of each team's batch of actions. Its `sample()` is what `step` takes."""
         return self._space(lambda part: part.action_space)
+
+    @property
+    def episode_starts(self) -> dict[str, NDArray[np.bool_]]:
+        """For each row of each team: whether it holds the first observation of an episode."""
+        return self._named(part.episode_starts for part in self._parts)
 
     def view(
         self,
