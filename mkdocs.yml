@@ -7,6 +7,7 @@ nav:
       - Overview: index.md
       - tutorials.md
       - migration.md
+      - own-envs.md
   - Basics:
       - rows.md
       - infos.md

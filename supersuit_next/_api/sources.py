@@ -7,13 +7,11 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import gymnasium
-import pettingzoo
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
 from supersuit_next._api.copies import CopyAccess
-from supersuit_next._backends.registries import portable
+from supersuit_next._backends.registries import look_up
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
@@ -117,17 +115,8 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
 
 def _registered(name: str) -> Callable[..., Any]:
     """Look the id up here, so that the worker needs only its entry."""
-    try:
-        spec = pettingzoo.spec("parallel", name)
-        kind = Repeatable if is_mpe2s_factory(spec.entry_point) else partial
-        return kind(pettingzoo.make, "parallel", portable(spec))
-    except PettingZooRegistryError as error:
-        if name in gymnasium.registry:
-            return partial(gymnasium.make, portable(gymnasium.registry[name]))
-        raise VecEnvValueError(
-            f"No parallel env is registered as {name!r}: {error} Import the package that registers "
-            "it, or pass a factory. pettingzoo.pprint_registry() lists the ids."
-        ) from error
+    make, spec = look_up(name)
+    return (Repeatable if is_mpe2s_factory(spec.entry_point) else partial)(make, spec)
 
 
 def _call(factory: Callable[..., Any], kwargs: dict[str, Any], **more: Any) -> Any:

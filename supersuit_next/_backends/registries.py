@@ -1,17 +1,58 @@
-"""Carrying the caller's registered envs to a worker, so that `make(id)` works there too."""
+"""Looking up registered envs, and carrying them to a worker, so that `make(id)` works there too."""
 
 import contextlib
 import dataclasses
+import importlib
 import pickle
 import sys
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium
 import pettingzoo
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from supersuit_next._util import pickling
+from supersuit_next._util.errors import VecEnvValueError
+
+_PETTINGZOO_HAS_IDS = hasattr(pettingzoo, "parallel_registry")  # since 1.27
+
+
+def look_up(name: str, kind: str = "parallel") -> tuple[Callable[..., Any], Any]:
+    """The `make` function for an id, and the entry to give it.
+
+    PettingZoo's registry of that `kind` comes first, and then Gymnasium's. As in `gymnasium.make`,
+    `"module:id"` imports the module, and an id with no version means the latest.
+    """
+    module, _, env_id = name.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise VecEnvValueError(
+                f"The id {name!r} names a module that could not be imported ({error}). Install "
+                "it, or correct the name before the colon."
+            ) from error
+    missing = "PettingZoo has ids only from 1.27 on."
+    if _PETTINGZOO_HAS_IDS:
+        from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+        try:
+            return partial(pettingzoo.make, kind), portable(pettingzoo.spec(kind, env_id))  # type: ignore[arg-type]
+        except PettingZooRegistryError as error:
+            missing = f"PettingZoo says: {error}"
+    try:
+        namespace, base, version = parse_env_id(env_id)
+        if version is None:
+            env_id = get_env_id(namespace, base, find_highest_version(namespace, base))
+        return gymnasium.make, portable(gymnasium.spec(env_id))
+    except gymnasium.error.Error as error:
+        raise VecEnvValueError(
+            f"No {kind} env is registered as {name!r}. Put the package that registers it in front, "
+            f'as in "package:{env_id}", or pass a factory.\nGymnasium says: {error}\n{missing}'
+        ) from error
 
 
 def export_registries() -> bytes:
@@ -49,7 +90,7 @@ def _deferred(spec: Any) -> Any:
 
     Gymnasium reads the attributes of its entry points, so they stay as they are.
     """
-    if isinstance(spec, pettingzoo.EnvSpec) and callable(spec.entry_point):
+    if not isinstance(spec, gymnasium.envs.registration.EnvSpec) and callable(spec.entry_point):
         entry_point = partial(_load_and_call, pickling.dumps(spec.entry_point))
         return dataclasses.replace(spec, entry_point=entry_point)
     return spec
@@ -60,4 +101,6 @@ def _load_and_call(pickled: bytes, /, **kwargs: Any) -> Any:
 
 
 def _registries() -> list[dict[str, Any]]:
-    return [pettingzoo.parallel_registry, pettingzoo.aec_registry, gymnasium.registry]
+    if not _PETTINGZOO_HAS_IDS:
+        return [gymnasium.registry]
+    return [gymnasium.registry, pettingzoo.parallel_registry, pettingzoo.aec_registry]

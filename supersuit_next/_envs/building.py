@@ -12,12 +12,14 @@ from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._data.layout import Agent, CopySpec, group_agents
+from supersuit_next._envs.agents import agents_in
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._envs.from_gymnasium import as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.particles import instances
-from supersuit_next._envs.single_agent import SingleAgentEnv
+from supersuit_next._envs.state_space import state_space
 from supersuit_next._envs.transforms.actions import ReplaceNan
 from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
 from supersuit_next._envs.transforms.wrappers import Parallel, runs
@@ -31,7 +33,7 @@ from supersuit_next._util.errors import (
 )
 
 # The options that shape a copy. Only these travel to where it is built.
-BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct")
+BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct", "split_agents")
 
 
 class Built(NamedTuple):
@@ -162,14 +164,18 @@ def check_kind(env: Any, origin: str) -> None:
 
 def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     options = {**inherited, **options}
-    env: Parallel = SingleAgentEnv(source) if isinstance(source, gymnasium.Env) else source
-    agents = tuple(getattr(env, "possible_agents", ()))
+    env: Parallel = source
+    if isinstance(source, gymnasium.Env):
+        env = as_parallel(source, split=bool(options.get("split_agents")))
+    agents = tuple(agents_in(getattr(env, "possible_agents", ())))
     if not agents or len(set(agents)) != len(agents):
         raise VecEnvValueError(
             f"Copy {copy}: expected possible_agents to list each agent once, got {list(agents)}. "
             "Set it in the env's constructor: every agent that can appear needs a row."
         )
     teams = group_agents(agents, options.get("teams"))
+    infer = not isinstance(source, CopyOfBatch)
+    state = state_space(copy, env, infer=infer) if options.get("with_state") else None
     if options.get("pad"):
         env = pad_agents(env, list(teams.values()))
     padder = env if isinstance(env, PaddedAgents) else None
@@ -181,7 +187,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         teams=teams,
         observation_spaces=_spaces(copy, "observation_space", env.observation_space, agents),
         action_spaces=_spaces(copy, "action_space", env.action_space, agents),
-        state_space=_state_space(copy, env) if options.get("with_state") else None,
+        state_space=state,
         render_mode=find_attribute(env, "render_mode", None),
         metadata=dict(find_attribute(env, "metadata", None) or {}),
         options=inherited,
@@ -217,14 +223,3 @@ def _replaces_nan(layer: Any) -> bool:
     kind = type(layer)
     theirs = kind.__module__.startswith("pettingzoo.") and kind.__name__.startswith("Nan")
     return theirs or runs(layer, ReplaceNan)
-
-
-def _state_space(copy: int, env: Parallel) -> Space[Any]:
-    space = find_attribute(env, "state_space", None)
-    if not isinstance(space, Space):
-        raise VecEnvValueError(
-            f"Copy {copy}: with_state=True needs an env with state() and a state_space, but its "
-            f"state_space is {space!r}. Add both to the env, or leave with_state out and give the "
-            "critic the agents' observations."
-        )
-    return space

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
-from supersuit_next._envs.single_agent import SingleAgentEnv
+from supersuit_next._envs.from_gymnasium import FromGymnasium
 
 MISSING: Any = object()
 
@@ -28,8 +28,8 @@ def layers(env: Any) -> list[Any]:
 def find_attribute(env: Any, name: str, default: Any = MISSING) -> Any:
     """The attribute from the outermost layer that has it, else `default`."""
     found = layers(env)
-    # Our one-agent shell must not hide the Gymnasium env's attributes of the same name.
-    for layer in sorted(found, key=lambda layer: isinstance(layer, SingleAgentEnv)):
+    # Our shell must not hide the Gymnasium env's attributes of the same name.
+    for layer in sorted(found, key=lambda layer: isinstance(layer, FromGymnasium)):
         value = getattr(layer, name, MISSING)
         # A hand-written wrapper inherits stubs, such as `close`, that hide the env's real methods.
         if inspect.ismethod(value) and value.__func__ is vars(ParallelEnv).get(name):
@@ -45,6 +45,6 @@ def owners(env: Any, name: str) -> list[Any]:
     for layer in layers(env):
         value = inspect.getattr_static(layer, name, MISSING)
         read_only = isinstance(value, property) and value.fset is None
-        if value is not MISSING and not read_only and not isinstance(layer, SingleAgentEnv):
+        if value is not MISSING and not read_only and not isinstance(layer, FromGymnasium):
             found.append(layer)
     return found

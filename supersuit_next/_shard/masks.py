@@ -14,8 +14,8 @@ from pettingzoo import AECEnv
 from supersuit_next._data.layout import Agent, Layout, Team
 from supersuit_next._data.spaces import MASK_KEYS, flat_mask, mask_width
 from supersuit_next._envs.building import Built
+from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
-from supersuit_next._envs.single_agent import SingleAgentEnv
 from supersuit_next._envs.transforms.padding import mask_key
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
@@ -135,7 +135,7 @@ class MaskFinder:
         """All agents' masks from a dict, a sequence over `possible_agents`, or one for all."""
         if isinstance(masks, Mapping):
             return masks
-        single = any(isinstance(layer, SingleAgentEnv) for layer in layers(self._env))
+        single = any(isinstance(layer, OneAgent) for layer in layers(self._env))
         stacked = isinstance(masks, list | tuple) or np.ndim(masks) > 1
         if not single and stacked and len(masks) == len(self._agents) and np.iterable(masks[0]):
             return dict(zip(self._agents, masks, strict=True))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Agent, Layout
+from supersuit_next._envs.agents import agents_in, without_all
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.driver import path_of
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
@@ -164,6 +165,8 @@ class ParallelSimulator:
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
         """Write any step, whoever finished or joined on it, and say whether anyone finished."""
+        listed = agents_in(listed)
+        result = without_all(result, [*game.live, *listed])
         check_known(game.copy, self._known, "env.agents", listed)
         check_result(game.copy, self._known, "step", result)
         lingering = set(game.listed).difference(game.live)
@@ -207,7 +210,7 @@ class ParallelSimulator:
 
     def _listed(self, game: _Game) -> list[Agent]:
         try:
-            listed = list(game.driver.agents)
+            listed = agents_in(game.driver.agents)
         except Exception as error:
             raise env_error(game.copy, "env.agents", error) from error
         check_known(game.copy, self._known, "env.agents", listed)

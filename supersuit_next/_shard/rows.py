@@ -206,8 +206,14 @@ class TeamRows:
             reward, changed = cast(array.reshape(()), self._rewards.dtype)
             if not changed:
                 return reward
+        cure = "Return one number"
+        if array is not None and array.size > 1:
+            cure += (
+                ". To weigh several objectives, wrap the env in "
+                "supersuit_next.reward_lambda_v0(env, lambda r: numpy.dot(r, weights))"
+            )
         raise self._error(
-            agent, f"expected a reward that a float32 holds, got {brief(value)}. Return one number"
+            agent, f"expected a reward that a float32 holds, got {brief(value)}. {cure}"
         )
 
     def _error(self, agent: Agent, problem: str) -> VecEnvValueError:

@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
             does so where that is verified to change nothing.
         pad: True pads unequal agents' observations and actions to common spaces. Default: False.
         agent_id: True adds a one-hot of the agent to each observation. Default: False.
+        split_agents: True gives a row to each agent of a `gymnasium.Env` whose Tuple or Dict spaces
+            have an entry per agent, or that is in RLlib's style. Default: False, for one row.
         with_state: True collects each copy's `state()` at every step. Default: False.
         reseed_episodes: True gives every episode a seed of its own, and reports it as
             `infos["episode_seed"]`. Default: False.
@@ -56,6 +58,7 @@ class Options(TypedDict, total=False):
     direct: bool | None
     pad: bool
     agent_id: bool
+    split_agents: bool
     with_state: bool
     reseed_episodes: bool
     backend: Literal["processes", "ray"]
@@ -77,6 +80,7 @@ class Settings:
     direct: bool | None = None
     pad: bool = False
     agent_id: bool = False
+    split_agents: bool = False
     with_state: bool = False
     reseed_episodes: bool = False
     backend: str = "processes"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from supersuit_next._envs.agents import agents_in, without_all
 from supersuit_next._envs.transforms.padding import blank_observation
 from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
@@ -24,24 +25,25 @@ class BlackDeath(ParallelWrapper):
     def __init__(self, env: Parallel) -> None:
         super().__init__(env)
         self._blanks: ByAgent = {}
-        self._enrol(getattr(env, "possible_agents", []))
+        self._enrol(agents_in(getattr(env, "possible_agents", ())))
 
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
         """Reset the env. Every possible agent is in the game from the start."""
         observations, infos = self.env.reset(seed=seed, options=options)
-        self.agents = list(getattr(self.env, "possible_agents", self.env.agents))
+        self.agents = agents_in(getattr(self.env, "possible_agents", self.env.agents))
         self._enrol(self.agents)
         self._endings: dict[Any, tuple[bool, bool]] = {}
         return self._fill_in(observations, infos)
 
     def step(self, actions: ByAgent) -> ParallelStep:
         """Step the agents that are really there; the others' actions are ignored."""
-        played = list(self.env.agents)
+        played = agents_in(self.env.agents)
         result = self.env.step({agent: actions[agent] for agent in played})
+        playing = agents_in(self.env.agents)
+        result = without_all(result, played + playing)
         observations, rewards, terminations, truncations, infos = result
-        playing = self.env.agents
         if playing != played or any(terminations.values()) or any(truncations.values()):
             self._note_changes(played, playing, terminations, truncations)
         observations, infos = self._fill_in(observations, infos)

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from pettingzoo.utils.wrappers import BaseWrapper
 
+from supersuit_next._envs.agents import agents_in
 from supersuit_next._envs.transforms.transform import bad_reward
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
@@ -59,7 +60,7 @@ class FrameSkipParallel(ParallelWrapper):
             latest[1].update(terminations)
             latest[2].update(truncations)
             latest[3].update(infos)
-            agents = self.env.agents
+            agents = agents_in(self.env.agents)
             if not remaining or game_over(agents, terminations, truncations):
                 break
             if agents != list(held) or any(terminations.values()) or any(truncations.values()):
@@ -69,7 +70,7 @@ class FrameSkipParallel(ParallelWrapper):
                     for key, value in entries.items():
                         if key not in held or terminations.get(key) or truncations.get(key):
                             kept[key] = snapshot(value)
-        for agent in totals.keys() - actions.keys():
+        for agent in agents_in(totals.keys() - actions.keys()):
             if agent not in agents:
                 for entries in (totals, *latest):
                     entries.pop(agent, None)

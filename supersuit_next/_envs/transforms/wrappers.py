@@ -8,6 +8,7 @@ from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
+from supersuit_next._envs.agents import ALL, agents_in
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
@@ -57,15 +58,17 @@ def possible_agents(env: object) -> list[Any]:
     """The agents of a PettingZoo env, for a transform that compares them."""
     if not isinstance(env, ParallelEnv | AECEnv):
         raise not_an_env(env, "a PettingZoo parallel or AEC env")
-    if not getattr(env, "possible_agents", None):
+    if not (agents := agents_in(getattr(env, "possible_agents", ()))):
         raise VecEnvValueError(
             f"This wrapper must know every agent in advance, but {env} lists no possible_agents."
         )
-    return list(env.possible_agents)
+    return agents
 
 
 def game_over(agents: list[Any], terminations: ByAgent, truncations: ByAgent) -> bool:
     """Whether no one plays on. Some envs leave finished agents in `agents`."""
+    if terminations.get(ALL) or truncations.get(ALL):
+        return True
     return all(terminations.get(agent) or truncations.get(agent) for agent in agents)
 
 
@@ -87,7 +90,7 @@ class _Transforms(dict[Hashable, Transform]):
         self._env, self._kind, self._args = env, kind, args
         self._invents_agents = not hasattr(env, "possible_agents")
         self._seed: int | None = None
-        for agent in getattr(env, "possible_agents", ()):
+        for agent in agents_in(getattr(env, "possible_agents", ())):
             self.__missing__(agent)
 
     def __missing__(self, agent: Hashable) -> Transform:
@@ -155,7 +158,7 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
     ) -> tuple[ByAgent, ByAgent]:
         observations, infos = self.env.reset(seed=seed, options=options)
         self._transforms.begin_episode(seed)
-        self._playing = list(self.env.agents)
+        self._playing = agents_in(self.env.agents)
         if self._observes:
             observations = self._observe(observations, self._playing)
         return observations, infos
@@ -171,19 +174,21 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         if self._observes:
             observations = self._observe(observations, terminations)
         if self._pays:
-            rewards = {agent: transforms[agent].reward(each) for agent, each in rewards.items()}
-        if self._restarts and (playing := self.env.agents) != self._playing:
+            rewards = {a: r if a == ALL else transforms[a].reward(r) for a, r in rewards.items()}
+        if self._restarts and (playing := agents_in(self.env.agents)) != self._playing:
             # An agent that comes back under the same name starts a new life.
             for agent in set(self._playing).difference(playing):
                 transforms[agent].restart()
-            self._playing = list(playing)
+            self._playing = playing
         return observations, rewards, terminations, truncations, infos
 
     def _observe(self, observations: ByAgent, agents: Container[Any]) -> ByAgent:
         transforms = self._transforms
         # PettingZoo allows entries that are no agent's, such as "common".
         return {
-            key: transforms[key].observation(value) if key in transforms or key in agents else value
+            key: transforms[key].observation(value)
+            if key in transforms or (key in agents and key != ALL)
+            else value
             for key, value in observations.items()
         }
 

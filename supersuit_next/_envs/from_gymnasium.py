@@ -1,0 +1,249 @@
+"""A Gymnasium env as a parallel env: whole, as one agent, or split into the agents in it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+from gymnasium import Space, spaces
+from pettingzoo import ParallelEnv
+
+from supersuit_next._envs.agents import ALL, agents_in, without_all
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.copying import snapshot
+from supersuit_next._util.errors import VecEnvValueError, notify
+
+Gym = gymnasium.Env[Any, Any]
+SpacePair = tuple[Space[Any], Space[Any]]  # of the observations, and of the actions
+
+_AGENT = "agent_0"
+_SPLIT_IT = "For a row per agent, use make_vec(env, split_agents=True)."
+
+
+class FromGymnasium(ParallelEnv[Any, Any, Any]):
+    """What both ways of reading a Gymnasium env share. `agents` holds those that get an action."""
+
+    def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
+        self.env, self._spaces = env, spaces_by_agent
+        self.possible_agents = list(spaces_by_agent)
+        self.agents = list(spaces_by_agent)
+
+    def observation_space(self, agent: Any) -> Space[Any]:
+        return self._spaces[agent][0]
+
+    def action_space(self, agent: Any) -> Space[Any]:
+        return self._spaces[agent][1]
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def state(self) -> Any:
+        return self.env.get_wrapper_attr("state")()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def as_parallel(env: Gym, *, split: bool) -> FromGymnasium:
+    """The env with a row for each of its agents if `split`, and else with one."""
+    if not split:
+        return OneAgent(env)
+    if by_name := _spaces_by_name(env):
+        return NamedAgents(env, by_name)
+    if by_place := _spaces_by_place(env):
+        return NumberedAgents(env, by_place)
+    raise VecEnvValueError(
+        "split_agents=True needs an entry per agent in both spaces: two Tuples of one length, or "
+        "two Dicts with the same keys, or RLlib's possible_agents with a space for each. This env "
+        f"observes {brief(getattr(env, 'observation_space', None))} and takes "
+        f"{brief(getattr(env, 'action_space', None))}. Leave the option out to make it one row."
+    )
+
+
+class OneAgent(FromGymnasium):
+    """Puts each result under `"agent_0"`. Results of the wrong form pass on, to be refused."""
+
+    def __init__(self, env: Gym) -> None:
+        self._could_split = False
+        with suppress(Exception):  # RLlib's names may mean anything on an env with one agent
+            self._could_split = bool(_spaces_by_name(env) or _spaces_by_place(env))
+        if self._could_split and getattr(env, "observation_space", None) is None:
+            raise VecEnvValueError(f"The env has spaces only for each of its agents. {_SPLIT_IT}")
+        super().__init__(env, {_AGENT: (env.observation_space, env.action_space)})
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        by_name = _has_length(result, 2) and isinstance(result[0], Mapping)
+        if self._could_split and by_name and not isinstance(self.env.observation_space, Mapping):
+            raise VecEnvValueError(f"the env observes each of its agents apart. {_SPLIT_IT}")
+        return self._by_agent(result)
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        result: Any = self.env.step(actions[_AGENT])
+        if self._could_split and _has_length(result, 5):
+            _, reward, *flags, _ = result
+            # As a flag, even `[False]` is true. As a reward, it is one number.
+            several = _is_listed(reward) and len(reward) > 1
+            if several or any(isinstance(each, Mapping | list | tuple) for each in flags):
+                raise VecEnvValueError(
+                    "expected one reward and two bools from an env that is one row, got "
+                    f"{brief(reward)}, {brief(flags[0])} and {brief(flags[1])}. {_SPLIT_IT}"
+                )
+        return self._by_agent(result)
+
+    @staticmethod
+    def _by_agent(result: Any) -> Any:
+        return tuple({_AGENT: part} for part in result) if isinstance(result, tuple) else result
+
+
+class NumberedAgents(FromGymnasium):
+    """The agents of Tuple spaces. All get an action at each step: padding, if they are flagged."""
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        if not _has_length(result, 2):
+            return result
+        self._playing = self.agents
+        return self._each("observations", result[0]), self._infos(result[1])
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        result: Any = self.env.step(tuple(actions[agent] for agent in self.agents))
+        if not _has_length(result, 5):
+            return result
+        observations, rewards, *flags, infos = result
+        ended, cut = (self._each("flags", each, one_for=self.agents) for each in flags)
+        paid = self._playing
+        self._playing = [agent for agent in self.agents if not (ended[agent] or cut[agent])]
+        rewards = self._each("rewards", rewards, one_for=paid + self._playing)
+        return self._each("observations", observations), rewards, ended, cut, self._infos(infos)
+
+    def _each(self, what: str, values: Any, one_for: list[Any] | None = None) -> dict[Any, Any]:
+        """A sequence as a dict by agent. A single value goes to each of `one_for`."""
+        count = len(self.agents)
+        if _is_listed(values) and not isinstance(values, Mapping):
+            if len(values) == count:
+                return dict(zip(self.agents, values, strict=True))
+            if len(values) == 1 and one_for is not None:
+                return dict.fromkeys(one_for, values[0])
+        elif one_for is not None and not isinstance(values, Mapping):
+            return dict.fromkeys(one_for, values)
+        raise VecEnvValueError(
+            f"expected the {what} as a sequence of {count}, like the Tuple spaces, got "
+            f"{brief(values)}. Return one for each agent."
+        )
+
+    def _infos(self, infos: Any) -> Any:
+        if isinstance(infos, list | tuple):
+            return self._each("infos", infos)
+        # The names are ours. If only some match, the env's "agent_0" need not be its first agent.
+        if isinstance(infos, Mapping) and 0 < len(infos.keys() & self.agents) < len(self.agents):
+            return dict.fromkeys(self.agents, infos)
+        return infos
+
+
+class NamedAgents(FromGymnasium):
+    """The agents of Dict spaces, or of an env in RLlib's style. Those that are observed act."""
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        if _has_length(result, 2) and isinstance(result[0], Mapping):
+            self._retired: set[Any] = set()
+            self._observed(result[0], flagged=())
+        return result
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        result: Any = self.env.step(actions)
+        if not _has_length(result, 5) or not isinstance(result[0], Mapping):
+            return result
+        observations, rewards, *flags, infos = result
+        acted, present = self._playing, [*self._playing, *agents_in(observations)]
+        ended, cut = (_named("flags", each, present) for each in flags)
+        rllib = ALL in ended or ALL in cut
+        _, own_rewards, ended, cut, _ = without_all(
+            (None, _named("rewards", rewards, present), ended, cut, None), present
+        )
+        flagged = {agent for agent in present if ended.get(agent) or cut.get(agent)}
+        if not isinstance(rewards, Mapping):  # the reward of all is not paid to those who are out
+            own_rewards = {a: r for a, r in own_rewards.items() if a in acted or a not in flagged}
+        for agent in acted:
+            if agent in observations:
+                continue
+            if agent not in flagged and isinstance(flags[0], Mapping):
+                raise VecEnvValueError(
+                    f"agent {agent!r} has neither an observation nor a flag, as in a game of "
+                    "turns, but expected all agents to move at once. Observe each agent at every "
+                    "step until it is flagged, or write the game as a PettingZoo AECEnv."
+                )
+            if cut.get(agent):
+                observations = {**observations, agent: self._last[agent]}
+                notify(
+                    "The env truncated an agent with no last observation, so its row repeats the "
+                    "one before. A learner that bootstraps from there is one step behind."
+                )
+        if rllib:  # whose agents get no action once they are flagged, and never come back
+            self._retired |= flagged
+        self._observed(result[0], flagged)
+        return observations, own_rewards, ended, cut, infos
+
+    def _observed(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
+        self.agents = [agent for agent in agents_in(observations) if agent not in self._retired]
+        self._playing = [agent for agent in self.agents if agent not in flagged]
+        self._last = {agent: snapshot(observations[agent]) for agent in self._playing}
+
+
+def _named(what: str, values: Any, agents: list[Any]) -> Mapping[Any, Any]:
+    """A dict by agent as it is, or a single value for each of `agents`."""
+    if isinstance(values, Mapping):
+        return values
+    if _is_listed(values) and len(values) != 1:  # A Dict space sorts its keys, so no order is safe.
+        raise VecEnvValueError(
+            f"expected the {what} as a dict by agent, like the spaces, or as one for all, got "
+            f"{brief(values)}. Return a dict."
+        )
+    return dict.fromkeys(agents, values[0] if _is_listed(values) else values)
+
+
+def _is_listed(value: Any) -> bool:
+    """Whether it holds values, as a list, a dict or an array with an axis does."""
+    return isinstance(value, list | tuple | Mapping) or getattr(value, "ndim", 0) > 0
+
+
+def _has_length(result: Any, length: int) -> bool:
+    return isinstance(result, tuple | list) and len(result) == length
+
+
+def _spaces_by_place(env: Gym) -> dict[Any, SpacePair]:
+    """Each agent's spaces, if the env's are two Tuples of one length."""
+    seen, done = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+    if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
+        return {f"agent_{place}": (seen[place], done[place]) for place in range(len(seen))}
+    return {}
+
+
+def _spaces_by_name(env: Gym) -> dict[Any, SpacePair]:
+    """Each agent's spaces, if the env names its agents: as RLlib does, or as the keys of Dicts."""
+    inner = env.unwrapped
+    wholes = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
+    keys = [agents_in(whole) if isinstance(whole, spaces.Dict) else [] for whole in wholes]
+    tabled = getattr(inner, "observation_spaces", None)
+    rllib = isinstance(tabled, Mapping) or hasattr(inner, "get_observation_space")
+    if _spaces_by_place(env) and not rllib:
+        return {}
+    agents = (
+        # RLlib lists this set in an order that differs from one process to the next.
+        sorted(getattr(inner, "_agent_ids", None) or (), key=lambda a: (len(str(a)), str(a)))
+        or agents_in(getattr(inner, "possible_agents", ()))
+        or agents_in(tabled if isinstance(tabled, Mapping) else ())
+        or (keys[1] if set(keys[0]) == set(keys[1]) else [])
+        or agents_in(getattr(inner, "agents", ()) if rllib else ())
+    )
+
+    def space(kind: str, whole: Any, agent: Any) -> Any:
+        if isinstance(whole, spaces.Dict) and agent in whole.spaces:  # as the wrappers leave it
+            return whole[agent]
+        if getter := getattr(inner, f"get_{kind}_space", None):
+            return getter(agent)
+        table = getattr(inner, f"{kind}_spaces", None)
+        return table[agent] if isinstance(table, Mapping) else whole
+
+    return {a: (space("observation", wholes[0], a), space("action", wholes[1], a)) for a in agents}
