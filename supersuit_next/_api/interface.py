@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._api.copies import Copies
+from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.teams.env import TeamRows, TeamsVecEnv
+from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
@@ -83,7 +84,7 @@ def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
 
 
 def policy_runner(
-    envs: MultiAgentVecEnv, policy: Policy, shown: VectorEnv[Any, Any, Any], *, deterministic: bool
+    envs: MultiAgentVecEnv, policy: Policy, shown: VectorEnv[Any, Any, Any], deterministic: bool
 ) -> PolicyRunner:
     """A runner for its rows, which have the spaces of the wrapper `shown`."""
     team = replace(
@@ -91,11 +92,17 @@ def policy_runner(
         observation=SpaceTree(shown.single_observation_space),
         action=SpaceTree(shown.single_action_space),
     )
-    return PolicyRunner(policy, envs._engine, team, deterministic=deterministic, name="the policy")
+    name = f"the policy of team {team.name!r}" if team.name else "the policy"
+    return PolicyRunner(policy, envs._engine, team, deterministic=deterministic, name=name)
+
+
+def opponent_returns(envs: MultiAgentVecEnv) -> dict[str, NDArray[np.float64]]:
+    """For each side that a view's opponents play: its return in each copy, if autoreset is off."""
+    return envs._opponent_returns() if isinstance(envs, TeamView) else {}
 
 
 @contextmanager
-def autoreset_suspended(envs: MultiAgentVecEnv) -> Iterator[None]:
+def autoreset_suspended(envs: CopyAccess) -> Iterator[None]:
     """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""
     try:
         with envs._engine.autoreset_suspended():

@@ -3,16 +3,20 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._api.policies.runner import outcomes
+from supersuit_next._util.errors import VecEnvAttributeError
+
 _MOST_LINES = 12  # a table leaves out the agents, or the teams, if there are more than this
 
 
 class Estimate(NamedTuple):
-    """A mean over games, with its confidence interval, which is infinite if there is one game.
+    """A mean over games, with its confidence interval.
 
     Attributes:
         mean: The mean.
@@ -30,7 +34,8 @@ class Evaluation:
     """The games that `evaluate` played. It prints as a table.
 
     Game `g` is number `g // num_copies` of those that copy `g % num_copies` played. Intervals are
-    Student's t over games, because the agents of one game are not independent.
+    over games, because the agents of one game are not independent. Those of returns and lengths are
+    Student's t, and are infinite if there is one game.
 
     Attributes:
         agents: The agent of each column of `returns`.
@@ -41,6 +46,9 @@ class Evaluation:
         seeds: With `reseed_episodes=True`, the seed that replays each game. Otherwise None.
         restarted: For each game: whether its copy failed, so `on_failure="restart"` cut it short.
         confidence: The level of the intervals.
+        opponent_returns: On a view, the return of each other side in each game. Otherwise None.
+        final_infos: For each game, a dict from agent to the info with which it finished. It is
+            None in a result that an earlier release saved.
     """
 
     agents: list[Any]
@@ -51,6 +59,8 @@ class Evaluation:
     seeds: NDArray[Any] | None
     restarted: NDArray[np.bool_]
     confidence: float
+    opponent_returns: dict[str, NDArray[np.float64]] | None = None
+    final_infos: list[dict[Any, dict[str, Any]]] | None = None
 
     @property
     def mean_return(self) -> Estimate:
@@ -72,6 +82,36 @@ class Evaluation:
         """Each team's total return."""
         return {team: self._estimate(totals) for team, totals in self.team_returns.items()}
 
+    @property
+    def outcomes(self) -> dict[str, NDArray[np.int8]]:
+        """For each side and game: 1 if its return was the sole highest, 0 if tied for it, else -1.
+
+        The sides are the teams, and on a view its opponents too. It takes two or more.
+        """
+        sides = self._sides
+        if len(sides) < 2:
+            raise VecEnvAttributeError(
+                f"Wins need two sides, but all agents are in team {sides[0][0]!r}. Pass teams= to "
+                "evaluate, such as teams=str for a side per agent."
+            )
+        names, returns = zip(*sides, strict=True)
+        return dict(zip(names, outcomes(np.column_stack(returns)).T, strict=True))
+
+    @property
+    def wins(self) -> dict[str, Estimate]:
+        """For each side, the share of the games that it won, with Wilson's interval."""
+        return self._shares(1)
+
+    @property
+    def draws(self) -> dict[str, Estimate]:
+        """Likewise, that it drew."""
+        return self._shares(0)
+
+    @property
+    def losses(self) -> dict[str, Estimate]:
+        """Likewise, that it lost."""
+        return self._shares(-1)
+
     def __repr__(self) -> str:
         lines: list[tuple[str, Estimate]] = []
         notes = []
@@ -84,6 +124,11 @@ class Evaluation:
         else:
             notes.append(f"by_team has each of the {len(self.team_returns)} teams.")
         lines += [("mean of agents", self.mean_return), ("game length", self.mean_length)]
+        if 1 < len(self._sides) <= _MOST_LINES:
+            wins, draws, losses = self.wins, self.draws, self.losses
+            for team in self.team_returns:
+                lines += [(f"{team} wins", wins[team]), (f"{team} draws", draws[team])]
+                lines += [(f"{team} losses", losses[team])]
         if self.restarted.any():
             notes.append(f"Restarts cut {self.restarted.sum()} of the games short.")
 
@@ -95,6 +140,21 @@ class Evaluation:
         left, middle, right = (max(map(len, column)) for column in zip(*cells, strict=True))
         table = [f"{name:<{left}}  {mean:>{middle}}  {ends:>{right}}" for name, mean, ends in cells]
         return "\n".join(table + notes)
+
+    @property
+    def _sides(self) -> list[tuple[str, NDArray[np.float64]]]:
+        return [*(self.opponent_returns or {}).items(), *self.team_returns.items()]
+
+    def _shares(self, outcome: int) -> dict[str, Estimate]:
+        games, z = len(self.lengths), -NormalDist().inv_cdf((1 - self.confidence) / 2)
+        shares = {}
+        for side, each in self.outcomes.items():
+            share = int(np.count_nonzero(each == outcome)) / games
+            middle = (games * share + z**2 / 2) / (games + z**2)
+            reach = z * math.sqrt(games * share * (1 - share) + z**2 / 4) / (games + z**2)
+            low, high = middle - reach if share else 0.0, middle + reach if share < 1 else 1.0
+            shares[side] = Estimate(share, low, high)
+        return shares
 
     def _estimate(self, values: NDArray[Any]) -> Estimate:
         mean, games = float(values.mean()), len(values)

@@ -1,7 +1,7 @@
 """What lies on top of the vector env: stepping through it, and sparing its training statistics."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,11 +11,13 @@ from supersuit_next._api.interface import unadapted
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvTypeError
-from supersuit_next.wrappers import MultiAgentVecWrapper, RecordEpisodeStatistics, RecordVideo
-from supersuit_next.wrappers._base import AnyVectorEnv, vector_layers
-
-# They change nothing that a policy sees, so an evaluation can go around them.
-_RECORDERS = (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
+from supersuit_next.wrappers import (
+    MultiAgentVecWrapper,
+    RecordEpisodeStatistics,
+    RecordVideo,
+    TeamsWrapper,
+)
+from supersuit_next.wrappers._base import vector_layers
 
 
 class Stack:
@@ -23,7 +25,7 @@ class Stack:
 
     Attributes:
         base: The vector env at the bottom.
-        top: The outermost layer that games are played through.
+        wrappers: Those that games are played through, outermost first.
         in_rounds: Whether all copies must begin their games together. Other people's wrappers may
             refuse or mishandle a partial reset, so they are shown only whole ones.
     """
@@ -35,34 +37,40 @@ class Stack:
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
-                "one with make_vec. For an env of teams, pass teams.view(team, opponents=...)."
+                "one with make_vec or make_teams."
             )
         self.base = base
-        self._wrappers: list[Any] = [layer for layer in layers if type(layer) not in _RECORDERS]
-        self.top: AnyVectorEnv = self._wrappers[0] if self._wrappers else base
-        self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
-
-    @contextmanager
-    def rebuilt_on(self, bottom: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
-        """Put the wrappers, frozen, on `bottom` for a while, and give the outermost."""
-        with ExitStack() as undo:
-            top = bottom
-            for wrapper in reversed(self._wrappers):
-                undo.callback(setattr, wrapper, "env", wrapper.env)
-                wrapper.env, top = top, wrapper
-                if getattr(wrapper, "update_running_mean", False):
-                    undo.callback(setattr, wrapper, "update_running_mean", True)
-                    wrapper.update_running_mean = False
-                if isinstance(wrapper, RecordVideo):
-                    wrapper.flush()  # so that each video's tiles are games of this evaluation
-                    undo.callback(wrapper.flush)
-            yield top
+        self.wrappers: list[Any] = [layer for layer in layers if not spared(layer)]
+        self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self.wrappers)
 
     def for_policy(self, observations: Any) -> Any:
         """The observations as SB3's wrappers, if there are any, would pass them on."""
         for transform in reversed(self._sb3_transforms):
             observations = transform(observations)
         return observations
+
+
+def spared(wrapper: object) -> bool:
+    """Whether it only records training, so that an evaluation goes around it."""
+    return type(wrapper) in (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
+
+
+@contextmanager
+def rebuilt(wrappers: Sequence[Any], bottom: object) -> Iterator[None]:
+    """Put the wrappers, frozen, on `bottom` for a while. The outermost comes first."""
+    with ExitStack() as undo:
+        top = bottom
+        for wrapper in reversed(wrappers):
+            undo.callback(setattr, wrapper, "env", wrapper.env)
+            wrapper.env, top = top, wrapper
+            for each in wrapper.by_team.values() if isinstance(top, TeamsWrapper) else [wrapper]:
+                if getattr(each, "update_running_mean", False):
+                    undo.callback(setattr, each, "update_running_mean", True)
+                    each.update_running_mean = False
+            if isinstance(wrapper, RecordVideo):
+                wrapper.flush()  # so that each video's tiles are games of this evaluation
+                undo.callback(wrapper.flush)
+        yield
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:

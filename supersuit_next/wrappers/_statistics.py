@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ class RecordEpisodeStatistics(TakesTeams):
         if stats_key == game_key:
             raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
         self.stats_key, self._game_key = stats_key, game_key
-        self._teams = team_columns(self._base, teams)
+        rule = default_teams(self._base) if teams is None else teams
+        self._teams = team_columns(self.possible_agents, rule)
         rows, copies = self.num_envs, self._base.num_copies
 
         self.episode_count = 0
@@ -149,12 +151,17 @@ class RecordEpisodeStatistics(TakesTeams):
         self._game_start_times[began] = time.perf_counter()
 
 
-def team_columns(envs: MultiAgentVecEnv, rule: TeamRule | None) -> dict[str, list[int]]:
-    """For each team, the places of its agents in `possible_agents`."""
-    places = {agent: place for place, agent in enumerate(envs.possible_agents)}
-    if rule is None and isinstance(envs, TeamView | TeamRows):
-        rule = dict.fromkeys(places, envs.team)
-    teams = group_agents(envs.possible_agents, team_rule(rule))
+def default_teams(envs: MultiAgentVecEnv) -> TeamRule | None:
+    """The rule for a caller who gives none: one team's rows are all in that team."""
+    if isinstance(envs, TeamView | TeamRows):
+        return dict.fromkeys(envs.possible_agents, envs.team)
+    return None
+
+
+def team_columns(agents: Sequence[Any], rule: TeamRule | None) -> dict[str, list[int]]:
+    """For each team, the places of its agents in `agents`."""
+    places = {agent: place for place, agent in enumerate(agents)}
+    teams = group_agents(agents, team_rule(rule))
     return {team: [places[agent] for agent in members] for team, members in teams.items()}
 
 

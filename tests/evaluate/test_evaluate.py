@@ -128,8 +128,6 @@ def test_a_view_plays_each_game_to_its_end():
     result = sn.evaluate(teams.view("blue", opponents={"red": policy}), policy, 20, seed=2)
     returns, lengths = plain_games(RAGGED, teams.seeds, 20)
     assert_games(result, (returns[:, 2:], lengths))
-    with pytest.raises(sn.VecEnvError, match=r"teams\.view"):
-        sn.evaluate(teams, policy)
 
 
 def test_a_model_is_told_of_each_agents_first_observation():

@@ -19,7 +19,9 @@ def test_they_equal_what_the_same_calls_give_now():
     for name in ("InfoBatch", "ReadyBatch", "ReadyTeams", "Estimate"):
         assert_same(old[name], new[name])
     for name in ("Evaluation", "EnvError"):
-        assert_same(vars(old[name]), vars(new[name]))
+        assert_same(vars(old[name]), {key: vars(new[name])[key] for key in vars(old[name])})
+    assert str(old["Evaluation"]) == str(new["Evaluation"])
+    assert old["Evaluation"].final_infos is old["Evaluation"].opponent_returns is None
     assert str(old["DirectDriveReport"]) == str(new["DirectDriveReport"])
 
 

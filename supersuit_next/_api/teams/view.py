@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import Move, Policy
@@ -57,7 +58,7 @@ class TeamView(MultiAgentVecEnv):
         self._deterministic = choose("deterministic", deterministic, (True, False))
         self._others = {name: index for index, name in enumerate(names) if name != team}
         self._opponents: dict[int, PolicyRunner] = {}
-        self._returns = np.zeros((self.num_copies, len(names)))  # kept only for a pool's score
+        self._returns = np.zeros((self.num_copies, len(names)))  # for pools and `evaluate`
         policies = by_team("opponents", opponents, list(self._others))
         for name, policy in zip(self._others, policies, strict=True):
             self.set_opponent(name, policy)
@@ -152,7 +153,7 @@ class TeamView(MultiAgentVecEnv):
         batcher = self._engine.batcher
         # By policy, because a game counts once for a pool that plays several teams.
         pools = {id(each.policy): each for each in self._opponents.values() if each.keeps_score}
-        if pools:
+        if pools or batcher.mode is AutoresetMode.DISABLED:
             for index, team in enumerate(self._engine.layout.teams):
                 rewards = batches[index].rewards.reshape(-1, len(team.agents))
                 self._returns[copies, index] += rewards.sum(axis=1, dtype=np.float64)
@@ -161,6 +162,9 @@ class TeamView(MultiAgentVecEnv):
                     pool.score(ended, outcomes(self._returns[ended])[:, self._team])
         self._begin_games()
         return batches[self._team]
+
+    def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
+        return {name: self._returns[:, index] for name, index in self._others.items()}
 
     def _begin_games(self) -> None:
         if began := self._engine.batcher.began:

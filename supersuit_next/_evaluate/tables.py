@@ -1,0 +1,123 @@
+"""How each kind of vector env is reset and stepped in an evaluation."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from supersuit_next._api import interface
+from supersuit_next._api.selection import by_team
+from supersuit_next._api.teams.env import TeamsVecEnv
+from supersuit_next._api.vector_env import Seed
+from supersuit_next._data.layout import TeamRule
+from supersuit_next._evaluate.ledger import Dealer, EpisodeRecorder, Ledger
+from supersuit_next._evaluate.stack import Stack, rebuilt, spared
+from supersuit_next.wrappers import TeamsWrapper
+from supersuit_next.wrappers._base import nearest
+from supersuit_next.wrappers._statistics import default_teams
+
+
+class Table(Protocol):
+    """A vector env with its policies seated. Making one checks them, and disturbs no game.
+
+    Attributes:
+        base: The vector env under any wrappers.
+        teams: How its agents are grouped, unless the caller says otherwise.
+        ledgers: Between them they have every agent, and all have the same games.
+        in_rounds: Whether all copies must begin their games together.
+    """
+
+    base: Any
+    teams: TeamRule | None
+    ledgers: list[Ledger]
+    in_rounds: bool
+
+    def opened(self) -> AbstractContextManager[object]:
+        """The block in which games are played and recorded."""
+
+    def reset(self, seed: Seed, options: dict[str, Any]) -> None:
+        """Begin the games that are due."""
+
+    def step(self) -> None:
+        """Ask the policies, and step every copy."""
+
+
+def seat(envs: Any, policy: Any, games: int, *, deterministic: bool) -> Table:
+    """The table for this kind of vector env."""
+    if isinstance(envs, TeamsVecEnv | TeamsWrapper):
+        return _Teams(envs, policy, games, deterministic)
+    return _Rows(envs, policy, games, deterministic)
+
+
+class _Rows:
+    """One batch and one policy, through any wrappers."""
+
+    def __init__(self, envs: Any, policy: Any, games: int, deterministic: bool) -> None:
+        self._stack = stack = Stack(envs)
+        self.base, self.in_rounds = stack.base, stack.in_rounds
+        self.teams = default_teams(stack.base)
+        self._dealer = Dealer(stack.base, games)
+        self.ledgers = [self._dealer.ledger]
+        self._top = stack.wrappers[0] if stack.wrappers else self._dealer
+        self._runner = interface.policy_runner(stack.base, policy, self._top, deterministic)
+
+    def opened(self) -> AbstractContextManager[object]:
+        return rebuilt(self._stack.wrappers, self._dealer)
+
+    def reset(self, seed: Seed, options: dict[str, Any]) -> None:
+        self._observations, _ = self._top.reset(seed=seed, options=options or None)
+        self._runner.begin(np.flatnonzero(self.base.game_began))
+
+    def step(self) -> None:
+        shown = self._stack.for_policy(self._observations)
+        masks = nearest(self._top, "action_masks")
+        move = self._runner.propose(shown, masks, live=self._dealer.live)
+        self._observations, *_ = self._top.step(move.actions)
+        move.played()
+
+
+class _Teams:
+    """A batch and a policy for each team."""
+
+    in_rounds = False
+
+    def __init__(self, envs: Any, policy: Any, games: int, deterministic: bool) -> None:
+        self._wrappers = []
+        while isinstance(envs, TeamsWrapper):
+            if not all(map(spared, envs.by_team.values())):
+                self._wrappers.append(envs)
+            envs = envs.env
+        self.base, self.teams = envs, envs.teams
+        self._bottom = TeamsWrapper(envs, EpisodeRecorder, games)
+        self._recorders: dict[str, Any] = self._bottom.by_team
+        self.ledgers = [recorder.ledger for recorder in self._recorders.values()]
+        self._top = self._wrappers[0] if self._wrappers else self._bottom
+        names = list(envs.teams)
+        given = policy if isinstance(policy, Mapping) else dict.fromkeys(names, policy)
+        self._runners = {
+            team: interface.policy_runner(shown.unwrapped, each, shown, deterministic)
+            for (team, shown), each in zip(
+                self._top.by_team.items(), by_team("policy", given, names), strict=True
+            )
+        }
+
+    def opened(self) -> AbstractContextManager[object]:
+        return rebuilt(self._wrappers, self._bottom)
+
+    def reset(self, seed: Seed, options: dict[str, Any]) -> None:
+        due = self.ledgers[0].due
+        options["reset_mask"] = {team: due[rows] for team, rows in self.base.row_copies.items()}
+        self._observations, _ = self._top.reset(seed=seed, options=options)
+        for runner in self._runners.values():
+            runner.begin(np.flatnonzero(self.base.game_began))
+
+    def step(self) -> None:
+        moves = {}
+        for team, runner in self._runners.items():
+            masks = nearest(self._top.by_team[team], "action_masks")
+            live = self._recorders[team].live
+            moves[team] = runner.propose(self._observations[team], masks, live=live)
+        self._observations, *_ = self._top.step({t: move.actions for t, move in moves.items()})
+        for move in moves.values():
+            move.played()
