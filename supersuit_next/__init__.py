@@ -17,6 +17,8 @@ from supersuit_next._api.policies.random import RandomPolicy
 from supersuit_next._api.stepping import Stepping
 from supersuit_next._api.teams.env import ReadyTeams, TeamsVecEnv, make_teams
 from supersuit_next._api.teams.view import TeamView
+from supersuit_next._api.turn_based.env import TurnBasedVecEnv, make_turn_based
+from supersuit_next._api.turn_based.view import SeatView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._data.infos import InfoBatch, batch_infos, unbatch_infos
@@ -49,10 +51,12 @@ __all__ = [
     "RandomPolicy",
     "ReadyBatch",
     "ReadyTeams",
+    "SeatView",
     "StepTimeoutError",
     "Stepping",
     "TeamView",
     "TeamsVecEnv",
+    "TurnBasedVecEnv",
     "VecEnvError",
     "WorkerError",
     "batch_infos",
@@ -60,6 +64,7 @@ __all__ = [
     "concat_vec_envs",
     "evaluate",
     "make_teams",
+    "make_turn_based",
     "make_vec",
     "pettingzoo_env_to_vec_env",
     "unbatch_infos",

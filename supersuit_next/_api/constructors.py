@@ -97,6 +97,8 @@ def start_engine(
     env_kwargs: Any,
     options: Mapping[str, Any],
     teams: Any = None,
+    *,
+    turn_based: bool = False,
 ) -> Engine:
     """Build the copies. The arguments are `make_vec`'s, and `teams` is a `TeamRule` or None."""
     settings = read_options(options)
@@ -118,7 +120,7 @@ def start_engine(
         )
     if auto:
         num_workers = choose_workers(
-            lambda: factories(env, num_copies, env_kwargs, local=False),
+            lambda: factories(env, num_copies, env_kwargs, local=False, turn_based=turn_based),
             num_copies,
             options,
             teams,
@@ -132,7 +134,7 @@ def start_engine(
             "num_workers=1 or more.",
             stacklevel=_CALLER,
         )
-    made = factories(env, num_copies, env_kwargs, local=not num_workers)
+    made = factories(env, num_copies, env_kwargs, local=not num_workers, turn_based=turn_based)
     return Engine(_backend(settings, num_copies, num_workers), made, options, teams)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._api.selection import chosen_copies
 from supersuit_next._api.stepping import Stepping
+from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._engine.phases import Phase
@@ -74,12 +75,12 @@ class CopyAccess:
     @property
     def game_began(self) -> NDArray[np.bool_]:
         """For each copy: whether it was reset in the last `reset`, `step` or `recv`."""
-        return self._flags(self._engine.batcher.began)
+        return self._flags(self._batcher.began)
 
     @property
     def game_ended(self) -> NDArray[np.bool_]:
         """For each copy: whether its game ended in the last `step` or `recv`."""
-        return self._flags(self._engine.batcher.ended)
+        return self._flags(self._batcher.ended)
 
     @property
     def game_truncated(self) -> NDArray[np.bool_]:
@@ -109,7 +110,7 @@ class CopyAccess:
 
     def final_state(self, copies: Copies = None) -> Any:
         """The state in which each copy's last game ended, or padding if none has yet."""
-        return self._read_state("read the final state", self._engine.buffers.final_state, copies)
+        return self._read_state("read the final state", self._buffers.final_state, copies)
 
     def call(
         self, name: str, /, *args: Any, copies: Copies = None, **kwargs: Any
@@ -198,6 +199,11 @@ class CopyAccess:
     ) -> None:
         """What `close` calls, as in Gymnasium. A subclass may override it to free more."""
         self._engine.close(timeout, terminate=terminate)
+
+    @property
+    def _buffers(self) -> Buffers:
+        """What `_batcher` reads."""
+        return self._engine.buffers
 
     def _apply(self, doing: str, query: Query, copies: Copies = None) -> tuple[Any, ...]:
         """Call one of the `queries` that only look, beside each chosen copy."""

@@ -14,8 +14,9 @@ from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.teams.env import TeamRows, TeamsVecEnv
-from supersuit_next._api.teams.view import TeamView
+from supersuit_next._api.turn_based.view import SeatView, Unplayed
 from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._api.view import View
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
 
@@ -36,22 +37,32 @@ def team_rows(teams: TeamsVecEnv) -> dict[str, TeamRows]:
 
 def result_count(envs: MultiAgentVecEnv) -> int:
     """How many times its copies have given a result, to anyone."""
-    return envs._engine.batcher.calls
+    return envs._batcher.calls
 
 
 def unobserved(envs: MultiAgentVecEnv) -> NDArray[np.bool_]:
     """A view, by row: whether its agent finished on its last step with no last observation."""
-    return envs._engine.buffers.teams[envs._team].unobserved
+    return envs._buffers.teams[envs._team].unobserved
 
 
 def cut_short(envs: MultiAgentVecEnv) -> list[int]:
     """The copies that the last call did not step, because their envs had been lost."""
-    return envs._engine.batcher.cut_short
+    return envs._batcher.cut_short
+
+
+def unplayed(envs: MultiAgentVecEnv) -> list[Unplayed]:
+    """The games that ended in the last call before a seat's view had had a move in them."""
+    return envs._unplayed if isinstance(envs, SeatView) else []
+
+
+def policy_rows(envs: MultiAgentVecEnv) -> NDArray[np.intp] | None:
+    """Which rows of a `policy_runner` its rows now are. None is all, as they always are."""
+    return envs._learner_rows() if isinstance(envs, SeatView) else None
 
 
 def info_keys(envs: MultiAgentVecEnv) -> tuple[str, ...]:
     """The keys of the last infos, before any wrapper added to them."""
-    return envs._engine.batcher.info_keys[envs._team]
+    return envs._batcher.info_keys[envs._team]
 
 
 def returns_views(envs: MultiAgentVecEnv) -> bool:
@@ -98,7 +109,7 @@ def policy_runner(
 
 def opponent_returns(envs: MultiAgentVecEnv) -> dict[str, NDArray[np.float64]]:
     """For each side that a view's opponents play: its return in each copy, if autoreset is off."""
-    return envs._opponent_returns() if isinstance(envs, TeamView) else {}
+    return envs._opponent_returns() if isinstance(envs, View) else {}
 
 
 @contextmanager

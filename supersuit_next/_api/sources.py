@@ -14,7 +14,7 @@ from supersuit_next._api.copies import CopyAccess
 from supersuit_next._backends.registries import look_up
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.particles.instances import is_mpe2s_factory
 from supersuit_next._util import pickling
 from supersuit_next._util.arguments import brief
@@ -27,6 +27,7 @@ _One: TypeAlias = (
     | str
     | ModuleType
     | ParallelEnv[Any, Any, Any]
+    | AECEnv[Any, Any, Any]
     | gymnasium.Env[Any, Any]
     | VectorEnv[Any, Any, Any]
     | BatchedEnv
@@ -37,17 +38,19 @@ EnvKwargs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | 
 _INSTANCES = (ParallelEnv, AECEnv, gymnasium.Env, VectorEnv)
 
 
-def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> list[Factory]:
+def factories(
+    env: Any, num_copies: int, env_kwargs: Any, *, local: bool, turn_based: bool = False
+) -> list[Factory]:
     """A factory for each copy. `local` says that they will be called in this process."""
     if num_copies > 1 and not any(isinstance(each, list | tuple) for each in (env, env_kwargs)):
-        return factories(env, 1, env_kwargs, local=local) * num_copies
+        return factories(env, 1, env_kwargs, local=local, turn_based=turn_based) * num_copies
     all_kwargs = dict_per_copy("env_kwargs", env_kwargs, num_copies)
     sources = env if isinstance(env, list | tuple) else [env] * num_copies
     made: dict[int, Callable[..., Any]] = {}
     result: list[Factory] = []
     for source, kwargs in zip(sources, all_kwargs, strict=True):
         if id(source) not in made:
-            made[id(source)] = _factory(source, local)
+            made[id(source)] = _factory(source, local, turn_based)
         factory = made[id(source)]
         if kwargs and isinstance(source, _INSTANCES):
             raise VecEnvValueError(
@@ -60,7 +63,7 @@ def factories(env: Any, num_copies: int, env_kwargs: Any, *, local: bool) -> lis
             )
             kind: Any = type(factory) if keeps_kind else partial
             factory = kind(_call, factory, own_copy(kwargs))
-        result.append(factory)
+        result.append(TurnBasedFactory(factory) if turn_based else factory)
     return result
 
 
@@ -79,18 +82,19 @@ def _needs_num_copies(factory: Callable[..., Any]) -> bool:
     return parameter.default is parameter.empty or BatchedEnv in getattr(factory, "__mro__", ())
 
 
-def _factory(source: Any, local: bool) -> Callable[..., Any]:
+def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
     if isinstance(source, str):
-        return _registered(source)
+        return _registered(source, turn_based)
     if isinstance(source, ModuleType):
-        if not callable(getattr(source, "parallel_env", None)):
-            raise VecEnvTypeError(
-                f"The module {source.__name__} has no parallel_env. Pass the module of one "
-                "parallel env, such as mpe2.simple_spread_v4, or a factory."
-            )
-        source = source.parallel_env
+        name = "env" if turn_based else "parallel_env"
+        if not callable(getattr(source, name, None)):
+            cure = "Pass the module of one env, such as mpe2.simple_spread_v4, or a factory"
+            if callable(getattr(source, "env", None)):
+                cure = "For a turn-based (AEC) env, use make_turn_based"
+            raise VecEnvTypeError(f"The module {source.__name__} has no {name}. {cure}.")
+        source = getattr(source, name)
     if isinstance(source, _INSTANCES):
-        check_kind(unwrap(source)[0], "The env")
+        check_kind(unwrap(source)[0], "The env", turn_based=turn_based)
         try:
             return Repeatable(_clone, pickling.dumps(source, stays_here=local))
         except Exception as error:
@@ -113,9 +117,9 @@ def _factory(source: Any, local: bool) -> Callable[..., Any]:
     )
 
 
-def _registered(name: str) -> Callable[..., Any]:
+def _registered(name: str, turn_based: bool) -> Callable[..., Any]:
     """Look the id up here, so that the worker needs only its entry."""
-    make, spec = look_up(name)
+    make, spec = look_up(name, "aec" if turn_based else "parallel")
     return (Repeatable if is_mpe2s_factory(spec.entry_point) else partial)(make, spec)
 
 

@@ -36,6 +36,10 @@ CANNOT_CLONE_TEAMS = (
     "A vector env of teams, or a view of one, can be neither cloned nor used as a copy. Call "
     "make_teams again with the factory, and with num_copies for more copies."
 )
+CANNOT_CLONE_GAMES = (
+    "A vector env of turn-based games, or a view of one, can be neither cloned nor used as a copy. "
+    "Call make_turn_based again with the factory, and with num_copies for more copies."
+)
 
 
 class ReadyBatch(NamedTuple):
@@ -213,6 +217,8 @@ def _only_copy(envs: MultiAgentVecEnv) -> tuple[Any, dict[str, Any]]:
     engine.require("use its env", phases.OPEN)
     if engine.layout.teams[0].name:
         raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
+    if engine.spec.turn_based:
+        raise VecEnvTypeError(CANNOT_CLONE_GAMES)
     if engine.local is None or envs.num_copies > 1 or engine.spec.batched:
         raise VecEnvTypeError(
             f"Only a one-copy vector env in this process can be cloned or used as a copy, but "

@@ -18,6 +18,10 @@ from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvValueError
 
 _PETTINGZOO_HAS_IDS = hasattr(pettingzoo, "parallel_registry")  # since 1.27
+_OTHER_KIND = {
+    "aec": "parallel env, so use make_vec",
+    "parallel": "turn-based (AEC) env, so use make_turn_based",
+}
 
 
 def look_up(name: str, kind: str = "parallel") -> tuple[Callable[..., Any], Any]:
@@ -43,6 +47,9 @@ def look_up(name: str, kind: str = "parallel") -> tuple[Callable[..., Any], Any]
             return partial(pettingzoo.make, kind), portable(pettingzoo.spec(kind, env_id))  # type: ignore[arg-type]
         except PettingZooRegistryError as error:
             missing = f"PettingZoo says: {error}"
+        with contextlib.suppress(PettingZooRegistryError):
+            pettingzoo.spec("parallel" if kind == "aec" else "aec", env_id)
+            raise VecEnvValueError(f"{name!r} is a {_OTHER_KIND[kind]}.")
     try:
         namespace, base, version = parse_env_id(env_id)
         if version is None:

@@ -30,6 +30,7 @@ class CopySpec:
     replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
     batched: bool  # it is one of the copies of a user's `BatchedEnv`
     lockstep: bool  # and that one can step only all its copies at once
+    turn_based: bool  # it is an `AECEnv`
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Team:
     observation: SpaceTree
     action: SpaceTree
     takes_nan: bool  # every copy replaces NaN in Box actions, so they are not refused
+    takes_turns: bool = False  # one agent of a copy acts at a time, and a caller sees only that row
 
     def rows(self, copies: Sequence[int]) -> slice | NDArray[np.intp]:
         """The rows of some copies in rising order: a slice, if they are neighbours."""
@@ -100,6 +102,7 @@ def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
             _shared_space("observation", first.observation_spaces, name, agents),
             _shared_space("action", first.action_spaces, name, agents),
             takes_nan=all(spec.replaces_nan for spec in specs),
+            takes_turns=first.turn_based,
         )
         for name, agents in first.teams.items()
     )

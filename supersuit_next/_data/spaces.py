@@ -147,6 +147,12 @@ MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MASK_KEYS = ("action_mask", "action_masks")  # as a key of an observation or info, or as a method
 
 
+def observed_mask(tree: SpaceTree) -> int | None:
+    """Which leaf of an observation is its action mask, if the space has one array at its top."""
+    paths = [leaf.path if leaf.fixed else () for leaf in tree.leaves]
+    return next((paths.index((key,)) for key in MASK_KEYS if (key,) in paths), None)
+
+
 def mask_width(space: Space[Any]) -> int:
     """How many choices a row's mask covers."""
     if isinstance(space, spaces.Discrete):

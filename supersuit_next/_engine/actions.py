@@ -13,7 +13,7 @@ from supersuit_next._data.spaces import Leaf, bounds
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast, first_row
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
 
 Rows: TypeAlias = slice | NDArray[np.intp]
 ALL = slice(None)
@@ -103,9 +103,10 @@ class ActionWriter:
 
     def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:
         row = int(np.arange(len(self._live))[rows][index])
+        shown = row // len(self._team.agents) if self._team.takes_turns else row
         return VecEnvValueError(
-            f"The action{leaf.label} in row {row} ({self._team.who(row)}) is {brief(value)}, but "
-            f"expected a value of {leaf.space}. Check what the policy returns. No copy was stepped."
+            f"The action{leaf.label} in row {shown} ({self._team.who(row)}) is {brief(value)}, but "
+            f"expected a value of {leaf.space}. Check what the policy returns. {NO_COPY_STEPPED}"
         )
 
     def _misshapen(
@@ -114,7 +115,7 @@ class ActionWriter:
         whose = f" of team {self._team.name!r}" if self._team.name else ""
         return kind(
             f"Expected the actions{label}{whose} to be {expected}, got {brief(found)}. Batch them "
-            "as action_space.sample() does. No copy was stepped."
+            f"as action_space.sample() does. {NO_COPY_STEPPED}"
         )
 
 

@@ -31,6 +31,7 @@ from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import EpisodePlan, Episodes, inherited_options
 from supersuit_next._engine.masks import MaskStore
+from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
@@ -54,6 +55,7 @@ class Engine:
         spec: What copy 0 says about itself.
         local: The one shard, if the copies are in this process.
         batcher: It also knows the mode in force, and what the last call did.
+        suspended: Whether it is inside `autoreset_suspended`.
     """
 
     def __init__(
@@ -68,7 +70,7 @@ class Engine:
         self._supervisor = Supervisor(backend, {**options, "teams": teams})
         self._scheduler = self._supervisor.scheduler
         self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
-        self.phase = UNSETTLED
+        self.phase, self.suspended = UNSETTLED, False
         try:
             self._supervisor.follow(settings := read_options(options))
             same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
@@ -99,7 +101,8 @@ class Engine:
             for team, arrays in zip(layout.teams, buffers.teams, strict=True)
         ]
         self._checker = Checker(layout, buffers) if settings.check else None
-        self.batcher = Batcher(layout, buffers, settings, self.episodes)
+        kind = MoveLog if self.spec.turn_based else Batcher
+        self.batcher: Batcher = kind(layout, buffers, settings, self.episodes)
         self._landed: deque[PendingStep] = deque()  # over, but not yet returned
         self._out: set[int] = set()  # the copies that `send` took and `recv` has not returned
         self._supervisor.follow(settings)
@@ -140,13 +143,22 @@ class Engine:
         if self._checker or self.batcher.mode is AutoresetMode.DISABLED:
             self._check_step(self._everyone if copies is None else copies)
         self.phase = UNSETTLED
-        for shard, own in groups:
-            if self._supervisor.stand_ins:
-                self._supervisor.submit_step(PendingStep(shard, own), own)
-            else:
-                self._scheduler.submit(shard, Step(own), PendingStep(shard, own))
+        self._submit(groups)
         self._out.update(copies or ())
         self.phase = STEPPING if copies is None else SENDING if self._out else READY
+
+    def write_actions(self, actions: Any, rows: Rows) -> None:
+        """Judge and keep the actions of some of the only team's rows, for `step_some`."""
+        self._writers[0].write(actions, rows)
+
+    def step_some(self, copies: list[int]) -> list[Batch]:
+        """Step these copies together, with the actions that have been written, and wait."""
+        self.require("step", phases.STEP_ASYNC)
+        if self._checker:
+            self._checker.before_step(copies)
+        self.phase = UNSETTLED
+        self._submit(groups := self._scheduler.by_shard(copies))
+        return self._collect(self._land(len(groups)), copies, stepped=True)
 
     def receive_all(self) -> list[Batch]:
         """Wait for the lockstep step that `send` started."""
@@ -187,6 +199,13 @@ class Engine:
         for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
         return self._collect(self._land(len(groups)), None, stepped=False)
+
+    def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> None:
+        for shard, own in groups:
+            if self._supervisor.stand_ins:
+                self._supervisor.submit_step(PendingStep(shard, own), own)
+            else:
+                self._scheduler.submit(shard, Step(own), PendingStep(shard, own))
 
     def _land(self, count: int | None) -> list[PendingStep]:
         """Wait until `count` steps are over and take those, or for one and take all that are."""
@@ -312,10 +331,10 @@ class Engine:
             self.phase, self.batcher.mode = UNSETTLED, AutoresetMode.DISABLED
             self._configure()
             self._supervisor.run(self._everyone, Clear)
-            self.phase = READY
+            self.phase, self.suspended = READY, True
             yield
         finally:
-            self.batcher.mode = self.settings.autoreset_mode
+            self.batcher.mode, self.suspended = self.settings.autoreset_mode, False
             if self.phase in phases.OPEN:
                 at_rest, self.phase = self.phase is READY, UNSETTLED  # settling sends the rules
                 if at_rest:

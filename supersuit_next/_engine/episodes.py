@@ -34,6 +34,7 @@ class Episodes:
         seeds: The seed that each copy last got.
         earlier_seeds: What `seeds` had before the copy's latest episode began.
         roots: The seed of each copy's last seeded reset, or fresh entropy.
+        numbers: The number of each copy's episode, counted from 0 at that reset.
     """
 
     def __init__(self, num_copies: int, settings: Settings) -> None:
@@ -42,7 +43,7 @@ class Episodes:
         self.earlier_seeds = list(self.seeds)
         fresh = entropy()
         self.roots = [derive(fresh, copy) for copy in range(num_copies)]
-        self._numbers = [-1] * num_copies
+        self.numbers = [-1] * num_copies
         self.set_autoreset_options(settings.autoreset_options)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
@@ -66,7 +67,7 @@ class Episodes:
         seeds: Sequence[int | None]
         if seed is None:
             # Whatever was done to an env before it came here, its first episode is its own.
-            pairs = zip(self.roots, self._numbers, strict=True)
+            pairs = zip(self.roots, self.numbers, strict=True)
             seeds = [root if number < 0 else None for root, number in pairs]
         else:
             seeds = per_copy(seed, len(self.seeds))
@@ -76,7 +77,7 @@ class Episodes:
         """The episode that follows the copy's current one."""
         if not callable(self._options):
             return self._plan(copy, None, self._options[copy])
-        options = self._options(copy, self._numbers[copy] + 1)
+        options = self._options(copy, self.numbers[copy] + 1)
         if options is not None and not isinstance(options, Mapping):
             raise VecEnvTypeError(
                 f"Expected the autoreset_options function to return a dict or None, but for copy "
@@ -87,21 +88,21 @@ class Episodes:
     def begin(self, copies: Iterable[int], plans: Mapping[int, EpisodePlan]) -> None:
         """Record that episodes have begun. One with no plan had the standing options."""
         for copy in copies:
-            self._numbers[copy] += 1
+            self.numbers[copy] += 1
             if copy in plans:
-                (seed, _), self._numbers[copy], self.roots[copy] = plans[copy]
+                (seed, _), self.numbers[copy], self.roots[copy] = plans[copy]
                 self.earlier_seeds[copy] = self.seeds[copy]
                 self.seeds[copy] = self.seeds[copy] if seed is None else seed
 
     def game_seed(self, copy: int) -> int:
         """A seed for whoever plays the copy's game. A game that is replayed has the same one."""
-        parts = self.seeds[copy] or 0, 0 if self._reseed else self._numbers[copy]
+        parts = self.seeds[copy] or 0, 0 if self._reseed else self.numbers[copy]
         return mix("high", *parts) << 31 | mix("low", *parts)
 
     def _plan(self, copy: int, seed: int | None, options: EnvOptions | None) -> EpisodePlan:
         if seed is not None:
             return EpisodePlan(ResetArgs(seed, options), 0, seed)
-        number, root = self._numbers[copy] + 1, self.roots[copy]
+        number, root = self.numbers[copy] + 1, self.roots[copy]
         seed = mix(root, copy, number) if self._reseed else None
         return EpisodePlan(ResetArgs(seed, options), number, root)
 

@@ -1,4 +1,4 @@
-"""From a factory to a parallel env that is ready to be stepped, and its description."""
+"""From a factory to an env that is ready to be stepped, and its description."""
 
 import gc
 from collections import Counter
@@ -15,14 +15,15 @@ from supersuit_next._data.layout import Agent, CopySpec, group_agents
 from supersuit_next._envs.agents import agents_in
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.direct.driver import direct_driver
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._envs.direct.turns import direct_turns
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.from_gymnasium import as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.particles import instances
 from supersuit_next._envs.state_space import state_space
 from supersuit_next._envs.transforms.actions import ReplaceNan
 from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
-from supersuit_next._envs.transforms.wrappers import Parallel, runs
+from supersuit_next._envs.transforms.wrappers import runs
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import (
     VecEnvError,
@@ -40,8 +41,8 @@ class Built(NamedTuple):
     """A copy that has been built."""
 
     source: Any  # the env as the factory made it
-    env: Parallel  # with the wrappers that the options ask for
-    driver: Parallel  # what `reset` and `step` are called on: `env`, or a quicker way in
+    env: Any  # with the wrappers that the options ask for
+    driver: Any  # what `reset` and `step` are called on: `env`, or a quicker way in
     padder: PaddedAgents | None
     spec: CopySpec
     direct: bool | None  # the option
@@ -118,7 +119,7 @@ class BuiltCopies(dict[int, Built]):
             raise env_error(copy, "its constructor", error) from error
         source, inherited = (CopyOfBatch(made, [*copies]), {}) if batched else unwrap(made)
         self._left_garbage |= source is not made
-        check_kind(source, f"Copy {copy}")
+        check_kind(source, f"Copy {copy}", turn_based=isinstance(factory, TurnBasedFactory))
         innermost = layers(source)[-1]
         other = self._copy_by_env_id.get(id(innermost), -1)
         if other in self and self[other].innermost is innermost:
@@ -146,15 +147,19 @@ def unwrap(made: object) -> tuple[Any, dict[str, Any]]:
     return made, {}
 
 
-def check_kind(env: Any, origin: str) -> None:
+def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
     """Raise unless `env` is a kind of env that can be a copy. `origin` says where it came from."""
-    if isinstance(env, AECEnv):
+    if turn_based and not isinstance(env, AECEnv):
         raise VecEnvTypeError(
-            f"{origin} is a turn-based (AEC) env, {env}, but expected a parallel one. Use the "
-            "env's parallel_env(), or pettingzoo.utils.aec_to_parallel(env) if all agents move "
-            "once per cycle."
+            f"{origin} is {brief(env)}, but make_turn_based expected a pettingzoo.AECEnv, such as "
+            "connect_four_v3.env() makes. For a parallel or Gymnasium env, use make_vec."
         )
-    if not isinstance(env, ParallelEnv | gymnasium.Env):
+    if not turn_based and isinstance(env, AECEnv):
+        raise VecEnvTypeError(
+            f"{origin} is a turn-based (AEC) env, {env}, but expected a parallel one. Use "
+            "make_turn_based, or the env's parallel_env() if it has one."
+        )
+    if not isinstance(env, ParallelEnv | AECEnv | gymnasium.Env):
         raise VecEnvTypeError(
             f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env or "
             "a one-copy vector env of this library. The factory of a BatchedEnv must have a "
@@ -164,7 +169,7 @@ def check_kind(env: Any, origin: str) -> None:
 
 def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     options = {**inherited, **options}
-    env: Parallel = source
+    env: Any = source
     if isinstance(source, gymnasium.Env):
         env = as_parallel(source, split=bool(options.get("split_agents")))
     agents = tuple(agents_in(getattr(env, "possible_agents", ())))
@@ -194,9 +199,11 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         replaces_nan=any(map(_replaces_nan, layers(source))),
         batched=batched,
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
+        turn_based=isinstance(source, AECEnv),
     )
     direct = None if batched else options.get("direct")
-    return Built(source, env, direct_driver(env, direct), padder, spec, direct)
+    driver = direct_turns(env, direct) if spec.turn_based else direct_driver(env, direct)
+    return Built(source, env, driver, padder, spec, direct)
 
 
 def _spaces(

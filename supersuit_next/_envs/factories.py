@@ -13,3 +13,7 @@ class Repeatable(partial[Any]):
 
 class BatchFactory(partial[Any]):
     """Makes one `BatchedEnv` for all of a shard's copies that have it. It takes `num_copies`."""
+
+
+class TurnBasedFactory(partial[Any]):
+    """Must make an `AECEnv`, which no other factory may."""

@@ -58,6 +58,10 @@ class Ledger:
         if "restarted" in infos:
             self.restarted[games] |= self._by_copy(infos["restarted"])[self.playing]
 
+    def unplayed(self, copy: int, reward: float, restarted: bool) -> None:
+        """The copy's turn-based game has ended before the one agent's first move."""
+        self.returns[self._game[copy]], self.restarted[self._game[copy]] = reward, restarted
+
     def finish(self, copy: int, place: int, info: dict[str, Any]) -> None:
         """An agent has left the copy's game with this info."""
         own = {key: value for key, value in info.items() if key not in _NOT_THE_ENVS}
@@ -92,6 +96,10 @@ class EpisodeRecorder(MultiAgentVecWrapper):
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         self.live = change.live.copy()
         self.ledger.begin(change.began, infos)
+        if unplayed := interface.unplayed(self._base):
+            for game in unplayed:
+                self.ledger.unplayed(*game)
+            self.ledger.end(change.began > change.live, interface.opponent_returns(self._base))
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:

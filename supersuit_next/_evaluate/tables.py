@@ -72,7 +72,9 @@ class _Rows:
     def step(self) -> None:
         shown = self._stack.for_policy(self._observations)
         masks = nearest(self._top, "action_masks")
-        move = self._runner.propose(shown, masks, live=self._dealer.live)
+        move = self._runner.propose(
+            shown, masks, interface.policy_rows(self.base), self._dealer.live
+        )
         self._observations, *_ = self._top.step(move.actions)
         move.played()
 

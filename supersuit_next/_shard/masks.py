@@ -41,7 +41,7 @@ class MaskFinder:
     def __init__(self, copy: int, built: Built, paths: Sequence[Path]) -> None:
         self._copy = copy
         self._env, self._padder, self._agents = built.env, built.padder, built.spec.agents
-        self._paths = paths
+        self._paths, self._turn_based = paths, built.spec.turn_based
         self.kept: dict[Agent, tuple[Any, bool]] = {}
 
     def keep(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
@@ -106,7 +106,8 @@ class MaskFinder:
         if found is None or isinstance(found, bool):  # a setting, and no mask
             return {}
         by_agent = self._by_agent(found)
-        if isinstance(layer, AECEnv) and by_agent.get(agents[0]) is found and len(by_agent) > 1:
+        only_movers = isinstance(layer, AECEnv) and by_agent.get(agents[0]) is found
+        if only_movers and len(by_agent) > 1 and not self._turn_based:
             raise VecEnvValueError(
                 f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "
                 "that of the agent whose turn it is. Return a dict by agent, or take the agent."

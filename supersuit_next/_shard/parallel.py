@@ -12,6 +12,7 @@ from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._envs.agents import agents_in, without_all
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.driver import path_of
+from supersuit_next._envs.transforms.wrappers import Parallel
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, check_result, stepping_error, turnover
@@ -25,7 +26,8 @@ class _Game:
 
     def __init__(self, copy: int, built: Built, teams: list[TeamRows], masks: MaskFinder) -> None:
         self.copy, self.teams, self.masks = copy, teams, masks
-        self.env, self.driver, self.direct = built.env, built.driver, built.direct
+        self.env, self.direct = built.env, built.direct
+        self.driver: Parallel = built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
 

@@ -40,12 +40,21 @@ class AgentIndex:
 class TeamRows:
     """Moves values between an env's dicts and one team's rows of one copy.
 
+    A turn-based game has one of these for each player, as a team of one whose row is `first`.
+
     Attributes:
+        everyone: All of its agents.
         live: The agents in the game.
     """
 
     def __init__(
-        self, copy: int, index: int, team: Team, buffers: TeamBuffers, known: frozenset[Agent]
+        self,
+        copy: int,
+        index: int,
+        team: Team,
+        buffers: TeamBuffers,
+        known: frozenset[Agent],
+        first: int | None = None,
     ) -> None:
         self._copy = copy
         self._known = known  # the agents of all teams
@@ -53,12 +62,13 @@ class TeamRows:
         self.team = team
         self._buffers = buffers
         width = len(team.agents)
-        self._span = span = slice(copy * width, (copy + 1) * width)
+        first = copy * width if first is None else first
+        self._span = span = slice(first, first + width)
         self._writers = tree_writers(team.observation, buffers.observations, span)
         self._flags = buffers.in_game[span], buffers.acts_next[span]
         self._rewards = buffers.rewards[span]
         self._pack_rewards = partial(struct.Struct(f"={width}f").pack_into, self._rewards.data, 0)
-        self._everyone = self._make_index(list(range(width)))
+        self.everyone = self._make_index(list(range(width)))
         self.live = self._nobody = self._make_index([])
 
         self._actions = [array[span] for array in buffers.actions]
@@ -75,7 +85,7 @@ class TeamRows:
         if not members:
             return self._nobody
         places = [place for place, agent in enumerate(agents) if agent in members]
-        return self._everyone if len(places) == len(agents) else self._make_index(places)
+        return self.everyone if len(places) == len(agents) else self._make_index(places)
 
     def set_live(self, members: Collection[Agent]) -> None:
         """Record who is in the game. In a parallel env, all of them act next."""
@@ -155,7 +165,7 @@ class TeamRows:
         except (KeyError, OverflowError, TypeError, struct.error):
             check_known(self._copy, self._known, "the rewards", rewards)
             for agent, place in zip(index.agents, index.places, strict=True):
-                self._rewards[place] = self._reward(agent, rewards.get(agent, 0))
+                self._rewards[place] = self.checked_reward(agent, rewards.get(agent, 0))
 
     def write_flags(
         self,
@@ -200,7 +210,8 @@ class TeamRows:
         pick = itemgetter(*agents) if len(agents) > 1 else lambda d: [d[agent] for agent in agents]
         return AgentIndex(agents, pick, places, absent, rows)
 
-    def _reward(self, agent: Agent, value: Any) -> Any:
+    def checked_reward(self, agent: Agent, value: Any) -> Any:
+        """The reward as a float32, or an error."""
         array = as_numbers(value)
         if array is not None and array.size == 1:
             reward, changed = cast(array.reshape(()), self._rewards.dtype)

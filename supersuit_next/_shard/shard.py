@@ -18,6 +18,7 @@ from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.particles import ParticleSimulator
 from supersuit_next._shard.simulator import Simulator
+from supersuit_next._shard.turn_based import TurnBasedSimulator
 from supersuit_next._util.errors import EnvError, VecEnvError
 
 _MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
@@ -236,6 +237,8 @@ class Shard:
         self._idle |= self._unseeded
 
     def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:
+        if any(built.spec.turn_based for built in self.built.values()):
+            return TurnBasedSimulator(layout, buffers)
         if any(built.spec.batched for built in self.built.values()):
             return BatchedSimulator(layout, buffers)
         if any(built.may_batch for built in self.built.values()):

@@ -5,6 +5,8 @@ import traceback
 import warnings
 from types import ModuleType
 
+NO_COPY_STEPPED = "No copy was stepped."  # ends the errors for refused actions
+
 
 class VecEnvError(Exception):
     """The base of every exception that this library raises.

@@ -19,11 +19,11 @@ class DeprecatedWrapper(VecEnvImportError):
 
 
 def vectorize_aec_env_v0(aec_env: object, num_envs: int, num_cpus: int = 0) -> NoReturn:
-    """Raise `DeprecatedWrapper`: turn-based envs cannot be vectorized."""
+    """Raise `DeprecatedWrapper`: `make_turn_based` takes its place."""
     raise DeprecatedWrapper(
-        "vectorize_aec_env_v0 is not offered, because only parallel envs are vectorized. Use "
-        "make_vec with the env's parallel_env, or with pettingzoo.utils.aec_to_parallel(env) if "
-        "all agents move once per cycle."
+        "vectorize_aec_env_v0 is not offered, because it loses the rewards that arrive on another "
+        "player's turn. Use make_turn_based(factory, num_copies), and its view(seat, opponents) "
+        "for a single-agent trainer."
     )
 
 

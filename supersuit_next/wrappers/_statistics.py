@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._api import interface
 from supersuit_next._api.selection import team_rule
 from supersuit_next._api.teams.env import TeamRows
 from supersuit_next._api.teams.view import TeamView
+from supersuit_next._api.turn_based.view import SeatView
 from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
 from supersuit_next._data.infos import InfoBatch, spread
 from supersuit_next._data.layout import TeamRule, group_agents
@@ -30,6 +32,9 @@ class RecordEpisodeStatistics(TakesTeams):
     `infos["game"]` has `"r"`, the total of all agents, `"l"`, the steps, `"t"`, and `"teams"`, a
     total for each team. They are in the first row of the copy, which `infos["_game"]` marks, so
     one mark is one game.
+
+    A turn-based game that ends before a view's first move is in the counts and the queues, with
+    length 0. It has no step, and so is in no infos.
 
     Args:
         env: The vector env.
@@ -94,6 +99,7 @@ class RecordEpisodeStatistics(TakesTeams):
         dropped = change.started | ~change.live
         self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
         self.episode_start_times[change.started] = time.perf_counter()
+        self._count_unplayed()
         self._begin_games(change.began)
         return observations
 
@@ -114,6 +120,7 @@ class RecordEpisodeStatistics(TakesTeams):
         if np.count_nonzero(change.ended):
             self._end_games(infos, change, self._base.game_ended)
         if np.count_nonzero(change.began):
+            self._count_unplayed()
             self._begin_games(self._base.game_began)
         return result
 
@@ -146,6 +153,17 @@ class RecordEpisodeStatistics(TakesTeams):
             values = {"r": totals, "l": lengths, "t": seconds, "teams": teams}
             _report(infos, "game_key", self._game_key, values, first_rows)
 
+    def _count_unplayed(self) -> None:
+        for game in interface.unplayed(self._base):
+            self.episode_count += 1
+            self.game_count += 1
+            totals = self.return_queue, self.game_return_queue, *self.team_return_queues.values()
+            for queue in totals:
+                queue.append(game.reward)
+            self.length_queue.append(0)
+            self.game_length_queue.append(0)
+            self.time_queue.append(0.0)
+
     def _begin_games(self, began: Flags) -> None:
         self._game_returns[self._by_row(began)] = self._game_lengths[began] = 0
         self._game_start_times[began] = time.perf_counter()
@@ -153,6 +171,8 @@ class RecordEpisodeStatistics(TakesTeams):
 
 def default_teams(envs: MultiAgentVecEnv) -> TeamRule | None:
     """The rule for a caller who gives none: one team's rows are all in that team."""
+    if isinstance(envs, SeatView):
+        return str
     if isinstance(envs, TeamView | TeamRows):
         return dict.fromkeys(envs.possible_agents, envs.team)
     return None

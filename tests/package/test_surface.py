@@ -11,6 +11,7 @@ import supersuit_next as sn
 
 NAMES = {
     "supersuit_next": """
+        SeatView TurnBasedVecEnv make_turn_based
         BatchedEnv BatchedResult Stepping
         OpponentPool RandomPolicy
         ConcatVecEnv DirectDriveDifference DirectDriveReport EnvError Estimate Evaluation InfoBatch

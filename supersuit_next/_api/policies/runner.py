@@ -10,6 +10,7 @@ from supersuit_next._api.policies.players import Move, Policy, Request, Seats, m
 from supersuit_next._data.layout import Team
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import choose
+from supersuit_next._util.errors import NO_COPY_STEPPED
 from supersuit_next._util.seeding import mix_arrays
 
 _Copies: TypeAlias = Sequence[int] | NDArray[np.intp]
@@ -30,7 +31,7 @@ class PolicyRunner:
         name: What error messages call the policy.
 
     Attributes:
-        policy: As given.
+        policy: As given, and so is `name`.
         keeps_score: Whether `score` does anything, and so whether returns need adding up.
     """
 
@@ -40,7 +41,7 @@ class PolicyRunner:
         deterministic = choose("deterministic", deterministic, (True, False))
         self._seats = seats = Seats(team, engine.layout.num_copies, deterministic, name)
         self._player = make_player(policy, seats)
-        self.policy, self.keeps_score = policy, self._player.keeps_score
+        self.policy, self.name, self.keeps_score = policy, name, self._player.keeps_score
         self._episodes, self._width = engine.episodes, len(team.agents)
         numbers = {agent: number for number, agent in enumerate(engine.layout.agents)}
         self._agent_numbers = np.array([numbers[agent] for agent in team.agents], np.uint64)
@@ -49,6 +50,11 @@ class PolicyRunner:
         self._scored = np.zeros(seats.num_copies, np.bool_)  # and did so at the start
         self._moves = np.zeros(seats.num_rows, np.uint64)  # each row's, in this game
         self._known = np.zeros(seats.num_rows, np.bool_)  # its agent has acted in this episode
+
+    def plays_as(self, other: "PolicyRunner") -> bool:
+        """Whether the two call the same policy in the same way."""
+        alike = self._seats.deterministic == other._seats.deterministic
+        return alike and self.policy is other.policy
 
     def begin(self, copies: _Copies) -> None:
         """These copies have just begun games, and none of them has been sent a step since."""
@@ -94,7 +100,7 @@ class PolicyRunner:
         try:
             move = self._player.propose(request)
         except Exception as error:
-            error.add_note(f"This came from {self._seats.name}. No copy was stepped.")
+            error.add_note(f"This came from {self._seats.name}. {NO_COPY_STEPPED}")
             raise
         return Move(move.actions, played)
 

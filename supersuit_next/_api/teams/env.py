@@ -16,8 +16,9 @@ from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.selection import by_team, copies_of_rows, read_mask, take_reset_mask
 from supersuit_next._api.sources import EnvKwargs, EnvSource
-from supersuit_next._api.teams.view import Control, TeamView
+from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv, Seed
+from supersuit_next._api.view import Control
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.layout import TeamRule
 from supersuit_next._data.spaces import MASKABLE

@@ -1,7 +1,6 @@
 """One team as an ordinary vector env, with policies playing the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,27 +9,19 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import Move, Policy
-from supersuit_next._api.policies.runner import PolicyRunner, outcomes
+from supersuit_next._api.policies.runner import outcomes
 from supersuit_next._api.selection import by_team
-from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._api.vector_env import Seed, StepResult
+from supersuit_next._api.view import Control, View
 from supersuit_next._data.layout import copies_to_reset
 from supersuit_next._engine import phases
 from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.phases import Phase
 from supersuit_next._util.arguments import choose
-from supersuit_next._util.errors import VecEnvStateError
 from supersuit_next._util.options import ResetOptions
 
 
-@dataclass
-class Control:
-    """Shared by the views of the same copies, to tell which has seen their latest results."""
-
-    holder: object = None  # that view's token, if any view has
-
-
-class TeamView(MultiAgentVecEnv):
+class TeamView(View):
     """The rows of one team, in games whose other teams are played by policies.
 
     Make one with `TeamsVecEnv.view`. It shares the copies, so closing it closes them, and once
@@ -53,12 +44,12 @@ class TeamView(MultiAgentVecEnv):
     ) -> None:
         names = [each.name for each in _engine.layout.teams]
         self.team: str = choose("the team", team, names)
-        super().__init__(_engine, names.index(team))
-        self._control, self._token = _control, object()
-        self._deterministic = choose("deterministic", deterministic, (True, False))
+        super().__init__(_engine, _control, names.index(team), len(names), deterministic)
+        self._missed = (
+            "the copies were last stepped or reset through the teams env or another view, so the "
+            f"view of team {team!r} has missed their observations"
+        )
         self._others = {name: index for index, name in enumerate(names) if name != team}
-        self._opponents: dict[int, PolicyRunner] = {}
-        self._returns = np.zeros((self.num_copies, len(names)))  # for pools and `evaluate`
         policies = by_team("opponents", opponents, list(self._others))
         for name, policy in zip(self._others, policies, strict=True):
             self.set_opponent(name, policy)
@@ -74,14 +65,8 @@ class TeamView(MultiAgentVecEnv):
             deterministic: Whether a model takes its likeliest action. None is as in `view`.
         """
         index = self._others[choose("the opponent's team", team, list(self._others))]
-        deterministic = self._deterministic if deterministic is None else deterministic
-        self._opponents[index] = PolicyRunner(
-            policy,
-            self._engine,
-            self._engine.layout.teams[index],
-            deterministic=deterministic,
-            name=f"the opponent of team {team!r}",
-        )
+        name = f"the opponent of team {team!r}"
+        self._opponents[index] = self._runner(policy, index, deterministic, name)
 
     def step_async(self, actions: Any) -> None:
         """Call each opponent once and start a step. If one fails, no copy steps."""
@@ -99,10 +84,7 @@ class TeamView(MultiAgentVecEnv):
     def _reset(self, seed: Seed, options: ResetOptions, mask: NDArray[np.bool_] | None) -> Batch:
         masks = None if mask is None or mask.all() else self._with_opponents(mask)
         batches = self._engine.reset(seed, options, masks)
-        if self._control.holder is not self._token:  # the opponents have missed some steps
-            for opponent in self._opponents.values():
-                opponent.forget()
-            self._control.holder = self._token
+        self._take_control()
         self._begin_games()
         return batches[self._team]
 
@@ -116,15 +98,6 @@ class TeamView(MultiAgentVecEnv):
         self._require_control("receive", phases.RECV)
         copies, batches = self._engine.receive(num_copies)
         return copies, self._after_step(batches, copies)
-
-    def _require_control(self, doing: str, allowed: Sequence[Phase]) -> None:
-        self._engine.require(doing, allowed)
-        if self._control.holder is not self._token:
-            raise VecEnvStateError(
-                f"Cannot {doing}, because the copies were last stepped or reset through the teams "
-                f"env or another view, so the view of team {self.team!r} has missed their "
-                "observations. Call its reset()."
-            )
 
     def _play(self, actions: Any, rows: NDArray[np.intp] | None, copies: list[int] | None) -> None:
         """Add the opponents' actions, and start a step of these copies, or of all in lockstep."""
@@ -165,12 +138,6 @@ class TeamView(MultiAgentVecEnv):
 
     def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
         return {name: self._returns[:, index] for name, index in self._others.items()}
-
-    def _begin_games(self) -> None:
-        if began := self._engine.batcher.began:
-            self._returns[began] = 0
-            for opponent in self._opponents.values():
-                opponent.begin(began)
 
     def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
         """Every team's reset mask: an opponent is selected where a live row of this team is."""

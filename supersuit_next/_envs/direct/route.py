@@ -1,6 +1,6 @@
 """Whether an env can be driven directly, and whether that is known to be safe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pettingzoo import AECEnv
@@ -10,6 +10,7 @@ from pettingzoo.utils.wrappers import (
     BaseWrapper,
     ClipOutOfBoundsWrapper,
     OrderEnforcingWrapper,
+    TerminateIllegalWrapper,
 )
 
 from supersuit_next._envs.direct import actions, observers
@@ -75,6 +76,9 @@ VERIFIED_CLASSES = dict(
     ]
 )
 
+TURN_WRAPPERS = (*WRAPPERS, "pettingzoo.utils.wrappers.terminate_illegal:TerminateIllegalWrapper")
+"""All that the direct drive of a turn-based game rests on."""
+
 _GATES: dict[type, actions.Gate] = {
     AssertOutOfBoundsWrapper: actions.contained,
     ClipOutOfBoundsWrapper: actions.clipped,
@@ -95,12 +99,14 @@ class Route:
         gate: What stands in for those that check actions.
         observer: What shares work between the agents' observations.
         order_enforcers: Those whose flags the driver must keep up to date.
+        referee: The one that ends a turn-based game at an illegal move, if any.
     """
 
     raw: AECEnv[Any, Any, Any]
     gate: actions.Gate
     observer: observers.Observer
     order_enforcers: tuple[OrderEnforcingWrapper[Any, Any, Any], ...]
+    referee: TerminateIllegalWrapper[Any, Any, Any] | None
 
 
 def find_route(env: Any, *, force: bool) -> Route | str:
@@ -113,11 +119,30 @@ def find_route(env: Any, *, force: bool) -> Route | str:
     if replaced := vars(env).keys() & {"reset", "step"}:
         return f"`{min(replaced)}` has been replaced on the env"
 
-    gates, order_enforcers = [], []
-    layer = env.aec_env
+    route = _past_wrappers(env.aec_env)
+    if isinstance(route, str):
+        return route
+    if route.referee is not None:  # it needs the observations that a parallel step leaves out
+        return f"it is wrapped in {TerminateIllegalWrapper.__name__}"
+    observer = _verified_observer(route.raw)
+    if isinstance(observer, str):
+        return route if force else observer
+    return replace(route, observer=observer)
+
+
+def find_turn_route(env: Any, *, force: bool) -> Route | str:
+    """Likewise for an AEC env. Unless forced, the source of its wrappers must be verified."""
+    route = _past_wrappers(env)
+    return route if force or isinstance(route, str) else audit(TURN_WRAPPERS).reason or route
+
+
+def _past_wrappers(layer: Any) -> Route | str:
+    gates, order_enforcers, referee = [], [], None
     while isinstance(layer, BaseWrapper):
         if type(layer) is OrderEnforcingWrapper:
             order_enforcers.append(layer)
+        elif type(layer) is TerminateIllegalWrapper and referee is None:
+            referee = layer
         elif type(layer) in _GATES:
             gates.append(_GATES[type(layer)])
         else:
@@ -125,14 +150,8 @@ def find_route(env: Any, *, force: bool) -> Route | str:
         if replaced := vars(layer).keys() & _BYPASSED:
             return f"`{min(replaced)}` has been replaced on its {type(layer).__name__}"
         layer = layer.env
-
-    observer = _verified_observer(layer)
-    if isinstance(observer, str):
-        if not force:
-            return observer
-        observer = observers.itself
     gate = actions.undecided if len(set(gates)) > 1 else gates[0] if gates else actions.unchecked
-    return Route(layer, gate, observer, tuple(order_enforcers))
+    return Route(layer, gate, observers.itself, tuple(order_enforcers), referee)
 
 
 def class_name(thing: object) -> str:

@@ -1,22 +1,29 @@
 """Make unequal agents fit one batch: `pad=True` and `agent_id=True`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
+from pettingzoo import AECEnv
 
 from supersuit_next._data.spaces import bounds
 from supersuit_next._envs.transforms import padding
 from supersuit_next._envs.transforms.identity import AgentId
 from supersuit_next._envs.transforms.padding import SpaceByAgent, mask_flags, mask_key
 from supersuit_next._envs.transforms.transform import AgentSpec, Role, Transform
-from supersuit_next._envs.transforms.wrappers import Parallel, TransformedParallel, possible_agents
+from supersuit_next._envs.transforms.wrappers import (
+    MultiAgentEnvT,
+    TransformedAEC,
+    TransformedParallel,
+    possible_agents,
+    wrap,
+)
 
 
-def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
+def pad_agents(env: MultiAgentEnvT, groups: Sequence[Sequence[Hashable]]) -> MultiAgentEnvT:
     """Give the agents of each group one observation space and one action space.
 
     Observations are padded with zeros and actions are mapped back. A padded discrete action
@@ -39,17 +46,21 @@ def pad_agents(env: Parallel, groups: Sequence[Sequence[Hashable]]) -> Parallel:
     common_observations = _by_group(resized, groups, "observation")
     if common_observations == observations and common_actions == actions:
         return env
-    return PaddedAgents(env, PadAgent, common_observations, common_actions, masks)
+    kind = _PaddedAEC if isinstance(env, AECEnv) else _PaddedParallel
+    return kind(env, PadAgent, common_observations, common_actions, masks)
 
 
-def add_agent_id(env: Parallel) -> Parallel:
+def add_agent_id(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Add to each observation a one-hot over `possible_agents`; `AgentId` says where."""
     labels = {agent: label for label, agent in enumerate(possible_agents(env))}
-    return TransformedParallel(env, AgentId, labels)
+    return wrap(env, AgentId, labels)
 
 
-class PaddedAgents(TransformedParallel):
-    """What `pad_agents` returns."""
+class PaddedAgents:
+    """What `pad_agents` returns, for either kind of env."""
+
+    env: Any
+    transform_of: Callable[[Any], Transform]
 
     def legal_actions(self, agent: Hashable, own_mask: NDArray[Any] | None) -> NDArray[np.bool_]:
         """A new flat mask over the common action space, in which padded actions are False.
@@ -65,6 +76,14 @@ class PaddedAgents(TransformedParallel):
         transform: Any = self.transform_of(agent)
         layout: _MaskLayout = transform.layout
         return layout.spread(transform.agent, own_mask)
+
+
+class _PaddedParallel(TransformedParallel, PaddedAgents):
+    pass
+
+
+class _PaddedAEC(TransformedAEC, PaddedAgents):
+    pass
 
 
 class _MaskLayout:

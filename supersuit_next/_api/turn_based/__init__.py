@@ -1,0 +1,1 @@
+"""Turn-based games with a row per copy, and one seat's view of them."""

@@ -1,0 +1,161 @@
+"""From the engine's row per player to the row per copy that a caller sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
+
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.info_table import InfoTable
+from supersuit_next._data.spaces import observed_mask
+from supersuit_next._data.writers import pad
+from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.moves import MoveLog
+from supersuit_next._engine.scheduler import PendingStep
+from supersuit_next._shard.commands import Reply
+
+Indices: TypeAlias = NDArray[np.intp]
+Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
+
+
+class CopyRows:
+    """A row per copy, which shows one of its players. They are batched as any team's rows are.
+
+    One result may take many moves. It is `open`, then `follow` after each of the engine's calls,
+    and then `batch`.
+
+    Attributes:
+        log: What the engine's last call did.
+        team: The team of one whose rows these are.
+        buffers: The rows, and the state in which each copy's last reported game ended.
+        arrays: The rows alone. Their owner writes the rewards, and may change the flags.
+        everyone: The index of each copy.
+        batcher: It knows what the last result did.
+    """
+
+    def __init__(self, engine: Engine, name: Any) -> None:
+        self._engine, self.log = engine, cast(MoveLog, engine.batcher)
+        self._width = len(engine.layout.agents)
+        self.team = replace(engine.layout.teams[0], agents=(name,))
+        layout = replace(engine.layout, agents=(name,), teams=(self.team,))
+        self.buffers = Buffers(layout)
+        self.arrays = self.buffers.teams[0]
+        for own, final in zip(self.buffers.final_state, engine.buffers.final_state, strict=True):
+            own[...] = final
+        settings = replace(engine.settings, copy=True)
+        self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
+        self.everyone: Indices = np.arange(layout.num_copies)
+        # A mask that is in the rows already need not come with each reply as well.
+        tree, space = self.team.observation, self.team.action.space
+        leaf = None if settings.pad else observed_mask(tree)
+        shape = (space.n,) if isinstance(space, spaces.Discrete) else None
+        self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
+
+    def mover_rows(self, copies: Indices) -> Indices:
+        """The engine's row of the player to move, or of any player in a copy that has finished."""
+        return copies * self._width + np.maximum(self.log.to_move[copies], 0)
+
+    def legal_moves(self, copies: Indices) -> NDArray[np.bool_]:
+        """The mask of the player to move in each of these copies."""
+        self._engine.require_idle("read the action masks", copies.tolist())
+        rows = self.mover_rows(copies)
+        if self._mask_leaf is not None:
+            observed = self._engine.buffers.teams[0].observations[self._mask_leaf][rows]
+            masks: NDArray[np.bool_] = observed.astype(np.bool_)
+            if (masks == observed).all():  # else the plain way says what is wrong
+                masks[self.log.to_move[copies] < 0] = True
+                return masks
+        masks = self._engine.action_masks(0, copies.tolist())
+        return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
+
+    def open(self) -> None:
+        """Begin a result."""
+        self._step, self._reply = PendingStep(0, ()), Reply()
+        self._infos: dict[int, dict[Any, Any]] = {}  # by copy
+        self._last_infos: dict[int, dict[Any, Any]] = {}
+
+    def reset(self, seed: Any, options: Any, mask: NDArray[np.bool_] | None) -> None:
+        """Have the engine reset every copy, or those that `mask` selects."""
+        self._engine.reset(seed, options, None if mask is None else (mask.repeat(self._width),))
+        self.clear(np.array(self.log.began, np.intp))
+
+    def clear(self, copies: Indices) -> None:
+        """Zero the rewards and flags of copies that have been stepped or reset."""
+        own = self.arrays
+        for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
+            array[copies] = 0
+
+    def finish(self, copies: Indices, places: Places) -> None:
+        """These players have just left their games. Keep their last observations and infos."""
+        own, theirs = self.arrays, self._engine.buffers.teams[0]
+        rows = copies * self._width + places[copies]
+        same_step = self.log.mode is AutoresetMode.SAME_STEP
+        name = "final_observations" if same_step else "observations"
+        for target, source in zip(getattr(own, name), getattr(theirs, name), strict=True):
+            target[copies] = source[rows]
+        own.terminated[copies] = theirs.terminated[rows]
+        own.truncated[copies] = theirs.truncated[rows]
+        own.unobserved[copies] = theirs.unobserved[rows]
+        own.finished[copies] = True
+        self._last_infos |= {copy: {} for copy in copies.tolist()}
+        leaving = np.full_like(places, -1)
+        leaving[copies] = places[copies]
+        for reply in self.log.replies:
+            self._take(reply.final_infos, leaving, self._last_infos)
+
+    def follow(self, ended: Indices, places: Places) -> None:
+        """Note the engine's last call. `ended` are the games to report, and `places` who shows."""
+        self._reply.ended += ended.tolist()
+        self._reply.began += self.log.began
+        self._step.restarted += self.log.restarted
+        self._step.cut_short += set(self.log.cut_short).intersection(self._reply.ended)
+        finals = zip(self.buffers.final_state, self._engine.buffers.final_state, strict=True)
+        for own, final in finals:
+            own[ended] = final[ended]
+        for reply in self.log.replies:
+            self._take(reply.infos, places, self._infos)
+
+    def batch(self, copies: list[int] | None, *, stepped: bool) -> Batch:
+        """The result for some copies, or for all. Each row shows the player to move."""
+        own, theirs = self.arrays, self._engine.buffers.teams[0]
+        chosen = self.everyone if copies is None else np.array(copies, np.intp)
+        own.in_game[chosen] = own.acts_next[chosen] = playing = self.log.to_move[chosen] >= 0
+        shown, rest = chosen[playing], chosen[~playing]
+        if self.log.mode is not AutoresetMode.SAME_STEP:
+            rest = rest[~own.finished[rest]]  # these show a last observation
+        rows = self.mover_rows(shown)
+        parts = self.team.observation.leaves, own.observations, theirs.observations
+        for leaf, target, source in zip(*parts, strict=True):
+            target[shown] = source[rows]
+            if len(rest):
+                pad(leaf, target, rest)
+        reply = self._reply
+        reply.began = sorted(set(reply.began))
+        last = {c: info for c, info in self._last_infos.items() if info and own.finished[c]}
+        for tables, infos in ((reply.infos, self._infos), (reply.final_infos, last)):
+            if infos:
+                tables[0] = InfoTable()
+                tables[0].add(*map(list, zip(*sorted(infos.items()), strict=True)))
+        self._step.replies.append(reply)
+        self.batcher.mode = self.log.mode
+        return self.batcher.collect([self._step], copies, stepped=stepped)[0]
+
+    def _take(
+        self,
+        tables: Mapping[int, InfoTable],
+        places: Places,
+        infos: dict[int, dict[Any, Any]],
+    ) -> None:
+        """Add to `infos` what the tables have about the players in `places`."""
+        for table in tables.values():
+            wanted: Sequence[int] = places.tolist()
+            for key, column in table.items():
+                for row, value in zip(column.rows, column.unpack(), strict=True):
+                    copy, place = divmod(row, self._width)
+                    if place == wanted[copy]:
+                        infos.setdefault(copy, {})[key] = value

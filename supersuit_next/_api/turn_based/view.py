@@ -1,0 +1,303 @@
+"""One seat of a turn-based game as an ordinary vector env, with policies in the others."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from numpy.typing import ArrayLike, NDArray
+
+from supersuit_next._api.copies import Copies
+from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.runner import PolicyRunner, outcomes
+from supersuit_next._api.selection import chosen_copies
+from supersuit_next._api.turn_based.rows import CopyRows, Indices
+from supersuit_next._api.vector_env import Seed, StepResult
+from supersuit_next._api.view import Control, View
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._engine import phases
+from supersuit_next._engine.batches import Batch
+from supersuit_next._engine.engine import Engine
+from supersuit_next._util.arguments import brief, count
+from supersuit_next._util.errors import (
+    NO_COPY_STEPPED,
+    VecEnvStateError,
+    VecEnvTypeError,
+    VecEnvValueError,
+)
+from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.seeding import seed_array
+
+
+class Unplayed(NamedTuple):
+    """A game that ended before the learner's first move."""
+
+    copy: int
+    reward: float  # all that the learner's seat was paid
+    restarted: bool  # its env was lost
+
+
+class SeatView(View):
+    """A row per copy for one learner, in turn-based games whose other seats policies play.
+
+    Make one with `TurnBasedVecEnv.view`. It shares the copies, so closing it closes them, and once
+    anything else has stepped or reset them, it refuses to step until it has been reset.
+
+    A step plays the learner's move, and then the opponents' until it is the learner's turn again.
+    Its reward is all that the learner was paid meanwhile. An episode is a game: if the learner
+    leaves early, the rest is played out within that step.
+
+    Attributes:
+        possible_agents: The seat, or `["learner"]` if it takes several.
+        row_agents: The learner's seat in each copy's current game.
+    """
+
+    _missed = (
+        "the copies were last stepped or reset through the turn-based env or another view, or an "
+        "opponent failed, so this view is not at its own turn"
+    )
+
+    def __init__(
+        self,
+        _engine: Engine,
+        _control: Control,
+        seat: Any,
+        opponents: Policy | Mapping[Any, Policy] | None,
+        deterministic: bool,
+        max_wait: int,
+    ) -> None:
+        self._players = players = list(_engine.layout.agents)
+        super().__init__(_engine, _control, 0, len(players), deterministic)
+        several = isinstance(seat, list | tuple) and seat not in players
+        seats = [self._place("seat", each) for each in (seat if several and seat else [seat])]
+        self._seats = np.array(seats, np.int64)  # successive games take them in turn
+        self._max_wait = count("max_wait", max_wait, least=1)
+        self.possible_agents = [players[seats[0]] if len(set(seats)) == 1 else "learner"]
+        self._rows = CopyRows(_engine, self.possible_agents[0])
+        self._batcher = self._rows.batcher
+        self.num_envs, self.row_copies = self.num_copies, np.arange(self.num_copies)
+        self._unplayed: list[Unplayed] = []  # in the last call
+
+        # With `_returns`, these are all that the view itself knows of the games under way.
+        self._seat = np.resize(self._seats, self.num_copies)  # the learner's, in each
+        self._owed = np.zeros(self.num_copies)  # paid to it, and not yet in a reward
+        self._moved = np.zeros(self.num_copies, np.bool_)  # it has had a move
+        self.row_agents = [players[place] for place in self._seat]
+
+        needed = [each for place, each in enumerate(players) if {place} != set(seats)]
+        if opponents is None or isinstance(opponents, Mapping):
+            by_seat = dict(opponents or {})
+        else:
+            by_seat = dict.fromkeys(needed, opponents)
+        for player, policy in by_seat.items():
+            self.set_opponent(player, policy)
+        if missing := [player for player in needed if player not in by_seat]:
+            raise VecEnvValueError(
+                f"Expected an opponent for each of the seats {needed}, but {missing} have none. "
+                "Pass opponents= one policy for all, such as RandomPolicy(), or a dict by seat."
+            )
+
+    def set_opponent(self, seat: Any, policy: Policy, *, deterministic: bool | None = None) -> None:
+        """Have `policy` play `seat` from the next step on, in games where the learner does not.
+
+        A recurrent model starts with an empty memory, and a pool draws for the games under way.
+
+        Args:
+            seat: One of the players.
+            policy: Any `Policy`.
+            deterministic: Whether a model takes its likeliest action. None is as in `view`.
+        """
+        place = self._place("opponent's seat", seat)
+        runner = self._runner(policy, 0, deterministic, f"the opponent in seat {seat!r}")
+        # A policy in several seats is called once for them all.
+        same = (each for each in self._runners() if each.plays_as(runner))
+        self._opponents[place] = next(same, runner)
+
+    def step_async(self, actions: Any) -> None:
+        """Start the learner's moves. The opponents' follow in `step_wait`."""
+        self._require_control("step", phases.STEP_ASYNC)
+        self._engine.send((actions,), (self._learner_rows(),))
+        self._moved |= self._rows.log.to_move >= 0
+
+    def step_wait(self) -> StepResult:
+        """Wait for the step that `step_async` started, and return what `step` does."""
+        self._require_control("collect a step", phases.STEP_WAIT)
+        rows, seeds = self._rows, list(self._engine.episodes.seeds)
+        self._engine.receive_all()
+        rows.open()
+        rows.clear(rows.everyone)
+        self._play_to_learner(rows.everyone, None)
+        own, playing = rows.arrays, self._moved
+        if np.count_nonzero(own.finished & playing):  # it left, and has come back
+            rows.clear(np.flatnonzero(playing))
+        own.rewards[playing], self._owed[playing] = self._owed[playing], 0
+        batch = rows.batch(None, stepped=True)
+        if self._unplayed and self._engine.settings.reseed_episodes and "final_info" in batch.infos:
+            # The game before the current one may not be the one that the learner finished.
+            played = seed_array([seed or 0 for seed in seeds])
+            batch.infos["final_info"]["episode_seed"] = played * own.finished
+        return batch[:]
+
+    def send(self, actions: Any, rows: ArrayLike | None = None) -> NoReturn:
+        """Refused: use `step`, or `step_async` and `step_wait`."""
+        raise _no_first_ready("send")
+
+    def recv(self, num_copies: int | None = None) -> NoReturn:
+        """Refused, as `send` is."""
+        raise _no_first_ready("recv")
+
+    def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
+        """The learner's legal moves, as `MultiAgentVecEnv.action_masks` finds them."""
+        self._require_control("read the action masks", phases.READ_ROWS)
+        return self._rows.legal_moves(np.array(chosen_copies(copies, self.num_copies), np.intp))
+
+    def __repr__(self) -> str:
+        seats = [self._players[place] for place in self._seats]
+        return f"{super().__repr__()[:-1]}, seat={seats if len(seats) > 1 else seats[0]!r})"
+
+    @property
+    def _buffers(self) -> Buffers:
+        self._engine.require("read its rows", phases.OPEN)
+        return self._rows.buffers
+
+    def _reset(self, seed: Seed, options: ResetOptions, mask: NDArray[np.bool_] | None) -> Batch:
+        rows = self._rows
+        if self._engine.suspended:  # every game was dropped, so none was missed
+            rows.clear(rows.everyone)
+        elif mask is not None and not mask.all():
+            self._require_control("reset only some copies", phases.RESET_SOME)
+        rows.open()
+        rows.reset(seed, options, mask)
+        self._take_control()
+        self._play_to_learner(rows.everyone[:0], options)
+        return rows.batch(None, stepped=False)
+
+    def _play_to_learner(self, stepped: Indices, options: ResetOptions) -> None:
+        """Play rounds until each copy is at the learner's turn, or shows the end of its game."""
+        engine, rows = self._engine, self._rows
+        self._control.holder = None  # an error or interrupt leaves copies on others' turns
+        self._unplayed = []
+        for rounds in range(self._max_wait + 1):
+            again = self._follow(stepped)
+            if len(again) and self.autoreset_mode is AutoresetMode.DISABLED:
+                rows.reset(None, options, np.isin(rows.everyone, again))
+                again = self._follow(again[:0])
+            to_move = rows.log.to_move
+            waiting = np.flatnonzero((to_move >= 0) & (to_move != self._seat))
+            stepped = np.union1d(waiting, again) if len(again) else waiting
+            if not len(stepped):
+                self._control.holder = self._token
+                return
+            if rounds < self._max_wait:
+                played = [self._ask(*each) for each in self._by_opponent(waiting)]
+                engine.step_some(stepped.tolist())
+                for commit in played:
+                    commit()
+        raise self._starved(int(stepped[0]))
+
+    def _follow(self, stepped: Indices) -> Indices:
+        """Take in the engine's last call. Return the idle copies that need another game."""
+        rows, log, players = self._rows, self._rows.log, self._engine.buffers.teams[0]
+        own = self._learner_rows()[stepped]
+        self._owed[stepped] += players.rewards[own]
+        self._returns[stepped] += players.rewards.reshape(self._returns.shape)[stepped]
+        ended = np.array(log.ended, np.intp)
+        played, unplayed = ended[self._moved[ended]], ended[~self._moved[ended]]
+        if len(left := stepped[players.finished[own] & self._moved[stepped]]):
+            rows.finish(left, self._seat)
+        if len(ended):
+            rows.arrays.rewards[played] = self._owed[played]
+            for copy in unplayed.tolist():
+                reward = float(np.float32(self._owed[copy]))
+                self._unplayed.append(Unplayed(copy, reward, copy in log.cut_short))
+            self._score(np.setdiff1d(ended, log.cut_short) if log.cut_short else ended)
+            self._moved[ended] = False
+        if began := log.began:
+            numbers = self._engine.episodes.numbers
+            turns = [(copy + numbers[copy]) % len(self._seats) for copy in began]
+            self._seat[began], self._owed[began], self._moved[began] = self._seats[turns], 0, False
+            if len(self._seats) > 1:
+                self.row_agents = [self._players[place] for place in self._seat.tolist()]
+            self._begin_games()
+        rows.follow(played, self._seat)
+        return unplayed[:0] if self._engine.suspended else unplayed[log.to_move[unplayed] < 0]
+
+    def _by_opponent(self, waiting: Indices) -> list[tuple[PolicyRunner, Indices]]:
+        """Each policy that some of these copies wait on, and those copies."""
+        runners, to_move = list(self._runners()), self._rows.log.to_move[waiting]
+        groups = [waiting]
+        if len(runners) != 1:
+            groups = [waiting[self._seats_of(each)[to_move]] for each in runners]
+        return [pair for pair in zip(runners, groups, strict=True) if len(pair[1])]
+
+    def _seats_of(self, runner: PolicyRunner) -> NDArray[np.bool_]:
+        return np.array([self._opponents.get(each) is runner for each in range(len(self._players))])
+
+    def _ask(self, runner: PolicyRunner, copies: Indices) -> Any:
+        """Have a policy choose these copies' moves. Return what to call once they are played."""
+        engine, rows = self._engine, self._rows.mover_rows(copies)
+        seen = [array[rows] for array in engine.buffers.teams[0].observations]
+        masks = partial(self._rows.legal_moves, copies)
+        try:
+            move = runner.propose(self._rows.team.observation.batch(seen), masks, rows)
+            engine.write_actions(move.actions, rows)
+        except Exception as error:  # by now other moves have been played
+            if isinstance(error, VecEnvValueError | VecEnvTypeError):
+                error.args = (str(error).removesuffix(NO_COPY_STEPPED).rstrip(),)
+            notes = [
+                each for each in getattr(error, "__notes__", ()) if NO_COPY_STEPPED not in each
+            ]
+            error.__notes__ = [
+                *notes,
+                f"This came from {runner.name}, which was asked for {len(copies)} moves. The games "
+                "cannot go on: call reset().",
+            ]
+            raise
+        return move.played
+
+    def _score(self, ended: Indices) -> None:
+        """Tell each pool how the games in which it had a seat ended for the learner."""
+        for runner in self._runners():
+            if runner.keeps_score:
+                seats = self._seats_of(runner)
+                own = ended[seats.sum() > seats[self._seat[ended]]]
+                runner.score(
+                    own, outcomes(self._returns[own])[np.arange(len(own)), self._seat[own]]
+                )
+
+    def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
+        width, returns = len(self._players), {}
+        for after in range(1, width):  # if the learner changes seats, they are counted from it
+            places = (self._seat + after) % width
+            fixed = len(set(self._seats)) == 1
+            name = str(self._players[places[0]]) if fixed else f"opponent_{after}"
+            returns[name] = self._returns[self._rows.everyone, places]
+        return returns
+
+    def _learner_rows(self) -> Indices:
+        return self._rows.everyone * len(self._players) + self._seat
+
+    def _place(self, what: str, player: Any) -> int:
+        if not any(isinstance(player, type(each)) and player == each for each in self._players):
+            raise VecEnvValueError(
+                f"Expected the {what} to be one of the players {self._players}, got "
+                f"{brief(player)}."
+            )
+        return self._players.index(player)
+
+    def _starved(self, copy: int) -> VecEnvStateError:
+        games = sum(game.copy == copy for game in self._unplayed)
+        return VecEnvStateError(
+            f"Copy {copy}: the seat {self.row_agents[copy]!r} has had no move and no result in "
+            f"{self._max_wait} moves of the opponents, during which {games} games ended without "
+            "it. Choose a seat that gets to move, give the game a time limit, or raise max_wait. "
+            "Then call reset()."
+        )
+
+
+def _no_first_ready(method: str) -> VecEnvTypeError:
+    return VecEnvTypeError(
+        f"A view of turn-based games has no {method}(), because it calls each opponent on all the "
+        "copies that wait for it. Use step(), or send() and recv() of the turn-based env itself."
+    )

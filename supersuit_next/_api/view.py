@@ -1,0 +1,70 @@
+"""What the views of teams and of turn-based games share: opponents, and copies that others use."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.runner import PolicyRunner
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.phases import Phase
+from supersuit_next._util.arguments import choose
+from supersuit_next._util.errors import VecEnvStateError
+
+
+@dataclass
+class Control:
+    """Shared by the views of the same copies, to tell which has seen their latest results."""
+
+    holder: object = None  # that view's token, if any view has
+
+
+class View(MultiAgentVecEnv):
+    """The rows of one side, in games whose other sides are played by policies."""
+
+    _missed: str  # why it may have to be reset before it is stepped
+
+    def __init__(
+        self, engine: Engine, control: Control, team: int, sides: int, deterministic: bool
+    ) -> None:
+        super().__init__(engine, team)
+        self._control, self._token = control, object()
+        self._deterministic = choose("deterministic", deterministic, (True, False))
+        self._opponents: dict[int, PolicyRunner] = {}  # by side
+        self._returns = np.zeros((self.num_copies, sides))  # in the games under way
+
+    def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
+        """By name, what each other side has been paid in each copy's game."""
+        raise NotImplementedError
+
+    def _runner(
+        self, policy: Policy, team: int, deterministic: bool | None, name: str
+    ) -> PolicyRunner:
+        deterministic = self._deterministic if deterministic is None else deterministic
+        engine = self._engine
+        return PolicyRunner(
+            policy, engine, engine.layout.teams[team], deterministic=deterministic, name=name
+        )
+
+    def _runners(self) -> Iterable[PolicyRunner]:
+        return dict.fromkeys(self._opponents.values())  # one may play several sides
+
+    def _take_control(self) -> None:
+        if self._control.holder is not self._token:  # the opponents have missed some steps
+            for opponent in self._runners():
+                opponent.forget()
+            self._control.holder = self._token
+
+    def _require_control(self, doing: str, allowed: Sequence[Phase]) -> None:
+        self._engine.require(doing, allowed)
+        if self._control.holder is not self._token:
+            raise VecEnvStateError(f"Cannot {doing}, because {self._missed}. Call its reset().")
+
+    def _begin_games(self) -> None:
+        if began := self._engine.batcher.began:
+            self._returns[began] = 0
+            for opponent in self._runners():
+                opponent.begin(began)

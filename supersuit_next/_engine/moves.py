@@ -1,0 +1,42 @@
+"""What stands in for the batcher in turn-based games, whose rows no caller sees as they are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.layout import Layout
+from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.scheduler import PendingStep
+from supersuit_next._shard.commands import Reply
+from supersuit_next._util.options import Settings
+
+
+class MoveLog(Batcher):
+    """Remembers what the last call did, and makes no batch.
+
+    Attributes:
+        to_move: For each copy: the place of the player to move, or -1.
+        replies: Those of the last call.
+        restarted: The copies that were rebuilt in it.
+    """
+
+    def __init__(
+        self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
+    ) -> None:
+        super().__init__(layout, buffers, settings, episodes)
+        self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
+        self.replies: list[Reply] = []
+        self.restarted: list[int] = []
+
+    def collect(
+        self, steps: Sequence[PendingStep], copies: Sequence[int] | None, *, stepped: bool
+    ) -> list[Batch]:
+        """Take in the steps of some copies, or of all. Raise the first error of any."""
+        self.replies, self.restarted = self._sum_up(steps)
+        chosen = slice(None) if copies is None else copies
+        acts = self._buffers[0].acts_next.reshape(len(self.to_move), -1)[chosen]
+        self.to_move[chosen] = np.where(acts.any(axis=1), acts.argmax(axis=1), -1)
+        return []
