@@ -78,9 +78,9 @@ def team_rule(teams: TeamRule | None) -> TeamRule:
     return name_prefix if teams is None else teams
 
 
-def by_team(what: str, value: Any, names: Sequence[str]) -> list[Any]:
+def by_team(what: str, value: Any, names: Sequence[Any], kind: str = "teams") -> list[Any]:
     """The entries of a dict that must have one for each of `names`, in that order."""
-    expected = f"Expected {what} to be a dict with an entry for each of the teams {list(names)}"
+    expected = f"Expected {what} to be a dict with an entry for each of the {kind} {list(names)}"
     if not isinstance(value, Mapping):
         raise VecEnvTypeError(f"{expected}, got {brief(value)}.")
     missing = [name for name in names if name not in value]

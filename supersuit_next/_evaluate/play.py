@@ -12,6 +12,7 @@ import numpy as np
 from supersuit_next._api.interface import autoreset_suspended
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.teams.env import TeamsVecEnv
+from supersuit_next._api.turn_based.env import TurnBasedVecEnv
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.layout import TeamRule
 from supersuit_next._evaluate.results import Evaluation
@@ -30,7 +31,7 @@ _BAR_WIDTH = 30
 
 
 def evaluate(
-    envs: AnyVectorEnv | VecEnv | TeamsVecEnv | TeamsWrapper,
+    envs: AnyVectorEnv | VecEnv | TeamsVecEnv | TeamsWrapper | TurnBasedVecEnv,
     policy: Policy | Mapping[Any, Policy],
     episodes: int = 10,
     *,
@@ -51,16 +52,17 @@ def evaluate(
     stand still, and `RecordEpisodeStatistics` does not record these games.
 
     Args:
-        envs: A vector env in any autoreset mode, an env of teams, a view, or an SB3 adapter, bare
-            or wrapped.
-        policy: A `Policy`, which gets every row at each step, padding included. For an env of
-            teams, a dict with one for each team, or one that plays them all.
+        envs: A vector env in any autoreset mode, an env of teams or of turn-based games, a view,
+            or an SB3 adapter, bare or wrapped.
+        policy: A `Policy`, which gets every row at each step, padding included. An env of teams or
+            of turn-based games also takes a dict, with one for each team or player. In turn-based
+            games a policy gets only the copies in which it is to move.
         episodes: How many games to play, however many agents each has.
         seed: As for `reset`, for each copy's first game. Later games continue its stream.
         options: The `options` of every game's reset. `autoreset_options` play no part.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
-        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, and
-            an env of teams or a view keeps its own.
+        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, an env
+            of teams or a view keeps its own, and in turn-based games each player is a team.
         confidence: The level of the intervals.
         progress: Whether to draw a progress bar on standard error.
     """

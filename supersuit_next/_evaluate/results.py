@@ -41,7 +41,7 @@ class Evaluation:
         agents: The agent of each column of `returns`.
         returns: Games x agents: the reward that each agent got while it was in the game.
         team_returns: For each team, the sum of its agents' returns in each game.
-        lengths: The steps of each game.
+        lengths: The steps of each game. A step of a turn-based env is one move.
         copies: The copy that played each game.
         seeds: With `reseed_episodes=True`, the seed that replays each game. Otherwise None.
         restarted: For each game: whether its copy failed, so `on_failure="restart"` cut it short.

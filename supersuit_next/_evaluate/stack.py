@@ -37,7 +37,7 @@ class Stack:
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
-                "one with make_vec or make_teams."
+                "one with make_vec, make_teams or make_turn_based."
             )
         self.base = base
         self.wrappers: list[Any] = [layer for layer in layers if not spared(layer)]

@@ -1,7 +1,7 @@
 """How each kind of vector env is reset and stepped in an evaluation."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,10 +9,14 @@ import numpy as np
 from supersuit_next._api import interface
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.teams.env import TeamsVecEnv
+from supersuit_next._api.turn_based.env import TurnBasedVecEnv
+from supersuit_next._api.turn_based.match import Match
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.layout import TeamRule
 from supersuit_next._evaluate.ledger import Dealer, EpisodeRecorder, Ledger
 from supersuit_next._evaluate.stack import Stack, rebuilt, spared
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers import TeamsWrapper
 from supersuit_next.wrappers._base import nearest
 from supersuit_next.wrappers._statistics import default_teams
@@ -47,6 +51,8 @@ def seat(envs: Any, policy: Any, games: int, *, deterministic: bool) -> Table:
     """The table for this kind of vector env."""
     if isinstance(envs, TeamsVecEnv | TeamsWrapper):
         return _Teams(envs, policy, games, deterministic)
+    if isinstance(envs, TurnBasedVecEnv):
+        return _Games(envs, policy, games, deterministic)
     return _Rows(envs, policy, games, deterministic)
 
 
@@ -60,6 +66,11 @@ class _Rows:
         self._dealer = Dealer(stack.base, games)
         self.ledgers = [self._dealer.ledger]
         self._top = stack.wrappers[0] if stack.wrappers else self._dealer
+        if isinstance(policy, Mapping) and not (callable(policy) or hasattr(policy, "predict")):
+            raise VecEnvTypeError(
+                f"Expected one policy for all the rows, got {brief(policy)}. For one per side, "
+                "evaluate what make_teams or make_turn_based gives."
+            )
         self._runner = interface.policy_runner(stack.base, policy, self._top, deterministic)
 
     def opened(self) -> AbstractContextManager[object]:
@@ -123,3 +134,31 @@ class _Teams:
         self._observations, *_ = self._top.step({t: move.actions for t, move in moves.items()})
         for move in moves.values():
             move.played()
+
+
+class _Games:
+    """Turn-based games, with a policy for each player."""
+
+    in_rounds = False
+
+    def __init__(self, envs: TurnBasedVecEnv, policy: Any, games: int, deterministic: bool) -> None:
+        self.base = envs
+        self.teams: TeamRule | None = str
+        self._match = Match(envs, policy, deterministic)
+        self._ledger = Ledger(envs.possible_agents, envs.num_copies, games)
+        self.ledgers = [self._ledger]
+
+    def opened(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def reset(self, seed: Seed, options: dict[str, Any]) -> None:
+        _, infos = self.base.reset(seed=seed, options={**options, "reset_mask": self._ledger.due})
+        self._ledger.begin(self.base.game_began, infos)
+        self._match.begin()
+
+    def step(self) -> None:
+        _, rewards, _, _, infos = self._match.move()
+        self._ledger.step(rewards, infos)
+        for (copy, place), info in self._match.exits().items():
+            self._ledger.finish(copy, place, info)
+        self._ledger.end(self.base.game_ended, {})

@@ -78,10 +78,7 @@ class OpponentPool(LibraryPolicy):
 
     @weights.setter
     def weights(self, weights: Iterable[float]) -> None:
-        read = tuple(
-            number("each weight", each, "0 or more, and finite", lambda w: 0 <= w < math.inf)
-            for each in _listed("weights", weights)
-        )
+        read = tuple(_weight("each weight", each) for each in _listed("weights", weights))
         if len(read) != len(self) or not any(read):
             raise VecEnvValueError(
                 f"Expected a weight for each of the pool's {len(self)} policies, and one above 0, "
@@ -92,7 +89,7 @@ class OpponentPool(LibraryPolicy):
     def add(self, policy: Policy, *, weight: float = 1.0) -> None:
         """Put a policy at the end of the pool, with no score yet."""
         _check_member(policy, len(self))
-        weight = number("weight", weight, "0 or more, and finite", lambda w: 0 <= w < math.inf)
+        weight = _weight("weight", weight)
         self._policies.append(policy)
         self._weights += (weight,)
         self.wins, self.draws, self.losses = (
@@ -182,6 +179,11 @@ def _check_member(policy: Any, index: int) -> None:
     check_policy(policy, _name(index))
     if isinstance(policy, OpponentPool):
         raise VecEnvTypeError("A pool cannot hold a pool. Add each of its policies instead.")
+
+
+def _weight(name: str, value: Any) -> float:
+    plain = bool(value) if isinstance(value, np.bool_) else value  # a mask of those to play
+    return number(name, plain, "0 or more, and finite", lambda weight: 0 <= weight < math.inf)
 
 
 def _listed(name: str, values: Any) -> list[Any]:

@@ -78,6 +78,7 @@ class CopyRows:
         self._step, self._reply = PendingStep(0, ()), Reply()
         self._infos: dict[int, dict[Any, Any]] = {}  # by copy
         self._last_infos: dict[int, dict[Any, Any]] = {}
+        self._truncated: list[int] = []  # by all players' flags, and not only by the row's
 
     def reset(self, seed: Any, options: Any, mask: NDArray[np.bool_] | None) -> None:
         """Have the engine reset every copy, or those that `mask` selects."""
@@ -111,6 +112,7 @@ class CopyRows:
     def follow(self, ended: Indices, places: Places) -> None:
         """Note the engine's last call. `ended` are the games to report, and `places` who shows."""
         self._reply.ended += ended.tolist()
+        self._truncated += set(self.log.truncated).intersection(ended.tolist())
         self._reply.began += self.log.began
         self._step.restarted += self.log.restarted
         self._step.cut_short += set(self.log.cut_short).intersection(self._reply.ended)
@@ -143,7 +145,9 @@ class CopyRows:
                 tables[0].add(*map(list, zip(*sorted(infos.items()), strict=True)))
         self._step.replies.append(reply)
         self.batcher.mode = self.log.mode
-        return self.batcher.collect([self._step], copies, stepped=stepped)[0]
+        (batch,) = self.batcher.collect([self._step], copies, stepped=stepped)
+        self.batcher.truncated = self._truncated
+        return batch
 
     def _take(
         self,

@@ -86,7 +86,7 @@ def test_growing_and_reweighting_spare_the_games_under_way():
         run(view, 1)
         pool.add(Always(2), weight=5)
         assert (len(pool), pool.weights) == (2, (1, 5))
-        pool.weights = np.array([0, 1])
+        pool.weights = np.array([False, True])
         run(view, 5)
         assert [total(game, "blue") for game in games_of(view)] == [0, 12, 0, 12]
     assert score(pool) == [[2, 0, 0], [0, 0, 2]]

@@ -1,0 +1,67 @@
+"""Turn-based games with a policy in every seat."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.runner import PolicyRunner
+from supersuit_next._api.selection import by_team
+from supersuit_next._api.turn_based.env import TurnBasedVecEnv
+from supersuit_next._api.vector_env import StepResult
+
+
+class Match:
+    """Has the policies make the moves. One that plays several seats is called once for them all."""
+
+    def __init__(
+        self, games: TurnBasedVecEnv, policy: Policy | Mapping[Any, Policy], deterministic: bool
+    ) -> None:
+        self._games, self._engine, self._rows = games, games._engine, games._rows
+        players, (self._team,) = games.possible_agents, self._engine.layout.teams
+        given = policy if isinstance(policy, Mapping) else dict.fromkeys(players, policy)
+        policies = by_team("policy", given, players, kind="players")
+        self._seats: dict[PolicyRunner, list[int]] = {}
+        for each in {id(each): each for each in policies}.values():
+            places = [place for place, seated in enumerate(policies) if seated is each]
+            name = f"the policy of {' and '.join(repr(players[place]) for place in places)}"
+            runner = PolicyRunner(
+                each, self._engine, self._team, deterministic=deterministic, name=name
+            )
+            self._seats[runner] = places
+
+    def begin(self) -> None:
+        """Tell the policies of the games that the last call began."""
+        for runner in self._seats:
+            runner.begin(self._rows.log.began)
+
+    def move(self) -> StepResult:
+        """Make a move in each copy that is in a game."""
+        arrays, moves = self._engine.buffers.teams[0], []
+        for runner, places in self._seats.items():
+            if len(copies := np.flatnonzero(np.isin(self._rows.log.to_move, places))):
+                rows = self._rows.mover_rows(copies)
+                seen = self._team.observation.batch([each[rows] for each in arrays.observations])
+                moves.append(runner.propose(seen, partial(self._rows.legal_moves, copies), rows))
+                try:
+                    self._engine.write_actions(moves[-1].actions, rows)
+                except Exception as error:
+                    error.add_note(f"This came from {runner.name}, for {len(rows)} moves.")
+                    raise
+        rows = self._rows.mover_rows(self._rows.everyone)
+        result = self._games.step(self._team.action.batch([each[rows] for each in arrays.actions]))
+        for move in moves:
+            move.played()
+        return result
+
+    def exits(self) -> dict[tuple[int, int], dict[str, Any]]:
+        """By copy and place: the last info of each player who left a game in the last move."""
+        finished = np.flatnonzero(self._engine.buffers.teams[0].finished).tolist()
+        infos: dict[int, dict[str, Any]] = {row: {} for row in finished}
+        for table in (t for reply in self._rows.log.replies for t in reply.final_infos.values()):
+            for key, column in table.items():
+                for row, value in zip(column.rows, column.unpack(), strict=True):
+                    infos[row][key] = value
+        return {divmod(row, len(self._team.agents)): info for row, info in infos.items()}
