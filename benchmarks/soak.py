@@ -7,6 +7,9 @@ a plain loop, in which a lost copy is truncated on its last observations and the
 
 Copy 0 never fails, and its worker lives through the whole run, so a leak there would show. Its
 neighbours only raise. The command fails if a row differs, or if memory or descriptors grow.
+
+With `--resumable` every fault is a kill, and the loop hears of none: the lost games are replayed.
+Its seeds come from a second vector env, which has no faults.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ import random
 import signal
 import time
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -92,13 +96,13 @@ class Loop:
         self.env = Walk()
         self.shown = self.env.reset(seed=seed)[0]
 
-    def step(self, actions, new_seed):
+    def step(self, actions, new_seed, next_seed=None):
         """The rows after a step, as `rows_of` gives them. `new_seed` says that the env is lost."""
         env = self.env
         if new_seed is None:
             moves = {agent: actions[AGENTS.index(agent)] for agent in env.agents}
             last, rewards, terminated, truncated, infos = env.step(moves)
-            self.shown = last if env.agents else env.reset()[0]
+            self.shown = last if env.agents else env.reset(seed=next_seed)[0]
         else:
             last, rewards, terminated, infos = self.shown, {}, {}, {}
             truncated = dict.fromkeys(env.agents, True)
@@ -148,14 +152,17 @@ class Sample(NamedTuple):
     processes: int
 
 
-def soak(steps, faults, seed, step_timeout):
+def soak(steps, faults, seed, step_timeout, resumable=False):
     """Return the count of each kind of fault, and ten samples. Exit at the first wrong row."""
     chance, moves = random.Random(seed), np.random.default_rng(seed)
     calls = -(-steps // COPIES)
-    plan = {at: KINDS[n % len(KINDS)] for n, at in enumerate(chance.sample(range(calls), faults))}
+    kinds = ("kill",) if resumable else KINDS
+    plan = {at: kinds[n % len(kinds)] for n, at in enumerate(chance.sample(range(calls), faults))}
     options = {"on_failure": "restart", "max_restarts": faults, "step_timeout": step_timeout}
     met, samples, caller = Counter(), [], psutil.Process()
-    with sn.make_vec(Walk, COPIES, num_workers=2, autoreset_mode="SameStep", **options) as envs:
+    make = partial(sn.make_vec, Walk, COPIES, autoreset_mode="SameStep", resumable=resumable)
+    with make(num_workers=2, **options) as envs, make() as unharmed:
+        unharmed.reset(seed=seed)
         envs.reset(seed=seed)
         loops, used_seeds = [Loop(each) for each in envs.seeds], set(envs.seeds)
         worker = psutil.Process(envs.call("pid")[0])
@@ -170,11 +177,14 @@ def soak(steps, faults, seed, step_timeout):
                 else:
                     actions[victim] = ACTION_OF[kind]
             found = rows_of(envs.step(actions.reshape(-1)))
-            new_seeds = {copy: envs.seeds[copy] for copy in lost}
+            new_seeds, next_seeds = {copy: envs.seeds[copy] for copy in lost}, [None] * COPIES
+            if resumable:
+                unharmed.step(actions.reshape(-1))
+                new_seeds, next_seeds = {}, unharmed.seeds
             expected = [
                 row
                 for copy, own in enumerate(actions.tolist())
-                for row in loops[copy].step(own, new_seeds.get(copy))
+                for row in loops[copy].step(own, new_seeds.get(copy), next_seeds[copy])
             ]
             if found != expected:
                 raise SystemExit(f"Call {call} gave\n{found}\nbut a plain loop gives\n{expected}")
@@ -204,6 +214,7 @@ def main():
     parser.add_argument("--faults", type=int, default=200, help="a quarter of each kind")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--step-timeout", type=float, default=1.0, help="seconds")
+    parser.add_argument("--resumable", action="store_true")
     arguments = parser.parse_args()
     logging.getLogger("supersuit_next").setLevel(logging.ERROR)  # or each restart is printed
     began = time.monotonic()

@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._api.resumable import Resumable
 from supersuit_next._api.selection import chosen_copies
 from supersuit_next._api.stepping import Stepping
 from supersuit_next._data.buffers import Buffers
@@ -22,11 +23,12 @@ from supersuit_next._util.arguments import brief, choose, number
 from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import AutoresetOptions
+from supersuit_next._util.states import State
 
 Copies: TypeAlias = int | Iterable[int] | None
 
 
-class CopyAccess:
+class CopyAccess(Resumable):
     """The attributes and methods that act per copy rather than per row.
 
     A `copies` argument is an index, several, or None for all.
@@ -204,6 +206,12 @@ class CopyAccess:
     def _buffers(self) -> Buffers:
         """What `_batcher` reads."""
         return self._engine.buffers
+
+    def _identity(self) -> State:
+        return self._engine.identity()
+
+    def _state(self) -> State:
+        return self._engine.save()
 
     def _apply(self, doing: str, query: Query, copies: Copies = None) -> tuple[Any, ...]:
         """Call one of the `queries` that only look, beside each chosen copy."""

@@ -25,6 +25,7 @@ from supersuit_next._util.arguments import count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next._util.fingerprints import Fingerprinted
 from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.states import State
 
 Seed: TypeAlias = int | np.integer[Any] | Sequence[int | None] | NDArray[np.integer[Any]] | None
 StepResult: TypeAlias = tuple[
@@ -196,6 +197,11 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
 
     def __copy__(self) -> MultiAgentVecEnv:
         return copying.deepcopy(self)  # two vector envs must never step one env
+
+    def _load(self, state: State, *, truncate: bool) -> tuple[Any, InfoBatch]:
+        register_infos_with_torch()
+        batch = self._engine.load(state, truncate=truncate)[0]
+        return batch.observations, batch.infos
 
     # A view of one team overrides the next three, as it does `step_async` and `step_wait`.
 

@@ -100,6 +100,10 @@ class Buffers:
         self.teams, self.state, self.final_state = _lay_out(layout, allocate)
         self.all_shared = not self._private
 
+    def of(self, parts: Part) -> list[NDArray[Any]]:
+        """The arrays of these parts, each with one flat row per copy."""
+        return [array for part, array in self.by_copy if part in parts]
+
     def snapshot(self, copies: Sequence[int], parts: Part, *, shared: bool = False) -> RowSnapshot:
         """Rows of the private arrays, and of the `shared` ones if asked. `copies` must rise."""
         snapshot, chosen = RowSnapshot(copies, {}, {}), select(copies)

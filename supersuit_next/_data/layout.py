@@ -19,6 +19,7 @@ TeamRule: TypeAlias = Mapping[Any, Any] | Callable[[Any], str]
 class CopySpec:
     """What one copy says about itself before it is reset."""
 
+    name: str
     agents: tuple[Agent, ...]
     teams: dict[str, tuple[Agent, ...]]
     observation_spaces: dict[Agent, Space[Any]]

@@ -49,6 +49,8 @@ class Batcher:
         info_keys: For each team, the keys of its last infos.
     """
 
+    _SAVED = ("began", "ended", "truncated", "cut_short", "_gone", "_acting", "_acted")
+
     def __init__(
         self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:

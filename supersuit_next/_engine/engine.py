@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._backends.protocol import Backend
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._data.buffers import Buffers, buffer_size
+from supersuit_next._data.buffers import Buffers, Part, buffer_size
 from supersuit_next._data.layout import (
     CopySpec,
     TeamRule,
@@ -25,7 +25,7 @@ from supersuit_next._data.layout import (
     name_copies,
 )
 from supersuit_next._data.writers import pad
-from supersuit_next._engine import phases
+from supersuit_next._engine import phases, saving
 from supersuit_next._engine.actions import ALL, ActionWriter, Rows
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
@@ -37,12 +37,23 @@ from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import Apply, Clear, Command, Configure, Query, Reach, Step
+from supersuit_next._shard.commands import (
+    Apply,
+    Clear,
+    Command,
+    Configure,
+    GetState,
+    Query,
+    Reach,
+    Step,
+)
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError, VecEnvValueError
 from supersuit_next._util.limits import check_fits
 from supersuit_next._util.options import AutoresetOptions, read_options
+from supersuit_next._util.states import State, capture, restore
 
 CLOSE_TIMEOUT = 5.0
+_SAVED_ROWS = Part.CURRENT | Part.OUTCOME | Part.FINAL_STATE
 
 _with_workers: weakref.WeakSet[Engine] = weakref.WeakSet()
 
@@ -340,6 +351,65 @@ class Engine:
                 if at_rest:
                     self._configure()
                     self.phase = UNRESET
+
+    def identity(self) -> State:
+        """What a vector env must share with this one to load its state."""
+        if not self.settings.resumable:
+            raise VecEnvStateError(
+                "This vector env does not record its games, so it can neither save nor load a "
+                "state. Make it with resumable=True."
+            )
+        return saving.identity(self.layout, self.spec, self.settings)
+
+    def save(self) -> State:
+        """All that `load` needs. It holds views, so must be packed before the next call."""
+        self.require("save the state", phases.SAVE)
+        counters = self.apply("save the state", queries.counters, self._everyone)
+        journal = self._supervisor.journal
+        assert journal is not None
+        playing = [copy for copy in self._everyone if journal.starts[copy]]
+        bases = zip(playing, self.ask("save the state", GetState, playing), strict=True)
+        journal.rebase({copy: base for copy, base in bases if base is not None})
+        journal.trim()
+        return {
+            "episodes": capture(self.episodes),
+            "supervisor": capture(self._supervisor),
+            "batcher": capture(self.batcher),
+            "rows": self._buffers.of(_SAVED_ROWS),
+            "autoreset_options": self.episodes.listed_options(),
+            "counters": [{} if c in journal.bases else own for c, own in enumerate(counters)],
+        }
+
+    def load(self, state: State, *, truncate: bool) -> list[Batch]:
+        """Go on from what `save` gave an engine of the same `identity`."""
+        self.require("load a state", phases.RESET)
+        options = state["autoreset_options"]
+        if options is None and self.episodes.listed_options() is not None:
+            raise VecEnvValueError(
+                "The state was saved with a function for autoreset_options, which it cannot hold. "
+                "Give this vector env that function first. Nothing was changed."
+            )
+        if self.phase not in phases.AT_REST:
+            self._settle()
+        self.phase = UNSETTLED
+        if options is not None:
+            self.episodes.set_autoreset_options(options)
+        restore(self.episodes, state["episodes"])
+        restore(self._supervisor, state["supervisor"])
+        for array, rows in zip(self._buffers.of(_SAVED_ROWS), state["rows"], strict=True):
+            array[...] = rows
+        replay = self._supervisor.resume()
+        if replay.failures and not truncate:
+            raise saving.mismatch(replay.failures)
+        step = PendingStep(0, self._everyone, replies=replay.sound_replies(self.layout))
+        batches = self.batcher.collect([step], None, stepped=False)
+        restore(self.batcher, state["batcher"])
+        self.phase = READY
+        sound = [copy for copy in self._everyone if copy not in self._supervisor.stand_ins]
+        found = zip(sound, self.apply("load a state", queries.counters, sound), strict=True)
+        calls = [name for name, copies in self._supervisor.edits.calls.items() if copies]
+        saving.warn_of_lost_effects(calls, state["counters"], dict(found))
+        return batches
 
     def close(self, timeout: float | None, *, terminate: bool = False) -> None:
         """Close every copy once, and free everything. A second call ends an interrupted one."""

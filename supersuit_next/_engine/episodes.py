@@ -37,6 +37,8 @@ class Episodes:
         numbers: The number of each copy's episode, counted from 0 at that reset.
     """
 
+    _SAVED = ("seeds", "earlier_seeds", "roots", "_numbers")
+
     def __init__(self, num_copies: int, settings: Settings) -> None:
         self._reseed = settings.reseed_episodes
         self.seeds: list[int | None] = [None] * num_copies
@@ -52,9 +54,13 @@ class Episodes:
             options = _read_and_copy("autoreset_options", options, len(self.seeds))
         self._options: Any = options
 
+    def listed_options(self) -> list[EnvOptions | None] | None:
+        """Each copy's autoreset options, or None if a function gives them."""
+        return None if callable(self._options) else list(self._options)
+
     def standing_options(self) -> list[EnvOptions | None] | None:
         """The options with which shards may autoreset by themselves, or None if they may not."""
-        return None if self._reseed or callable(self._options) else list(self._options)
+        return None if self._reseed else self.listed_options()
 
     def plan_reset(self, copies: Iterable[int], seed: Any, options: Any) -> dict[int, EpisodePlan]:
         """The episodes that the caller's `reset(seed=, options=)` starts."""

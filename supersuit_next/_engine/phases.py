@@ -23,13 +23,14 @@ UNRESET, READY, STEPPING, SENDING, UNSETTLED, FORKED, CLOSED = Phase
 
 # fmt: off
 # The call       is taken in these phases,                      and leads to
-RESET         = (UNRESET, READY, STEPPING, SENDING, UNSETTLED)  # READY
+RESET         = (UNRESET, READY, STEPPING, SENDING, UNSETTLED)  # READY; a load too
 RESET_SOME    = (         READY,                             )  # READY
 STEP_ASYNC    = (         READY,                             )  # STEPPING
 STEP_WAIT     = (                STEPPING,                   )  # READY
 SEND          = (         READY,           SENDING,          )  # SENDING
 RECV          = (         READY,           SENDING,          )  # SENDING, or READY after the last
 READ_ROWS     = (         READY,           SENDING,          )  # the same; for state and masks
+SAVE          = (         READY,                             )  # READY
 REACH_COPIES  = (UNRESET, READY,           SENDING, UNSETTLED)  # the same; UNSETTLED to UNRESET
 # fmt: on
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,6 +11,8 @@ from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import CopySpec, check_same, name_copies
 from supersuit_next._engine.episodes import EpisodePlan, Episodes
+from supersuit_next._engine.journal import Edits, Journal
+from supersuit_next._engine.replay import Make, Replay
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS
 from supersuit_next._envs.factories import Factory
@@ -37,7 +38,13 @@ class Supervisor:
 
     A copy is first `lost`, then is rebuilt and becomes one of the `stand_ins`. A step of a stand-in
     cuts its old game short, on the last good rows. Its first reset makes it a copy like any other.
+    With a journal, a stand-in in which the old game replays is at once a copy like any other.
+
+    Attributes:
+        journal: None unless the vector env is resumable.
     """
+
+    _SAVED = ("edits", "journal", "stand_ins", "_unreported", "_times_lost")
 
     configure: cmd.Configure  # the latest, which any new worker gets too
     _buffers: Buffers
@@ -54,16 +61,19 @@ class Supervisor:
         self._unreported: set[int] = set()  # no result has said `infos["restarted"]` yet
         self._warm: set[int] = set()  # reset just for a call, which few envs can answer before
         self._dead_shards: set[int] = set()
-        self._times_lost: Counter[int] = Counter()
+        self._times_lost: dict[int, int] = {}
         # A worker may die halfway through a row, so the rows cannot be their own backup.
         self._last_good: Buffers | None = None
-        self._attributes: dict[str, dict[int, Any]] = {}  # what `set_attr` gave, in that order
-        self._called: defaultdict[str, set[int]] = defaultdict(set)  # what `call` ran, and where
+        self.edits = Edits()
+        self.journal: Journal | None = None
+        self._replaying: set[int] = set()
+        self._lost_at: dict[int, int] = {}  # the journal's `entries`, when the copy was last lost
         self._launched = self._closed = False
 
     def follow(self, settings: Settings) -> None:
         """Take the timeout and the rules for restarts from these settings."""
-        self._restarts = self.scheduler.tells_all = settings.on_failure == "restart"
+        self._restarts, self._resumable = settings.on_failure == "restart", settings.resumable
+        self.scheduler.tells_all = self._restarts or self._resumable
         self._most = settings.max_restarts
         self.scheduler.step_timeout = settings.step_timeout
 
@@ -85,10 +95,9 @@ class Supervisor:
     def launch(self, buffers: Buffers, episodes: Episodes) -> None:
         """Learn what the engine has made of the specs."""
         self._buffers, self._episodes, self._launched = buffers, episodes, True
+        self.journal = Journal(buffers, self.edits) if self._resumable else None
 
-    def run(
-        self, copies: Iterable[int], make: Callable[[list[int]], Command], done: Done | None = None
-    ) -> dict[int, Any]:
+    def run(self, copies: Iterable[int], make: Make, done: Done | None = None) -> dict[int, Any]:
         """Send `make(its copies)` to each shard, and return the values, or raise the first error.
 
         Copies that are lost and restarted meanwhile get the command again. `done` is told of the
@@ -109,13 +118,30 @@ class Supervisor:
 
     def remember_attribute(self, name: str, values: Mapping[int, Any], took: Iterable[int]) -> None:
         """Have the successors of the copies that `took` their value get it too."""
-        if self._restarts or self._backend.shard is None:
+        if self._restarts or self.journal or self._backend.shard is None:
             given = own_copy({copy: values[copy] for copy in took})
-            self._attributes[name] = self._attributes.pop(name, {}) | given
+            if self.journal:
+                self.journal.note_edit(name, given)
+            self.edits.attributes[name] = self.edits.attributes.pop(name, {}) | given
 
     def remember_call(self, name: str, copies: Iterable[int]) -> None:
         """Have a restart of these copies say that the call's effects are lost."""
-        self._called[name].update(copies)
+        self.edits.calls.setdefault(name, set()).update(copies)
+
+    def resume(self) -> Replay:
+        """Bring the envs to where a journal and rows that have just been loaded say they are."""
+        copies = list(range(self.configure.layout.num_copies))
+        self._lost_at.clear()
+        self._warm.clear()
+        self._keep_rows(copies)
+        replay = self._replay(copies)
+        self._repair()
+        self._give_attributes(sorted(replay.failures))
+        for copy in replay.failures:
+            self._times_lost[copy] = self._times_lost.get(copy, 0) + 1
+        self.stand_ins.update(replay.failures)
+        self._unreported.update(replay.failures)
+        return replay
 
     def submit_step(self, step: PendingStep, copies: Sequence[int]) -> None:
         """Step copies that may include stand-ins."""
@@ -163,7 +189,10 @@ class Supervisor:
                 # hung or crashed twice would probably do so again.
                 plan = plans[copy] = step.plans[copy]
                 killed = type(job.answer) is not StepTimeoutError and type(job.answer) is not Reply
-                if plan.args.seed is None or not killed or copy in step.restarted:
+                again_as_it_was = copy not in self.stand_ins or (
+                    killed and copy not in step.restarted
+                )
+                if plan.args.seed is None or not again_as_it_was:
                     plans[copy] = plan.with_seed(self._seed(copy, plan.root))
         self.submit_step(step, sorted(again.keys() - plans.keys()))
         self._report(step, plans)
@@ -192,7 +221,7 @@ class Supervisor:
                 self._kill(job.shard, f"did not close its envs within {timeout:g} seconds")
         finally:
             self._backend.close()
-            self._closed, self._last_good = True, None
+            self._closed, self._last_good, self.journal = True, None, None
             vars(self).pop("_buffers", None)
         _check(jobs)
 
@@ -205,15 +234,25 @@ class Supervisor:
             self._dead_shards.add(job.shard)
         if not isinstance(answer, Reply) or not isinstance(command, cmd.WritesRows | cmd.Build):
             return
+        if self._replaying and not self._replaying.isdisjoint(command.copies):
+            return
         for error in filter(self._is_restarted, dict.fromkeys(answer.errors.values())):
             self._lose(error, [copy for copy, own in answer.errors.items() if own is error])
         if isinstance(command, cmd.Build):
             return
         self.stand_ins.difference_update(answer.began)
-        self.scheduler.tells_all = self._restarts or bool(self.stand_ins)
-        if self._restarts and (good := [c for c in command.copies if c not in answer.errors]):
+        self.scheduler.tells_all = self._restarts or self._resumable or bool(self.stand_ins)
+        if self.journal:
+            self.journal.note(command, answer)
+        if self._restarts or (self._last_good and self.stand_ins):
+            self._keep_rows([copy for copy in command.copies if copy not in answer.errors])
+        else:
+            self._last_good = None
+
+    def _keep_rows(self, copies: list[int]) -> None:
+        if copies:
             self._last_good = self._last_good or Buffers(self.configure.layout)
-            self._last_good.restore(self._buffers.snapshot(good, Part.CURRENT, shared=True))
+            self._last_good.restore(self._buffers.snapshot(copies, Part.CURRENT, shared=True))
 
     def _is_restarted(self, error: VecEnvError) -> bool:
         """Without restarts, an env that raises is kept. Bad data is never a reason for one."""
@@ -231,12 +270,13 @@ class Supervisor:
             specs = self._build(self.scheduler.by_shard(copies), None)
             for copy, spec in specs.items():
                 check_same(self._spec, spec, copy)
-            self._times_lost.update(copies)
+            self._times_lost |= {copy: self._times_lost.get(copy, 0) + 1 for copy in copies}
+            had_games = specs.keys() - self.stand_ins
             self.stand_ins.update(copies)
             self._unreported.update(copies if self._restarts else ())
             self._warm.difference_update(copies)
             self.scheduler.tells_all = True
-            self._hand_over(sorted(specs))
+            self._hand_over(sorted(specs), had_games)
             rebuilt.update(copies)
             newly_lost = {copy for _, taken in self._faults for copy in taken}
             self.lost = newly_lost.union(copies - specs.keys())
@@ -259,18 +299,46 @@ class Supervisor:
         self.lost.update(copy for _, own in groups for copy in own if copy not in specs)
         return specs
 
-    def _hand_over(self, copies: list[int]) -> None:
-        """Give new envs their rows and attributes, as the lost ones last had them."""
-        commands: list[tuple[int, Command]] = []
-        for shard, own in self.scheduler.by_shard(copies):
-            commands.append((shard, self.configure))
-            for name, values in self._attributes.items():
-                if given := {copy: values[copy] for copy in own if copy in values}:
-                    setter = partial(queries.set_attribute, name, given)
-                    commands.append((shard, cmd.Apply(list(given), setter, cmd.Reach.ENV)))
+    def _hand_over(self, copies: list[int], had_games: set[int]) -> None:
+        """Give new envs their rows and attributes, and if it can be done their games."""
         if self._last_good:
             self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
-        _check(self._send(commands))
+        _check(self._send_to(copies, lambda own: self.configure))
+        replayed: set[int] = set()
+        if self.journal and self._restarts:
+            # A game that is lost twice at the same moment would probably be lost there for ever.
+            now = {copy: int(self.journal.entries[copy]) for copy in sorted(had_games)}
+            tried = [copy for copy in now if self._lost_at.get(copy) != now[copy]]
+            self._lost_at |= now
+            failures = self._replay(tried).failures if tried else {}
+            for copy, reason in failures.items():
+                logger.warning("The game of copy %d is cut short, since %s.", copy, reason)
+            replayed = set(tried).difference(failures, *(taken for _, taken in self._faults))
+            self.stand_ins -= replayed
+            self._unreported -= replayed
+        self._give_attributes([copy for copy in copies if copy not in replayed])
+
+    def _give_attributes(self, copies: list[int]) -> None:
+        for name, values in self.edits.attributes.items():
+            given = {copy: values[copy] for copy in copies if copy in values}
+            setter = partial(queries.set_attribute, name, given)
+            _check(self._send_to(given, partial(cmd.Apply, query=setter, reach=cmd.Reach.ENV)))
+
+    def _replay(self, copies: list[int]) -> Replay:
+        assert self.journal is not None
+        self._last_good = self._last_good or Buffers(self.configure.layout)
+        replay = Replay(self.journal, self._buffers, self._last_good, self._send_to)
+        self._replaying = set(copies)
+        try:
+            replay.run(copies)
+        finally:
+            self._replaying = set()
+        self.journal.forget(list(replay.failures))
+        return replay
+
+    def _send_to(self, copies: Iterable[int], make: Make) -> list[Job]:
+        groups = self.scheduler.by_shard(copies)
+        return self._send((i, make(own)) for i, own in groups if i not in self._dead_shards)
 
     def _warm_ups(self, commands: Iterable[tuple[int, Command]]) -> Iterable[tuple[int, Command]]:
         """The commands that make the stand-ins among the copies of any `Apply` fit for it."""
@@ -295,10 +363,12 @@ class Supervisor:
         """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
         faults, self._faults = self._faults, []
         for error, copies in faults:
-            names = [name for name, called in self._called.items() if not called.isdisjoint(copies)]
+            names = [
+                name for name, called in self.edits.calls.items() if not called.isdisjoint(copies)
+            ]
             calls = f" Whatever call() changed is lost: it ran {names}." if names else ""
             for name in names:
-                self._called[name].difference_update(copies)
+                self.edits.calls[name].difference_update(copies)
             if not self._restarts:
                 error.args = (f"{error} {_CURE}{calls}",) if self._launched else error.args
                 raise error

@@ -187,14 +187,16 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     if options.get("agent_id"):
         env = add_agent_id(env)
     batched = isinstance(source, CopyOfBatch)
+    metadata = dict(find_attribute(env, "metadata", None) or {})
     spec = CopySpec(
+        name=str(metadata.get("name") or type(layers(source)[-1]).__name__),
         agents=agents,
         teams=teams,
         observation_spaces=_spaces(copy, "observation_space", env.observation_space, agents),
         action_spaces=_spaces(copy, "action_space", env.action_space, agents),
         state_space=state,
         render_mode=find_attribute(env, "render_mode", None),
-        metadata=dict(find_attribute(env, "metadata", None) or {}),
+        metadata=metadata,
         options=inherited,
         replaces_nan=any(map(_replaces_nan, layers(source))),
         batched=batched,

@@ -50,3 +50,9 @@ class BatchedSimulator:
 
     def path(self, copy: int) -> Path:
         return Path("batched", None)
+
+    def get_state(self, copy: int) -> None:
+        return None
+
+    def set_state(self, copy: int, state: Any) -> None:
+        raise NotImplementedError

@@ -93,13 +93,26 @@ class Describe(NamedTuple):
     copies: Sequence[int]
 
 
+class GetState(NamedTuple):
+    """Ask these copies' envs for their games. The reply's values are None where they cannot say."""
+
+    copies: Sequence[int]
+
+
+class SetState(NamedTuple):
+    """Put what `GetState` gave into these copies, which have just been reset."""
+
+    copies: Sequence[int]
+    states: Sequence[Any]
+
+
 class Close(NamedTuple):
     """Close every copy."""
 
 
 # The copies of these commands are in rising order.
 WritesRows: TypeAlias = Reset | Step | CutShort | Clear
-Command: TypeAlias = WritesRows | Build | Configure | Apply | Describe | Close
+Command: TypeAlias = WritesRows | Build | Configure | Apply | Describe | GetState | SetState | Close
 
 
 class Path(NamedTuple):

@@ -13,6 +13,7 @@ from supersuit_next._envs.agents import agents_in, without_all
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.driver import path_of
 from supersuit_next._envs.transforms.wrappers import Parallel
+from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, check_result, stepping_error, turnover
@@ -26,7 +27,7 @@ class _Game:
 
     def __init__(self, copy: int, built: Built, teams: list[TeamRows], masks: MaskFinder) -> None:
         self.copy, self.teams, self.masks = copy, teams, masks
-        self.env, self.direct = built.env, built.direct
+        self.source, self.env, self.direct = built.source, built.env, built.direct
         self.driver: Parallel = built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
@@ -67,7 +68,7 @@ class ParallelSimulator:
             self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
 
     def resume(self, copy: int, live: Collection[Agent]) -> None:
-        """Go on with a game that another simulator has played so far, for a copy just added."""
+        """Go on with a game that was played elsewhere so far, and is now in the copy's env."""
         game = self._games[copy]
         game.set_live(self._listed(game), set(live))
 
@@ -164,6 +165,22 @@ class ParallelSimulator:
 
     def path(self, copy: int) -> Path:
         return Path(*path_of(self._games[copy].driver, self._games[copy].direct))
+
+    def get_state(self, copy: int) -> Any:
+        game, agents = self._games[copy], list(enumerate(self._layout.agents))
+        if not queries.keeps_state(game.source):
+            return None
+        return {
+            "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
+            "live": [place for place, agent in agents if agent in game.live],
+            "masks": {place: game.masks.kept[a] for place, a in agents if a in game.masks.kept},
+        }
+
+    def set_state(self, copy: int, state: Any) -> None:
+        game, agents = self._games[copy], self._layout.agents
+        queries.call("set_state", (state["env"],), {}, copy, game.source)
+        self.resume(copy, [agents[place] for place in state["live"]])
+        game.masks.kept = {agents[place]: kept for place, kept in state["masks"].items()}
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
         """Write any step, whoever finished or joined on it, and say whether anyone finished."""

@@ -103,6 +103,13 @@ class ParticleSimulator:
         name, reason = self._parallel.path(copy)
         return Path(name, self._reasons[copy] or reason)
 
+    def get_state(self, copy: int) -> Any:
+        return self._parallel.get_state(copy) if copy in self._parallel else None
+
+    def set_state(self, copy: int, state: Any) -> None:
+        self._release(copy)
+        self._parallel.set_state(copy, state)
+
     def _settle(self) -> None:
         """Move each copy to where it should be stepped, and leave no gap in any batch."""
         if audit(self._modules) is not self._audit:

@@ -43,6 +43,22 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, en
 render = partial(call, "render", (), {})
 
 
+def counters(copy: int, env: Any) -> dict[str, int]:
+    """The ints in the innermost env and in its package's objects. Some may outlast a game."""
+    raw = layers(env)[-1]
+    own, package = getattr(raw, "__dict__", {}), type(raw).__module__.partition(".")[0]
+    values = dict(own)
+    for name, part in own.items():
+        if type(part).__module__.partition(".")[0] == package:
+            values |= {f"{name}.{key}": x for key, x in getattr(part, "__dict__", {}).items()}
+    return {name: value for name, value in values.items() if type(value) is int}
+
+
+def keeps_state(env: Any) -> bool:
+    """Whether the env can save its game. A wrapper that forwards that would leave itself out."""
+    return all(callable(getattr(type(env), name, None)) for name in ("get_state", "set_state"))
+
+
 def check_settable(name: str, copy: int, env: Any) -> None:
     """Raise unless some layer owns the attribute."""
     if not owners(env, name):

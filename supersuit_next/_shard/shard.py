@@ -77,6 +77,14 @@ class Shard:
                 self._apply(command, reply)
             case cmd.Describe(copies):
                 reply.values = {copy: self._simulator.path(copy) for copy in copies}
+            case cmd.GetState(copies):
+                self._each(copies, self._simulator.get_state, reply)
+            case cmd.SetState(copies, states):
+                by_copy = dict(zip(copies, states, strict=True))
+                self._each(
+                    copies, lambda copy: self._simulator.set_state(copy, by_copy[copy]), reply
+                )
+                self._add_masks([*reply.values], reply)
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
@@ -168,19 +176,26 @@ class Shard:
     def _apply(self, command: cmd.Apply, reply: Reply) -> None:
         copies, query, reach = command
         first_asked: dict[int, int] = {}  # by the id of a `BatchedEnv`'s entry
-        for copy in copies:
+
+        def ask(copy: int) -> Any:
             once = reach is Reach.ENV and self.built[copy].spec.batched
             if once and (first := first_asked.setdefault(id(self.built[copy]), copy)) != copy:
-                if first in reply.values:
-                    reply.values[copy] = reply.values[first]
-                continue
+                if first in reply.errors:
+                    raise reply.errors[first]
+                return reply.values[first]
+            with self._simulator.open(copy, only_looks=reach is Reach.LOOK) as env:
+                return query(copy, env)
+
+        self._each(copies, ask, reply)
+        self._add_masks(sorted(set(copies) - self._unseeded), reply)
+
+    def _each(self, copies: Sequence[int], ask: Callable[[int], Any], reply: Reply) -> None:
+        for copy in copies:
             self._beat(copy)
             try:
-                with self._simulator.open(copy, only_looks=reach is Reach.LOOK) as env:
-                    reply.values[copy] = query(copy, env)
+                reply.values[copy] = ask(copy)
             except VecEnvError as error:
                 reply.errors[copy] = error
-        self._add_masks(sorted(set(copies) - self._unseeded), reply)
 
     def _add_masks(self, copies: Sequence[int], reply: Reply) -> None:
         """Every command that may change masks reports them, so the caller never has to ask."""
@@ -230,7 +245,7 @@ class Shard:
         if self.buffers is None:
             buffers = self._buffers_for(layout)
             self._simulator = self._choose_simulator(layout, buffers)
-            self._outcomes = [array for part, array in buffers.by_copy if part is Part.OUTCOME]
+            self._outcomes = buffers.of(Part.OUTCOME)
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._unseeded & self.built.keys()):
             self._simulator.add(copy, self.built[copy])

@@ -53,3 +53,9 @@ class Simulator(Protocol):
 
     def path(self, copy: int) -> Path:
         """How the copy would be stepped now."""
+
+    def get_state(self, copy: int) -> Any:
+        """The copy's game as plain data of its own, or None if only a replay can bring it back."""
+
+    def set_state(self, copy: int, state: Any) -> None:
+        """Take up a game that `get_state` gave. Of its rows, only the two flags need be written."""

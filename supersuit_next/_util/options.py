@@ -42,6 +42,8 @@ class Options(TypedDict, total=False):
         with_state: True collects each copy's `state()` at every step. Default: False.
         reseed_episodes: True gives every episode a seed of its own, and reports it as
             `infos["episode_seed"]`. Default: False.
+        resumable: True records each game's seed and actions, for `state_dict`, and so that a
+            restart can replay the games that it lost. It implies `reseed_episodes`. Default: False.
         backend: What the workers are: `"processes"` (the default) or `"ray"` actors.
         ray_options: Ray's actor options, such as `num_cpus` or `runtime_env`, and
             `start_timeout`: the seconds to wait for the next actor to start. Default: 30.
@@ -61,6 +63,7 @@ class Options(TypedDict, total=False):
     split_agents: bool
     with_state: bool
     reseed_episodes: bool
+    resumable: bool
     backend: Literal["processes", "ray"]
     ray_options: Mapping[str, Any] | None
 
@@ -83,6 +86,7 @@ class Settings:
     split_agents: bool = False
     with_state: bool = False
     reseed_episodes: bool = False
+    resumable: bool = False
     backend: str = "processes"
     ray_options: Mapping[str, Any] | None = None
 
@@ -109,6 +113,10 @@ def read_options(options: Mapping[str, Any]) -> Settings:
             given[name] = choose(name, value, _CHOICES[name])
     if "autoreset_mode" in given:
         given["autoreset_mode"] = read_mode(given["autoreset_mode"])
+    if given.get("resumable") and not given.setdefault("reseed_episodes", True):
+        raise VecEnvValueError(
+            "resumable=True replays each game from a seed of its own. Drop reseed_episodes=False."
+        )
     settings = Settings(**given)
     count("max_restarts", settings.max_restarts, least=0)
     if settings.step_timeout is not None:

@@ -16,6 +16,11 @@ def test_a_tiny_run():
     assert "{'crash': 1, 'exception': 1, 'hang': 1, 'kill': 1}" in done.stdout
 
 
+def test_a_tiny_run_in_which_lost_games_are_replayed():
+    met, _ = soak.soak(steps=2000, faults=2, seed=0, step_timeout=None, resumable=True)
+    assert met == {"kill": 2}
+
+
 def test_a_wrong_row_and_a_leak_are_noticed(monkeypatch):
     monkeypatch.setattr(soak, "PADDING", [0.0, 1.0])
     with pytest.raises(SystemExit, match="but a plain loop gives"):

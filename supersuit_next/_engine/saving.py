@@ -1,0 +1,61 @@
+"""What tells one vector env's saved state from another's, and what is said as one is loaded."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from supersuit_next._data.layout import CopySpec, Layout, name_copies
+from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.options import Settings
+from supersuit_next._util.states import State
+
+_CURE = "give the env, outside any wrappers, get_state() and set_state(state)"
+
+
+def identity(layout: Layout, spec: CopySpec, settings: Settings) -> State:
+    """All that changes the rows, in a form that no release of NumPy or Gymnasium rewords."""
+
+    def leaves(tree: SpaceTree | None) -> str:
+        return "; ".join(f"{x.label}{x.shape} {x.dtype}" for x in tree.leaves) if tree else "none"
+
+    return {
+        "the env": spec.name,
+        "num_copies": layout.num_copies,
+        "the agents": [[*map(str, team.agents)] for team in layout.teams],
+        "the observations": [leaves(team.observation) for team in layout.teams],
+        "the actions": [leaves(team.action) for team in layout.teams],
+        "the global state": leaves(layout.state),
+        "autoreset_mode": settings.autoreset_mode.value,
+        **{name: getattr(settings, name) for name in ("done_signal", "pad", "agent_id")},
+    }
+
+
+def mismatch(failures: Mapping[int, str]) -> VecEnvValueError:
+    """The error for games that did not replay."""
+    first, count = min(failures), len(failures)
+    return VecEnvValueError(
+        f"The game of copy {first}{f', like those of {count - 1} more,' * (count > 1)} does not "
+        "replay, so it depends on more than its seed, options and actions. To end such games as a "
+        f'time limit would, load again with on_mismatch="truncate". To resume them, {_CURE}. In '
+        f"{name_copies([first])}: {failures[first]}."
+    )
+
+
+def warn_of_lost_effects(
+    calls: Sequence[str], saved: Sequence[Mapping[str, Any]], found: Mapping[int, Mapping[str, Any]]
+) -> None:
+    """Say what may make later steps differ, though the rows are equal. Each copy has counters."""
+    if calls:
+        notify(
+            f"The saved run used call() for {list(calls)}, which is not repeated. If that changed "
+            "the envs, call it again, or use set_attr."
+        )
+    for copy, now in found.items():
+        before = saved[copy]
+        if names := [name for name in before if now.get(name, before[name]) != before[name]]:
+            changes = ", ".join(f"{name} was {before[name]} and is {now[name]}" for name in names)
+            notify(
+                f"Copy {copy} replayed to the same rows, but its {changes}. If its games depend on "
+                f"that, they will differ from those of the saved run: {_CURE}."
+            )
+            return

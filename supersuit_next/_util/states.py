@@ -1,0 +1,127 @@
+"""Saved states: what goes into one, and its stored format, from which no code is ever run.
+
+docs/resuming.md describes the format. The names in each class's `_SAVED` are a part of it.
+"""
+
+import hashlib
+import io
+import json
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import GraphInstance
+from numpy.typing import NDArray
+
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+
+State: TypeAlias = dict[str, Any]
+
+VERSION = 1
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+
+
+def capture(thing: Any) -> State:
+    """The attributes that its class lists in `_SAVED`, uncopied. Such parts are captured too."""
+    values = {name.lstrip("_"): getattr(thing, name) for name in _saved(thing)}
+    return {key: capture(value) if _saved(value) else value for key, value in values.items()}
+
+
+def restore(thing: Any, state: State) -> None:
+    """Give an object what `capture` took from one like it."""
+    for name in _saved(thing):
+        if _saved(part := getattr(thing, name)):
+            restore(part, state[name.lstrip("_")])
+        else:
+            setattr(thing, name, state[name.lstrip("_")])
+
+
+def pack(kind: str, value: Any) -> State:
+    """Plain data in the stored form, which shares nothing with it. `kind` says what it is."""
+    arrays: dict[str, Any] = {}
+    tree = json.dumps(_encode(value, arrays))
+    np.savez_compressed(file := io.BytesIO(), tree=np.array(tree.encode()), **arrays)
+    data = file.getvalue()
+    return {"format": kind, "version": VERSION, "data": data, "sha256": _digest(data)}
+
+
+def unpack(kind: str, stored: Any) -> Any:
+    """The value that `pack` was given, or an error that says what is wrong with `stored`."""
+    if not isinstance(stored, Mapping) or stored.get("format") != kind:
+        raise VecEnvValueError(f"Expected a {kind}, as state_dict() gives, got {brief(stored)}.")
+    version, data = stored.get("version"), stored.get("data")
+    if type(version) is int and version > VERSION:
+        raise VecEnvValueError(
+            f"The state has version {version}, but this release reads those up to {VERSION}. "
+            "Upgrade supersuit_next."
+        )
+    if version != VERSION or not isinstance(data, bytes) or stored.get("sha256") != _digest(data):
+        raise VecEnvValueError("The state is damaged: it fails its checksum. Load an earlier one.")
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return _decode(json.loads(arrays["tree"].item()), arrays)
+
+
+def require_same(saved: State, here: State) -> None:
+    """Raise unless the description of what was saved equals that of what is to load it."""
+    for what, value in here.items():
+        if saved.get(what) != value:
+            raise VecEnvValueError(
+                f"The state was saved with {what} {brief(saved.get(what))}, but here there is "
+                f"{brief(value)}. Load it into one that is made the same way. Nothing was changed."
+            )
+
+
+def _saved(thing: Any) -> tuple[str, ...]:
+    return getattr(type(thing), "_SAVED", ())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    """A JSON scalar as it is, and anything else as a list that begins with its kind."""
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if kind is np.ndarray and value.dtype == object:
+        return ["objects", value.shape, _encode(list(value.flat), arrays)]
+    if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+        arrays[name := f"a{len(arrays)}"] = np.asarray(value)
+        return ["array" if kind is np.ndarray else "scalar", name]
+    if kind is bytes:
+        return ["bytes", value.hex()]
+    if kind is dict:
+        return ["dict", *([_encode(k, arrays), _encode(v, arrays)] for k, v in value.items())]
+    if kind is deque:
+        return ["deque", value.maxlen, *(_encode(each, arrays) for each in value)]
+    if kind is GraphInstance or kind in _COLLECTIONS.values():
+        return [kind.__name__, *(_encode(each, arrays) for each in value)]
+    raise VecEnvTypeError(
+        f"A state holds only plain data, but one of its values is a {kind.__name__}: "
+        f"{brief(value)}. In set_attr, reset options and get_state(), use numbers, strings, "
+        "arrays, and lists, tuples, sets and dicts of those."
+    )
+
+
+def _decode(node: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
+    match node:
+        case ["array", name]:
+            return arrays[name]
+        case ["scalar", name]:
+            return arrays[name][()]
+        case ["objects", shape, items]:
+            return np.fromiter(_decode(items, arrays), object).reshape(shape)
+        case ["bytes", digits]:
+            return bytes.fromhex(digits)
+        case ["dict", *pairs]:
+            return {_decode(key, arrays): _decode(value, arrays) for key, value in pairs}
+        case ["deque", most, *items]:
+            return deque((_decode(each, arrays) for each in items), most)
+        case ["GraphInstance", *items]:
+            return GraphInstance(*(_decode(each, arrays) for each in items))
+        case [kind, *items]:
+            return _COLLECTIONS[kind](_decode(each, arrays) for each in items)
+    return node
