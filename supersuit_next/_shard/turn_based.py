@@ -145,6 +145,12 @@ class TurnBasedSimulator:
     def path(self, copy: int) -> Path:
         return Path(*path_of_turns(self._games[copy].driver, self._games[copy].direct))
 
+    def get_state(self, copy: int) -> None:
+        return None
+
+    def set_state(self, copy: int, state: Any) -> None:
+        raise NotImplementedError
+
     def _play(self, game: _Game, action: Any, reply: Reply) -> dict[Agent, _Exit]:
         """Make a move, and step out the players who have finished, until one has a move."""
         env, seats = game.driver, game.seats

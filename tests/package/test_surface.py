@@ -39,7 +39,7 @@ NAMES = {
 }
 OPTIONS = """
     autoreset_mode autoreset_options done_signal copy check step_timeout on_failure max_restarts
-    direct pad agent_id split_agents with_state reseed_episodes backend ray_options
+    direct pad agent_id split_agents with_state reseed_episodes resumable backend ray_options
 """
 
 
