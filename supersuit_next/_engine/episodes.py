@@ -37,7 +37,7 @@ class Episodes:
         numbers: The number of each copy's episode, counted from 0 at that reset.
     """
 
-    _SAVED = ("seeds", "earlier_seeds", "roots", "_numbers")
+    _SAVED = ("seeds", "earlier_seeds", "roots", "numbers")
 
     def __init__(self, num_copies: int, settings: Settings) -> None:
         self._reseed = settings.reseed_episodes
