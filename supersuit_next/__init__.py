@@ -4,7 +4,7 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from supersuit_next import wrappers
+from supersuit_next import _aliases, wrappers
 from supersuit_next._api.constructors import (
     ConcatVecEnv,
     ProcConcatVecEnv,
@@ -83,6 +83,8 @@ for _old, _kind in {
 }.items():
     _sys.modules[f"{__name__}.{_old}"] = _sys.modules[_kind.__module__]
 
+_sys.meta_path.append(_aliases.AliasFinder())
+
 if _typing.TYPE_CHECKING:
     from supersuit_next import compat as compat, sb3 as sb3
     from supersuit_next.compat import (
@@ -99,8 +101,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Load `sb3`, `compat` and SuperSuit's names when they are first asked for."""
-        if name in ("compat", "sb3"):
+        if name in ("compat", "sb3") or _aliases.is_alias(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
-        if not name.rpartition("_v")[2].isdecimal() and name not in ("DeprecatedWrapper", "vector"):
+        if not name.rpartition("_v")[2].isdecimal() and name != "DeprecatedWrapper":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(_importlib.import_module(f"{__name__}.compat"), name)

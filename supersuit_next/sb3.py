@@ -185,7 +185,11 @@ class SB3VecEnv(VecEnv):
             info = infos[row]
             info.update(ending.info)
             info["terminal_observation"] = ending.observation
-            info["TimeLimit.truncated"] = bool(truncated[row] and not terminated[row])
+            # SB3 bootstraps from the last observation, so padding in its place must not count.
+            unobserved = interface.unobserved(self._base)[row]
+            info["TimeLimit.truncated"] = bool(
+                truncated[row] and not (terminated[row] or unobserved)
+            )
         return self._own(observations), np.array(rewards, np.float32), dones, infos
 
     def close(self) -> None:

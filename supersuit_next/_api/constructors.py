@@ -20,6 +20,7 @@ from supersuit_next._util.limits import available_cores, count_copies
 from supersuit_next._util.options import Options, Settings, read_options
 
 _CALLER = 3  # the stack level of whoever called the public constructor
+_WORKERS = "num_workers=1 or more (to make_vec or ProcConcatVecEnv), or num_cpus=2 or more"
 
 
 def make_vec(
@@ -115,8 +116,8 @@ def start_engine(
     auto = isinstance(num_workers, str) and num_workers == "auto"
     if settings.backend == "ray" and (auto or not count("num_workers", num_workers, least=0)):
         raise VecEnvValueError(
-            f'backend="ray" needs the number of actors, got num_workers={num_workers!r}. Pass 1 or '
-            f"more (num_workers={num_copies} gives each copy its own), or drop the backend."
+            f'backend="ray" needs the number of actors, got num_workers={num_workers!r}. Pass '
+            f"{_WORKERS}, or drop the backend."
         )
     if auto:
         num_workers = choose_workers(
@@ -131,7 +132,7 @@ def start_engine(
     if settings.step_timeout is not None and not num_workers:
         warnings.warn(
             "step_timeout has no effect in this process, where a hung env cannot be stopped. Pass "
-            "num_workers=1 or more.",
+            f"{_WORKERS}.",
             stacklevel=_CALLER,
         )
     made = factories(env, num_copies, env_kwargs, local=not num_workers, turn_based=turn_based)

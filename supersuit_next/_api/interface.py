@@ -1,6 +1,6 @@
 """All that wrappers, adapters and `evaluate` may ask of a vector env besides its public names."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, singledispatch
@@ -88,10 +88,15 @@ def rows_wrapped(envs: MultiAgentVecEnv, wrapper_class: type) -> list[bool]:
     return [by_copy[copy] for copy in envs.row_copies]
 
 
-def local_envs(envs: MultiAgentVecEnv) -> list[Any] | None:
-    """Each copy's env as its factory made it, or None if they are on workers."""
+def look(envs: MultiAgentVecEnv, query: Callable[[int, Any], Any]) -> tuple[Any, ...]:
+    """What `query(copy, env)`, which changes nothing, gives beside each copy."""
+    return envs._apply("look at the copies", query)
+
+
+def local_env(envs: MultiAgentVecEnv, copy: int) -> Any:
+    """The copy's env as its factory made it, or None if it is on a worker."""
     shard = envs._engine.local
-    return [shard.source(copy) for copy in sorted(shard.built)] if shard else None
+    return shard.source(copy) if shard else None
 
 
 def policy_runner(

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._api.copies import CopyAccess
+from supersuit_next._backends.patches import Patches
 from supersuit_next._backends.registries import look_up
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
@@ -94,9 +95,10 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
             raise VecEnvTypeError(f"The module {source.__name__} has no {name}. {cure}.")
         source = getattr(source, name)
     if isinstance(source, _INSTANCES):
-        check_kind(unwrap(source)[0], "The env", turn_based=turn_based)
+        check_kind(env := unwrap(source)[0], "The env", turn_based=turn_based)
+        patches = None if local else Patches(env)
         try:
-            return Repeatable(_clone, pickling.dumps(source, stays_here=local))
+            return Repeatable(_clone, pickling.dumps(source, stays_here=local), patches)
         except Exception as error:
             raise _cannot_clone(error) from error
     if is_batched_env(source):
@@ -127,7 +129,9 @@ def _call(factory: Callable[..., Any], kwargs: dict[str, Any], **more: Any) -> A
     return factory(**own_copy(kwargs), **more)  # each env gets its own, as on a worker
 
 
-def _clone(pickled: bytes) -> Any:
+def _clone(pickled: bytes, patches: Patches | None) -> Any:
+    if patches:
+        patches.apply()
     try:
         return pickling.loads(pickled)
     except Warning:  # the user has made warnings errors
@@ -139,5 +143,5 @@ def _clone(pickled: bytes) -> Any:
 def _cannot_clone(error: Exception) -> VecEnvTypeError:
     return VecEnvTypeError(
         f"The env cannot be cloned ({error!r}). Instead of an instance, pass a factory that builds "
-        "one: make_vec(lambda: MyEnv(...), num_copies)."
+        "one: lambda: MyEnv(...)."
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy as copying
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
@@ -24,7 +24,7 @@ from supersuit_next._envs.building import unwrap
 from supersuit_next._util.arguments import count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next._util.fingerprints import Fingerprinted
-from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.options import OLD_NAMES, ResetOptions
 from supersuit_next._util.states import State
 
 Seed: TypeAlias = int | np.integer[Any] | Sequence[int | None] | NDArray[np.integer[Any]] | None
@@ -192,8 +192,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        env, options = unwrap(self)
-        return around, (Fingerprinted(env), options)
+        return around, (Fingerprinted(unwrap(self)[0]), dict(self._engine.options))
 
     def __copy__(self) -> MultiAgentVecEnv:
         return copying.deepcopy(self)  # two vector envs must never step one env
@@ -231,7 +230,15 @@ def _only_copy(envs: MultiAgentVecEnv) -> tuple[Any, dict[str, Any]]:
             f"got {envs!r}. Pass a factory of the parallel env instead."
         )
     refuse_own_methods(envs, "a wrapper of the parallel env")
-    return engine.local.source(0), dict(engine.options)
+    return engine.local.source(0), {k: v for k, v in engine.options.items() if k != OLD_NAMES}
+
+
+@unwrap.register
+def _no_copy(wrapper: VectorWrapper) -> NoReturn:
+    raise VecEnvTypeError(
+        f"{type(wrapper).__name__} is a vector wrapper, so it can be neither cloned nor used as a "
+        "copy. Pass the env without it, and put it round the vector env that has all the copies."
+    )
 
 
 def around(env: Any, options: Mapping[str, Any]) -> MultiAgentVecEnv:

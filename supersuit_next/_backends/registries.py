@@ -1,4 +1,7 @@
-"""Looking up registered envs, and carrying them to a worker, so that `make(id)` works there too."""
+"""Looking up registered envs, and carrying them to a worker, so that `make(id)` works there too.
+
+A survey of what the caller may have patched goes along.
+"""
 
 import contextlib
 import dataclasses
@@ -14,6 +17,7 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from supersuit_next._backends import patches
 from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvValueError
 
@@ -71,14 +75,16 @@ def export_registries() -> bytes:
             with contextlib.suppress(Exception):
                 entries[name] = pickling.dumps(_deferred(portable(spec)))
         exported.append(entries)
-    return pickle.dumps(exported)
+    return pickle.dumps((exported, patches.export_survey()))
 
 
 def import_registries(exported: bytes | bytearray) -> None:
     """Register here what `export_registries` gave."""
     # An env package that is imported later registers its envs again.
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    for registry, entries in zip(_registries(), pickle.loads(exported), strict=True):
+    registries, survey = pickle.loads(exported)
+    patches.import_survey(survey)
+    for registry, entries in zip(_registries(), registries, strict=True):
         for name, data in entries.items():
             with contextlib.suppress(Exception):
                 registry[name] = pickling.loads(data)

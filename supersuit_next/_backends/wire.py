@@ -14,11 +14,21 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from supersuit_next._backends import patches
 from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
 from supersuit_next._backends.protocol import Answer
 from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._data.layout import Layout, name_copies
-from supersuit_next._shard.commands import Close, Command, CutShort, Reply, Reset, Step, WritesRows
+from supersuit_next._shard.commands import (
+    Build,
+    Close,
+    Command,
+    CutShort,
+    Reply,
+    Reset,
+    Step,
+    WritesRows,
+)
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, hold_notices
@@ -27,6 +37,7 @@ from supersuit_next._util.seeding import seed_globals
 Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
 
 _NOTHING_TO_TELL = Reply()
+_STAY_HERE = "do without workers (num_workers=0 and no backend, num_cpus=0, or ConcatVecEnv)"
 
 
 def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
@@ -39,8 +50,8 @@ def dump_for_worker(value: Any, *, factory: bool = False) -> bytes:
             what = "The factory"
             cure = "Pass a factory that creates locks, files and connections when it is called"
         raise VecEnvTypeError(
-            f"{what} cannot be pickled ({error}), so it cannot reach the workers. {cure}, or use "
-            "num_workers=0."
+            f"{what} cannot be pickled ({error}), so it cannot reach the workers. {cure}, or "
+            f"{_STAY_HERE}."
         ) from error
 
 
@@ -138,7 +149,7 @@ class ShardEnd:
             raise VecEnvTypeError(
                 f"The worker of {name_copies(self._step_all.copies)} could not unpickle a factory "
                 f"or argument ({error!r}). Make sure that the modules it uses can be imported "
-                f"there, or use num_workers=0.\n\n{traceback.format_exc()}"
+                f"there, or {_STAY_HERE}.\n\n{traceback.format_exc()}"
             ) from None
         command, actions = message
         if self._shard.buffers is not None and actions is not None:
@@ -152,6 +163,9 @@ class ShardEnd:
 
     def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:
         reply, buffers = self._shard.run(command), self._shard.buffers
+        if type(command) is Build:
+            envs = [built.source for built in self._shard.built.values()]
+            patches.report_lost(None if reply.errors else envs)  # a lost patch may be the cause
         if self._notices:
             reply.warnings += self._notices
             self._notices.clear()
@@ -168,7 +182,7 @@ class ShardEnd:
         except Exception as error:
             raise VecEnvTypeError(
                 f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
-                "worker. Make it plain data, or use num_workers=0."
+                f"worker. Make it plain data, or {_STAY_HERE}."
             ) from None
         return data, bulk if any(bulk) else []
 

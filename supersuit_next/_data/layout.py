@@ -72,6 +72,7 @@ class Layout:
     teams: tuple[Team, ...]
     state: SpaceTree | None
     keeps_final_obs: bool
+    old_names: bool = False  # SuperSuit's made it, so its rules for endings hold
 
 
 def select(copies: Sequence[int]) -> slice | list[int]:
@@ -90,7 +91,9 @@ def name_copies(copies: Sequence[int]) -> str:
     return f"copies {', '.join(map(str, copies))}"
 
 
-def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
+def make_layout(
+    specs: Sequence[CopySpec], *, keeps_final_obs: bool, old_names: bool = False
+) -> Layout:
     """The layout of these copies, which must agree with each other."""
     first = specs[0]
     for copy, spec in enumerate(specs[1:], start=1):
@@ -100,15 +103,15 @@ def make_layout(specs: Sequence[CopySpec], *, keeps_final_obs: bool) -> Layout:
         Team(
             name,
             agents,
-            _shared_space("observation", first.observation_spaces, name, agents),
-            _shared_space("action", first.action_spaces, name, agents),
+            _shared_space("observation", first.observation_spaces, name, agents, old_names),
+            _shared_space("action", first.action_spaces, name, agents, old_names),
             takes_nan=all(spec.replaces_nan for spec in specs),
             takes_turns=first.turn_based,
         )
         for name, agents in first.teams.items()
     )
     state = None if first.state_space is None else SpaceTree(first.state_space)
-    return Layout(len(specs), first.agents, teams, state, keeps_final_obs)
+    return Layout(len(specs), first.agents, teams, state, keeps_final_obs, old_names)
 
 
 def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
@@ -184,7 +187,11 @@ def _team_by_agent(rule: Mapping[Any, Any], agents: Sequence[Agent]) -> dict[Age
 
 
 def _shared_space(
-    kind: str, spaces: Mapping[Agent, Space[Any]], team: str, agents: Sequence[Agent]
+    kind: str,
+    spaces: Mapping[Agent, Space[Any]],
+    team: str,
+    agents: Sequence[Agent],
+    old_names: bool,
 ) -> SpaceTree:
     space = spaces[agents[0]]
     for agent in agents:
@@ -194,10 +201,13 @@ def _shared_space(
                 if team
                 else "use make_teams to get a batch per team"
             )
+            cure = f"Pass pad=True to pad them to a common space, or {regroup}"
+            if old_names:
+                wrapper = "pad_action_space_v0" if kind == "action" else "pad_observations_v0"
+                cure = f"Wrap the env in {wrapper} first, to pad them to a common space"
             raise VecEnvValueError(
                 f"The rows of a batch share one {kind} space, but agent {agents[0]!r} has {space} "
-                f"and agent {agent!r} has {spaces[agent]}. Pass pad=True to pad them to a common "
-                f"space, or {regroup}."
+                f"and agent {agent!r} has {spaces[agent]}. {cure}."
             )
     return SpaceTree(space)
 

@@ -115,7 +115,8 @@ class ActionWriter:
         whose = f" of team {self._team.name!r}" if self._team.name else ""
         return kind(
             f"Expected the actions{label}{whose} to be {expected}, got {brief(found)}. Batch them "
-            f"as action_space.sample() does. {NO_COPY_STEPPED}"
+            "as batch_space(one row's space, num_envs).sample() does, with Gymnasium's "
+            f"batch_space. {NO_COPY_STEPPED}"
         )
 
 

@@ -34,6 +34,7 @@ from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
+from supersuit_next._engine.repeats import RepeatWatch
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import queries
@@ -86,6 +87,9 @@ class Engine:
             self._supervisor.follow(settings := read_options(options))
             same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
             self._launch(backend, self._supervisor.build(factories, same_step), options)
+            equal = all(factory is factories[0] for factory in factories)
+            self._watch = RepeatWatch(self.layout, self.episodes, equal=equal)
+            self._watch.is_over = self.settings.reseed_episodes or self.settings.old_names
         except BaseException:
             self._finalizer()
             raise
@@ -100,7 +104,9 @@ class Engine:
         self.options = {**inherited_options(specs), **options}
         self.settings = settings = read_options(self.options)
         same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
-        self.layout = layout = make_layout(specs, keeps_final_obs=same_step)
+        self.layout = layout = make_layout(
+            specs, keeps_final_obs=same_step, old_names=settings.old_names
+        )
         self._everyone = range(layout.num_copies)
         self.episodes = Episodes(layout.num_copies, settings)
         check_fits(buffer_size(layout))
@@ -209,7 +215,13 @@ class Engine:
             self.batcher.resets_partly = True
         for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
-        return self._collect(self._land(len(groups)), None, stepped=False)
+        steps = self._land(len(groups))
+        if (
+            self._supervisor.configure.autoreset_options is None
+            and self.episodes.standing_options()
+        ):
+            self._configure()  # no more seeds are invented, so shards need not ask for them
+        return self._collect(steps, None, stepped=False)
 
     def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> None:
         for shard, own in groups:
@@ -260,6 +272,8 @@ class Engine:
             has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
             self._checker.after(touched, stepped=stepped, has_finals=has_finals)
         self.phase = SENDING if self._out else READY
+        if self.batcher.began and not self._watch.is_over:
+            self._watch.see(self.batcher.began, self._buffers, partial(self.apply, "find its seed"))
         return batches
 
     def _check_step(self, copies: Sequence[int]) -> None:

@@ -21,6 +21,7 @@ class EpisodePlan(NamedTuple):
     args: ResetArgs
     number: int  # 0 for the episode of a seeded reset
     root: int  # that reset's seed, from which the copy's later seeds derive
+    is_users: bool = False  # the caller chose the seed
 
     def with_seed(self, seed: int) -> EpisodePlan:
         """The same episode, begun with another seed."""
@@ -29,6 +30,11 @@ class EpisodePlan(NamedTuple):
 
 class Episodes:
     """Counts each copy's episodes, and plans the next.
+
+    Clones must differ, so a first reset with no seed invents one for each copy. Some envs begin
+    every later game from the last seed that they got. Under our names `seeds` must replay the run,
+    so `RepeatWatch` warns of those. SuperSuit's names promise no replay: there a lone copy gets no
+    seed, and a copy that has had an invented one gets another for each game.
 
     Attributes:
         seeds: The seed that each copy last got.
@@ -40,7 +46,8 @@ class Episodes:
     _SAVED = ("seeds", "earlier_seeds", "roots", "numbers")
 
     def __init__(self, num_copies: int, settings: Settings) -> None:
-        self._reseed = settings.reseed_episodes
+        self._reseed, self._old_names = settings.reseed_episodes, settings.old_names
+        self._user_seeded = [False] * num_copies
         self.seeds: list[int | None] = [None] * num_copies
         self.earlier_seeds = list(self.seeds)
         fresh = entropy()
@@ -60,9 +67,14 @@ class Episodes:
 
     def standing_options(self) -> list[EnvOptions | None] | None:
         """The options with which shards may autoreset by themselves, or None if they may not."""
-        return None if self._reseed else self.listed_options()
+        may_invent = self._reseed or (self._old_names and not all(self._user_seeded))
+        return None if may_invent else self.listed_options()
 
-    def plan_reset(self, copies: Iterable[int], seed: Any, options: Any) -> dict[int, EpisodePlan]:
+    def invented_seed(self, copy: int) -> int | None:
+        """The seed that the copy last got, unless the caller has ever given it one."""
+        return None if self._user_seeded[copy] else self.seeds[copy]
+
+    def plan_reset(self, copies: Sequence[int], seed: Any, options: Any) -> dict[int, EpisodePlan]:
         """The episodes that the caller's `reset(seed=, options=)` starts."""
         options = _read_and_copy("options", options, len(self.seeds))
         if any(each and "reset_mask" in each for each in options):
@@ -70,14 +82,13 @@ class Episodes:
                 '"reset_mask" cannot be in a list of options. Pass it in a single dict. To give '
                 "copies different options, reset them in separate calls."
             )
-        seeds: Sequence[int | None]
-        if seed is None:
-            # Whatever was done to an env before it came here, its first episode is its own.
-            pairs = zip(self.roots, self.numbers, strict=True)
-            seeds = [root if number < 0 else None for root, number in pairs]
-        else:
+        if seed is not None:
             seeds = per_copy(seed, len(self.seeds))
-        return {copy: self._plan(copy, seeds[copy], options[copy]) for copy in copies}
+            return {c: self._plan(c, seeds[c], options[c], is_users=True) for c in copies}
+        # Whatever was done to an env before it came here, its first episode is its own.
+        invents = self._reseed or not self._old_names or len(self.seeds) > 1
+        firsts = {c: self.roots[c] for c in copies if invents and self.numbers[c] < 0}
+        return {copy: self._plan(copy, firsts.get(copy), options[copy]) for copy in copies}
 
     def plan_autoreset(self, copy: int) -> EpisodePlan:
         """The episode that follows the copy's current one."""
@@ -96,7 +107,8 @@ class Episodes:
         for copy in copies:
             self.numbers[copy] += 1
             if copy in plans:
-                (seed, _), self.numbers[copy], self.roots[copy] = plans[copy]
+                (seed, _), self.numbers[copy], self.roots[copy], is_users = plans[copy]
+                self._user_seeded[copy] |= is_users
                 self.earlier_seeds[copy] = self.seeds[copy]
                 self.seeds[copy] = self.seeds[copy] if seed is None else seed
 
@@ -105,11 +117,14 @@ class Episodes:
         parts = self.seeds[copy] or 0, 0 if self._reseed else self.numbers[copy]
         return mix("high", *parts) << 31 | mix("low", *parts)
 
-    def _plan(self, copy: int, seed: int | None, options: EnvOptions | None) -> EpisodePlan:
+    def _plan(
+        self, copy: int, seed: int | None, options: EnvOptions | None, *, is_users: bool = False
+    ) -> EpisodePlan:
         if seed is not None:
-            return EpisodePlan(ResetArgs(seed, options), 0, seed)
+            return EpisodePlan(ResetArgs(seed, options), 0, seed, is_users)
         number, root = self.numbers[copy] + 1, self.roots[copy]
-        seed = mix(root, copy, number) if self._reseed else None
+        renews = self._reseed or (self._old_names and self.invented_seed(copy) is not None)
+        seed = mix(root, copy, number) if renews else None
         return EpisodePlan(ResetArgs(seed, options), number, root)
 
 

@@ -31,6 +31,7 @@ logger = logging.getLogger("supersuit_next")
 Done: TypeAlias = Callable[[Iterable[int]], None]
 
 _CURE = 'reset() rebuilds the lost copies, and on_failure="restart" does so without an error.'
+_OLD_CURE = "reset() rebuilds the lost copies."  # SuperSuit's names take no options
 
 
 class Supervisor:
@@ -74,7 +75,7 @@ class Supervisor:
         """Take the timeout and the rules for restarts from these settings."""
         self._restarts, self._resumable = settings.on_failure == "restart", settings.resumable
         self.scheduler.tells_all = self._restarts or self._resumable
-        self._most = settings.max_restarts
+        self._most, self._old_names = settings.max_restarts, settings.old_names
         self.scheduler.step_timeout = settings.step_timeout
 
     def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
@@ -83,7 +84,9 @@ class Supervisor:
         self._factories: list[Any] = [factories[own.start : own.stop] for own in shards]
         if self._backend.shard is None:  # as they are now, whatever happens to a config later
             self._factories = [Pickled(dump_for_worker(f, factory=True)) for f in self._factories]
-        budget = Budget(len(factories), self._backend.one_machine, keeps_final_obs, room)
+        budget = Budget(
+            len(factories), self._backend.one_machine, keeps_final_obs, self._old_names, room
+        )
         specs: dict[int, CopySpec] = {}
         groups: Sequence[tuple[int, Sequence[int]]] = list(enumerate(shards))
         while groups:
@@ -370,7 +373,8 @@ class Supervisor:
             for name in names:
                 self.edits.calls[name].difference_update(copies)
             if not self._restarts:
-                error.args = (f"{error} {_CURE}{calls}",) if self._launched else error.args
+                cure = _OLD_CURE if self._old_names else _CURE
+                error.args = (f"{error} {cure}{calls}",) if self._launched else error.args
                 raise error
             if self._count >= self._most:
                 cure = "mend the env, or raise max_restarts"

@@ -125,7 +125,7 @@ class BuiltCopies(dict[int, Built]):
         if other in self and self[other].innermost is innermost:
             raise VecEnvValueError(
                 f"Copies {other} and {copy} are the same env object. Make the factory build a new "
-                "env on each call, or pass the env itself to have it cloned."
+                "env on each call, or have one env cloned by make_vec or concat_vec_envs_v1."
             )
         self._copy_by_env_id[id(innermost)] = copy
         try:

@@ -17,6 +17,7 @@ class Budget:
     num_copies: int
     one_machine: bool  # they all share the shard's memory limit
     keeps_final_obs: bool
+    old_names: bool
     room: float  # the bytes that the caller's process has for the buffers
     _before: int = 0  # this process's memory after its first copy, which pays for the imports
     _free: float = 0.0  # and what was available then
@@ -25,7 +26,9 @@ class Budget:
         """Raise if the copies will not fit. Of the shard's `here`, `earlier` preceded `spec`."""
         neighbours = self.num_copies if self.one_machine else here
         if not earlier:
-            layout = make_layout([spec], keeps_final_obs=self.keeps_final_obs)
+            layout = make_layout(
+                [spec], keeps_final_obs=self.keeps_final_obs, old_names=self.old_names
+            )
             check_fits(buffer_size(replace(layout, num_copies=self.num_copies)), room=self.room)
             self._before = resident_memory()
             self._free = available_memory(shared=neighbours > here)

@@ -17,13 +17,14 @@ class Endings:
     def set_aside(self, copies: Sequence[int]) -> None:
         """SAME_STEP: move the last observations of finished agents out of their rows."""
         for team, arrays in self._teams:
-            rows = team.rows(copies)
+            rows = gone = team.rows(copies)
             if not (finished := arrays.finished[rows]).all():
                 rows = team.row_numbers(copies)[finished]
+                gone = rows[~arrays.in_game[rows]]  # under SuperSuit's names one may play on
             parts = team.observation.leaves, arrays.observations, arrays.final_observations
             for leaf, current, final in zip(*parts, strict=True):
                 final[rows] = current[rows]
-                pad(leaf, current, rows)
+                pad(leaf, current, gone)
 
     def keep_final_states(self, copies: list[int]) -> None:
         """Record the stored states as those in which these copies' games ended."""

@@ -197,14 +197,16 @@ class ParallelSimulator:
                 f"truncations, got {result[2]} and {result[3]}."
             ) from error
         observations, rewards, _, _, infos = result
-        present = live | finished.keys()
+        present, lenient = live | finished.keys(), self._layout.old_names
+        if lenient and live:  # in SuperSuit a flag takes nobody out of a game that goes on
+            live |= finished.keys() & listed & observations.keys()
         if any(np.any(rewards[agent]) for agent in rewards.keys() - present):
             reply.warnings.append(
                 "The env rewarded an agent that is not in the game. Its row is padding, so such "
                 "rewards are dropped. Pay an agent no later than the step on which it finishes."
             )
         # An agent may vanish without a last observation, unless a learner would bootstrap from it.
-        vanished = {a for a, (ended, _) in finished.items() if ended and a not in observations}
+        vanished = {a for a in finished.keys() - observations.keys() if lenient or finished[a][0]}
         game.set_live(listed, live)
         for rows in game.teams:
             paid, done = rows.index(present), rows.index(finished)

@@ -146,7 +146,8 @@ class TeamRows:
             raise self._error(
                 missing.args[0],
                 f"expected an observation, but the env returned them only for "
-                f"{brief(list(observations))}. Return one for each agent in env.agents",
+                f"{brief(list(observations))}. Return one for each agent in env.agents, and a "
+                "last one for each that is truncated",
             ) from None
         try:
             for writer in self._writers:

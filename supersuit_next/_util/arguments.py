@@ -72,9 +72,11 @@ def refuse_own_methods(thing: object, better_place: str) -> None:
 
 
 def is_users(thing: object, name: str) -> bool:
-    """Whether the method was set on the instance, or by a class that is neither ours nor SB3's."""
+    """Whether the method was set on the instance, or its code is neither ours nor SB3's."""
     for kind in type(thing).__mro__:  # a plain loop, because each step of an SB3 adapter asks
         if name in kind.__dict__:
             break
-    ours = kind.__module__.startswith(("supersuit_next.", "stable_baselines3."))
+    # The function is asked and not its class, which a script may have patched.
+    module: str = getattr(kind.__dict__.get(name), "__globals__", {}).get("__name__", "")
+    ours = module.startswith(("supersuit_next.", "stable_baselines3.", "gymnasium.vector."))
     return not ours or name in vars(thing)

@@ -72,6 +72,12 @@ class Fingerprinted:
         return check, (envs, fingerprint(envs), self.env)
 
 
+def holds(env: Any, seed: int) -> bool:
+    """Whether the seed is among all that the env holds, apart from notes known to be harmless."""
+    parts = _parts(env, _NO_EDITS | {"_np_random_seed", "NanToRandom._seed"})
+    return any(type(part) in (int, str) and part in (seed, str(seed)) for _, part in parts)
+
+
 def is_standard(kind: type) -> bool:
     """Whether the class is the standard library's."""
     return getattr(kind, "__module__", "").partition(".")[0] in sys.stdlib_module_names

@@ -89,7 +89,15 @@ class Settings:
     resumable: bool = False
     backend: str = "processes"
     ray_options: Mapping[str, Any] | None = None
+    _old_names: bool = False
 
+    @property
+    def old_names(self) -> bool:
+        """Whether SuperSuit's names made it. They have their own rules for seeds and endings."""
+        return self._old_names
+
+
+OLD_NAMES = "_old_names"  # an option that only `compat` gives, and that no clone inherits
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "done_signal": ("once", "sticky"),
@@ -102,12 +110,13 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 
 def read_options(options: Mapping[str, Any]) -> Settings:
     """Check the options that the user gave."""
-    known = [each.name for each in fields(Settings)]
+    known = [each.name for each in fields(Settings) if each.name != OLD_NAMES]
     given = dict(options)
     for name, value in options.items():
-        if name not in known:
+        if name not in known and name != OLD_NAMES:
             close = difflib.get_close_matches(name, known, n=1)
-            cure = f"Did you mean {close[0]}?" if close else "The env's own go in env_kwargs."
+            own = "The env's own go to its constructor, as through make_vec's env_kwargs."
+            cure = f"Did you mean {close[0]}?" if close else own
             raise VecEnvTypeError(f"There is no option {name!r}. {cure} The options are {known}.")
         if name in _CHOICES:
             given[name] = choose(name, value, _CHOICES[name])

@@ -5,7 +5,6 @@ from typing import NoReturn
 
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
 
-_MODULES = ("generic_wrappers", "lambda_wrappers", "multiagent_wrappers", "vector")
 _INTERNALS = {  # of supersuit.vector, with what to use instead
     "SBVecEnvWrapper": "SB3VecEnvWrapper, with Stable-Baselines3",
     "SharedArray": "multiprocessing.shared_memory",
@@ -56,9 +55,5 @@ def missing_name(name: str, offered: Iterable[str]) -> VecEnvError:
         )
     if name in _INTERNALS:
         return DeprecatedWrapper(f"{name} is not offered. Use {_INTERNALS[name]}.")
-    if name in _MODULES:
-        return VecEnvAttributeError(
-            f"There is no module {name!r}. Import its names from supersuit_next.compat."
-        )
     hint = f" Did you mean {' or '.join(current)}?" if current and name not in current else ""
     return VecEnvAttributeError(f"supersuit_next has no attribute {name!r}.{hint}")

@@ -5,8 +5,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface
-from supersuit_next.compat._vector_classes import consecutive_seeds
+from supersuit_next.compat._subclasses import warn_of_skipped
+from supersuit_next.compat._vector_classes import Shell, consecutive_seeds
 from supersuit_next.sb3 import SB3VecEnv
+
+# SuperSuit's adapter passes these on to its vector env. Ours answers them itself.
+_ANSWERED = frozenset(
+    "close env_is_wrapped env_method get_attr get_images has_attr render seed set_attr".split()  # noqa: SIM905
+)
 
 
 class SB3VecEnvWrapper(SB3VecEnv):
@@ -19,6 +25,8 @@ class SB3VecEnvWrapper(SB3VecEnv):
     def __init__(self, venv: Any) -> None:
         super().__init__(venv)
         self.venv = venv
+        if isinstance(venv, Shell):
+            warn_of_skipped(venv, "the SB3 adapter", "an SB3 VecEnvWrapper on top", _ANSWERED)
 
     @property
     def unwrapped(self) -> Any:

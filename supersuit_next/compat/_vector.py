@@ -60,8 +60,9 @@ def concat_vec_envs_v1(
 
     Args:
         vec_env: What `pettingzoo_env_to_vec_env_v1` or this function gave, a one-copy vector env
-            of this library, whose options are kept, a parallel env or a Gymnasium env. One that
-            has several copies is made again from their sources, without later changes to them.
+            of this library, whose options are kept, a parallel env, a Gymnasium env, or a function
+            that makes one. One that has several copies is made again from their sources, without
+            later changes to them.
         num_vec_envs: How many clones to run.
         num_cpus: How many workers to use. 0 and 1 mean this process.
         base_class: `"stable_baselines3"` gives an SB3 `VecEnv`.
@@ -72,6 +73,11 @@ def concat_vec_envs_v1(
         from supersuit_next.compat._sb3 import SB3VecEnvWrapper  # before anything is started
 
         return SB3VecEnvWrapper(concat_vec_envs_v1(vec_env, num_vec_envs, num_cpus))
+    if hasattr(vec_env, "venv"):
+        raise VecEnvTypeError(
+            f"{type(vec_env).__name__} is for Stable-Baselines3, and cannot be cloned. Pass the "
+            'env without it, with base_class="stable_baselines3", and wrap the result.'
+        )
     sources = copies_in(vec_env) * count_copies("num_vec_envs", num_vec_envs)
     workers = min(count("num_cpus", num_cpus, least=0), num_vec_envs)
     if workers > 1:
@@ -98,21 +104,26 @@ def stable_baselines3_vec_env_v0(
 
 def vec_env_args(env: Any, num_envs: int) -> tuple[list[Callable[[], Any]], Space[Any], Space[Any]]:
     """The arguments of `ConcatVecEnv` for so many clones of `env`: factories, and its spaces."""
-    clones: list[Callable[[], Any]] = [partial(_clone, env)] * count_copies("num_envs", num_envs)
-    return clones, env.observation_space, env.action_space
+    example = env() if callable(env) else env
+    return _clones(env, num_envs), example.observation_space, example.action_space
 
 
 def _gymnasium_clones(env: Any, num_envs: int) -> list[Callable[[], Any]]:
-    if not isinstance(env, gymnasium.Env):
+    if not isinstance(env, gymnasium.Env) and not callable(env):
         raise VecEnvTypeError(
             f"Expected a gymnasium.Env, got {brief(env)}. For a PettingZoo env, use "
             "pettingzoo_env_to_vec_env_v1 and concat_vec_envs_v1."
         )
-    return vec_env_args(env, num_envs)[0]
+    return _clones(env, num_envs)
 
 
-def _clone(env: Any) -> Any:
+def _clones(env: Any, num_envs: int) -> list[Callable[[], Any]]:
+    number = count_copies("num_envs", num_envs)
+    return [partial(_clone, env, is_alone=number == 1)] * number
+
+
+def _clone(env: Any, *, is_alone: bool) -> Any:
     clone = factories(env, 1, None, local=True)[0]()
-    if isinstance(clone, gymnasium.Env):  # or clones of a used env would all play the same games
+    if isinstance(clone, gymnasium.Env) and not is_alone:  # or they might all play the same games
         clone.np_random = np.random.default_rng()
     return clone

@@ -1,22 +1,26 @@
 """The classes of `supersuit.vector`: our vector env behind SuperSuit's interface."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface, same_step
 from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
+from supersuit_next._api.sources import factories
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._envs.building import unwrap
-from supersuit_next._util.arguments import brief, count, refuse_own_methods
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.arguments import brief, count, is_users, refuse_own_methods
+from supersuit_next._util.copying import own_copy
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._util.options import OLD_NAMES, ResetOptions
 from supersuit_next._util.seeding import per_copy
+from supersuit_next.compat._subclasses import own_methods, warn_of_skipped
 
 _S = TypeVar("_S", bound="Shell")
 Factories: TypeAlias = Iterable[Callable[[], Any]]
@@ -24,13 +28,8 @@ AnySpace: TypeAlias = Space[Any] | None
 Infos: TypeAlias = list[dict[str, Any]]
 ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
 
-
-class Member(NamedTuple):
-    """One copy of a `ConcatVecEnv`, under the names that scripts reach for."""
-
-    par_env: Any
-    gym_env: Any
-    num_envs: int
+_OPTIONS: dict[str, Any] = {"autoreset_mode": "SameStep", OLD_NAMES: True}
+_HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
 
 
 class Shell(VectorEnv[Any, Any, NDArray[Any]]):
@@ -48,6 +47,12 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
         self.action_space = self.single_action_space = vector_env.single_action_space
         self.metadata = vector_env.metadata
         self.render_mode = vector_env.render_mode
+        self._actions: Any = None
+        if hooks := _HOOKS.intersection(own_methods(self)):
+            notify(
+                f"This {type(self).__name__} has its own {min(hooks)}(), which is never called. "
+                "Move that into a wrapper of the parallel env."
+            )
 
     def reset(  # type: ignore[override]
         self, seed: Seed = None, options: ResetOptions = None
@@ -56,7 +61,7 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
         if isinstance(seed, int | np.integer):
             seed = consecutive_seeds(seed, self.vector_env.num_copies)
         observations, infos = self.vector_env.reset(seed=seed, options=options)
-        return observations, self._listed(infos)
+        return observations, self._listed(infos, self.num_envs)
 
     def step(self, actions: Any) -> ListStep:  # type: ignore[override]
         """Step every copy, and reset those whose game ends.
@@ -69,10 +74,15 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
 
     def step_async(self, actions: Any) -> None:
         """Start a step."""
-        _without_shell(self).step_async(actions)
+        if self._steps_by_itself():
+            self._actions = own_copy(actions)
+        else:
+            self.vector_env.step_async(actions)
 
     def step_wait(self) -> ListStep:
         """Wait for the step that `step_async` started, and return what `step` does."""
+        if self._steps_by_itself():
+            return self.step(self._actions)
         return self._converted(self.vector_env.step_wait())
 
     def render(self) -> Any:
@@ -87,19 +97,76 @@ class Shell(VectorEnv[Any, Any, NDArray[Any]]):
         """For each row: whether its copy is in such a wrapper. `indices` is ignored."""
         return interface.rows_wrapped(self.vector_env, wrapper_class)
 
-    def _converted(self, result: StepResult) -> ListStep:
-        return (*result[:4], self._listed(result[4]))
+    def _steps_by_itself(self) -> bool:
+        """Whether `step_wait` must call a subclass's `step`, as SuperSuit's does."""
+        return is_users(self, "step") and not isinstance(self, ProcConcatVec)
 
-    def _listed(self, batch: InfoBatch) -> Infos:
+    def _converted(self, result: StepResult, first_row: int = 0) -> ListStep:
+        infos = self._listed(result[4], len(result[1]), first_row, result[2])
+        return (*result[:4], infos)
+
+    def _listed(self, batch: InfoBatch, rows: int, first: int = 0, terminated: Any = ()) -> Infos:
         live = batch.pop("agent_mask")
         del batch["_agent_mask"]
-        infos, endings = same_step.split_infos(batch, self.num_envs)
+        infos, endings = same_step.split_infos(batch, rows)
+        if endings:
+            envs = self.vector_env
+            plays_on = live & ~envs.game_began[envs.row_copies[first : first + rows]]
+            # Whoever bootstraps at a time limit must not take padding for an observation.
+            unobserved = interface.unobserved(envs)[first : first + rows] & ~terminated
         for row, (observation, last) in endings.items():
-            lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
-            infos[row] = {**last, "terminal_observation": observation, **infos[row], **lost}
+            if not plays_on[row]:
+                lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
+                final = {} if unobserved[row] else {"terminal_observation": observation}
+                infos[row] = {**last, **final, **infos[row], **lost}
         for row in np.flatnonzero(~live).tolist():
             infos[row]["agent_mask"] = False
         return infos
+
+
+class Member:
+    """One copy of a `ConcatVecEnv`, which can be reset, stepped and rendered by itself."""
+
+    def __init__(self, whole: Shell, copy: int) -> None:
+        self._whole, self._envs, self._copy = whole, whole.vector_env, copy
+        self._rows = np.flatnonzero(self._envs.row_copies == copy)
+        self.num_envs = len(self._rows)
+        self.observation_space, self.action_space = whole.observation_space, whole.action_space
+        self.metadata, self.render_mode = whole.metadata, whole.render_mode
+
+    @property
+    def par_env(self) -> Any:
+        """The copy's env."""
+        return interface.local_env(self._envs, self._copy)
+
+    gym_env = par_env
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Infos]:
+        """Begin a new game in this copy. If the others have had none yet, they begin one too."""
+        envs, own = self._envs, slice(self._rows[0], self._rows[-1] + 1)
+        if envs.num_copies > 1 and not interface.result_count(envs):
+            envs.reset()
+        seeds = None if seed is None else [seed] * envs.num_copies
+        options = {**(options or {}), "reset_mask": envs.row_copies == self._copy}
+        observations, infos = Shell.reset(self._whole, seeds, options)
+        return _some_rows(self.observation_space, observations, own), infos[own]
+
+    def step(self, actions: Any) -> ListStep:
+        """Step this copy alone."""
+        self._envs.send(actions, self._rows)
+        return self._whole._converted(self._envs.recv()[:5], self._rows[0])  # noqa: SLF001
+
+    def render(self) -> Any:
+        """Render this copy."""
+        return interface.frames(self._envs, self._copy)[0]
+
+
+def _some_rows(space: Space[Any], batch: Any, rows: slice) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _some_rows(part, batch[key], rows) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_some_rows(*pair, rows) for pair in zip(space, batch, strict=True))
+    return batch[rows]
 
 
 @interface.unadapted.register
@@ -108,9 +175,15 @@ def _without_shell(shell: Shell) -> MultiAgentVecEnv:
     return shell.vector_env
 
 
+def _to_clone(shell: Shell) -> MultiAgentVecEnv:
+    envs = _without_shell(shell)
+    warn_of_skipped(shell, "its copies", "a wrapper of the parallel env")
+    return envs
+
+
 @unwrap.register
 def _only_copy(shell: Shell) -> tuple[Any, dict[str, Any]]:
-    env, options = unwrap(_without_shell(shell))
+    env, options = unwrap(_to_clone(shell))
     del options["autoreset_mode"]  # the user did not choose it, so it is not passed on
     return env, options
 
@@ -124,7 +197,7 @@ class MarkovVectorEnv(Shell):
     """
 
     def __init__(self, par_env: Any, black_death: bool = False) -> None:
-        super().__init__(pettingzoo_env_to_vec_env(par_env, autoreset_mode="SameStep"))
+        super().__init__(pettingzoo_env_to_vec_env(par_env, **_OPTIONS))
         self.par_env = par_env
         self.black_death = black_death
 
@@ -133,13 +206,13 @@ class SingleVecEnv(Shell):
     """The Gymnasium env that the one function in `gym_env_fns` makes, as one row."""
 
     def __init__(self, gym_env_fns: Factories, *args: Any) -> None:
-        factories = _listed_factories(gym_env_fns)
-        if len(factories) != 1:
+        functions = _listed_factories(gym_env_fns)
+        if len(functions) != 1:
             raise VecEnvValueError(
-                f"Expected one factory, got {len(factories)}. For several, use ConcatVecEnv."
+                f"Expected one factory, got {len(functions)}. For several, use ConcatVecEnv."
             )
-        super().__init__(_start(factories, 0))
-        self.gym_env = unwrap(self)[0]
+        super().__init__(_start(functions, 0))
+        self.gym_env = interface.local_env(self.vector_env, 0)
 
 
 class ConcatVecEnv(Shell):
@@ -152,23 +225,20 @@ class ConcatVecEnv(Shell):
     def __init__(
         self, vec_env_fns: Factories, obs_space: AnySpace = None, act_space: AnySpace = None
     ) -> None:
-        factories = _listed_factories(vec_env_fns)
-        super().__init__(_start(factories, 0), factories)
+        functions = _listed_factories(vec_env_fns)
+        super().__init__(_start(functions, 0), functions)
 
     @property
     def vec_envs(self) -> list[Member]:
-        """The copies. Each has its env as `par_env` and `gym_env`, and cannot be stepped alone."""
-        envs, rows = interface.local_envs(self.vector_env), len(self.vector_env.possible_agents)
-        if envs is None:
-            raise VecEnvAttributeError("The copies are on workers. Use vector_env.get_attr.")
-        return [Member(env, env, rows) for env in envs]
+        """The copies. Each has `reset`, `step` and `render`, and its env as `par_env`."""
+        return [Member(self, copy) for copy in range(self.vector_env.num_copies)]
 
 
 class ProcConcatVec(Shell):
     """The copies that `vec_env_constrs` make, on as many workers as there are functions.
 
-    A function may make a `ConcatVecEnv` of several copies. To find out, the first function is
-    called once in this process, and so are the others unless each must make one copy.
+    The functions are called only on the workers. If one makes a `ConcatVecEnv` of several copies,
+    the workers are started a second time, now that their shares are known.
 
     Args:
         vec_env_constrs: The functions.
@@ -186,13 +256,15 @@ class ProcConcatVec(Shell):
         tot_num_envs: int,
         metadata: Mapping[str, Any],
     ) -> None:
-        constructors = _listed_factories(vec_env_constrs)
-        sources, rows = _look_inside(constructors[0])
-        if len(sources) == 1 and rows * len(constructors) == tot_num_envs:
-            sources = constructors
-        else:
-            sources += [each for other in constructors[1:] for each in _look_inside(other)[0]]
-        super().__init__(_start(sources, len(constructors)), sources)
+        shares = [_Share(function) for function in _listed_factories(vec_env_constrs)]
+        sources = [partial(share.make, 0) for share in shares]
+        envs = _start(sources, len(shares))
+        if envs.num_envs != tot_num_envs:
+            with envs:
+                sizes = zip(shares, interface.look(envs, _size_of_share), strict=True)
+            sources = [partial(share.make, i) for share, size in sizes for i in range(size)]
+            envs = _start(sources, len(shares))
+        super().__init__(envs, sources)
         with same_step.closed_on_error(self.vector_env):
             self.metadata = {**self.metadata, **dict(metadata)}
             if self.num_envs != tot_num_envs:
@@ -200,6 +272,11 @@ class ProcConcatVec(Shell):
                     f"tot_num_envs is {tot_num_envs}, but the copies have {self.num_envs} rows in "
                     "all. Pass that number."
                 )
+
+    def step(self, actions: Any) -> ListStep:  # type: ignore[override]
+        """Call `step_async` and `step_wait`, which a subclass may override, as in SuperSuit."""
+        self.step_async(actions)
+        return self.step_wait()
 
 
 def MakeCPUAsyncConstructor(max_num_cpus: int) -> Callable[..., ConcatVecEnv | ProcConcatVec]:
@@ -230,29 +307,45 @@ def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]
 
 def copies_in(env: Any) -> list[Any]:
     """What to make each of the copies in `env` from: itself, unless it holds several."""
-    if isinstance(env, Shell) and _without_shell(env).num_copies > 1:
+    if isinstance(env, Shell) and env.vector_env.num_copies > 1:
+        _to_clone(env)
         return list(env._sources)  # noqa: SLF001 (this module's own)
     return [env]
 
 
 def _start(sources: Sequence[Any], num_workers: int) -> MultiAgentVecEnv:
-    options = same_step.options({})
-    return same_step.vector_env(start_engine(list(sources), 1, num_workers, None, options))
+    return same_step.vector_env(start_engine(list(sources), 1, num_workers, None, _OPTIONS))
 
 
 def _listed_factories(functions: Any) -> list[Any]:
-    factories = list(functions) if isinstance(functions, Iterable) else []
-    if not factories or not all(map(callable, factories)):
+    listed = list(functions) if isinstance(functions, Iterable) else []
+    if not listed or not all(map(callable, listed)):
         raise VecEnvTypeError(
             f"Expected a list of functions that each make an env, got {brief(functions)}. For "
             "clones of an env, use concat_vec_envs_v1."
         )
-    return factories
+    return listed
 
 
-def _look_inside(constructor: Callable[[], Any]) -> tuple[list[Any], int]:
-    """The sources of the copies that the function makes, and how many rows those have."""
-    made = constructor()  # left open, because it may be the caller's own env and not a new one
-    sources = copies_in(made)
-    rows = getattr(made, "num_envs", None) or len(getattr(made, "possible_agents", [None]))
-    return sources if len(sources) > 1 else [constructor], rows
+class _Share:
+    """Makes the copies of one of `ProcConcatVec`'s functions, on their worker."""
+
+    size = 0  # in a worker: how many copies the function that it last called makes
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._sources: list[Any] = []
+
+    def make(self, index: int) -> Any:
+        if not self._sources:
+            made = self._function()  # left open, because its envs may be the very sources
+            sources = copies_in(made)
+            _Share.size = len(sources)
+            if len(sources) == 1:
+                return made
+            self._sources = sources
+        return factories(self._sources[index], 1, None, local=True)[0]()
+
+
+def _size_of_share(copy: int, env: Any) -> int:
+    return _Share.size

@@ -62,8 +62,8 @@ class RecordVideo(MultiAgentVecWrapper):
         super().__init__(env)
         if env.render_mode != "rgb_array":
             raise VecEnvValueError(
-                f'A video needs render_mode "rgb_array", but the env has {env.render_mode!r}. Pass '
-                'env_kwargs={"render_mode": "rgb_array"} to make_vec.'
+                f'A video needs render_mode "rgb_array", but the env has {env.render_mode!r}. '
+                'Build it with render_mode="rgb_array": for a factory, in env_kwargs.'
             )
         if not (episode_trigger is None or callable(episode_trigger)):
             raise VecEnvTypeError(

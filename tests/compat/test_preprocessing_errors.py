@@ -147,4 +147,3 @@ def test_old_versions_name_the_current_one(old, new):
 def test_unknown_names():
     assert not hasattr(compat, "nothing")
     refused(AttributeError, "Did you mean resize_v1", getattr, compat, "resize_v2")
-    refused(AttributeError, "from supersuit_next.compat", getattr, compat, "lambda_wrappers")

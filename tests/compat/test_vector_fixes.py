@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
-from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 import supersuit_next as ss
 from supersuit_next import compat
+from tests.compat.script_envs import Short
 from tests.reference import assert_same, compare
 from tests.toys import Toy, step_info
 
@@ -119,19 +119,10 @@ def test_the_outer_name_decides_the_contract():
         ss.concat_vec_envs_v1(ss.pettingzoo_env_to_vec_env(Toy(), autoreset_mode="NextStep"), 2)
 
 
-def test_direct_drive_works_through_the_old_names(monkeypatch):
-    slow = []
-    step = aec_to_parallel_wrapper.step
-    monkeypatch.setattr(aec_to_parallel_wrapper, "step", lambda *a: slow.append(1) or step(*a))
-    for envs, expected in (
-        (ss.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env()), 0),
-        (concat(simple_spread_v4.parallel_env(), 2), 0),
-        (concat(simple_spread_v4.parallel_env(), 2, base_class="stable_baselines3"), 0),
-        (ss.make_vec(simple_spread_v4, direct=False), 1),
-    ):
-        envs.reset()
-        envs.step([0] * envs.num_envs)
-        assert len(slow) == expected
+def test_direct_drive_works_through_the_old_names():
+    env = ss.flatten_v0(simple_spread_v4.parallel_env())  # which is not batched
+    for envs in (ss.pettingzoo_env_to_vec_env_v1(env), concat(env, 2)):
+        assert envs.vector_env.stepping.path == "direct"
 
 
 def test_a_subclass_with_its_own_step_is_never_bypassed():
@@ -140,14 +131,15 @@ def test_a_subclass_with_its_own_step_is_never_bypassed():
             observations, rewards, *rest = super().step(actions)
             return observations, rewards * 2, *rest
 
-    envs = Doubling(Toy())
+    envs = Doubling(Short())
     envs.reset()
-    assert envs.step([0, 0, 0])[1].min() >= 2
+    assert envs.step([0, 0])[1].min() == 2
+    envs.step_async([0, 0])
+    assert envs.step_wait()[1].min() == 2
     for bypass in (
         lambda: ss.concat_vec_envs_v1(envs, 2),
         lambda: ss.concat_vec_envs(envs, 2),
         lambda: compat.SB3VecEnvWrapper(envs),
-        lambda: envs.step_async([0, 0, 0]),
     ):
         with pytest.raises(TypeError, match=r"would skip that step\(\)"):
             bypass()
@@ -156,7 +148,7 @@ def test_a_subclass_with_its_own_step_is_never_bypassed():
 @pytest.mark.parametrize(
     ("use", "cure"),
     [
-        (lambda: ss.vectorize_aec_env_v0(simple_spread_v4.env(), 2), "make_vec"),
+        (lambda: ss.vectorize_aec_env_v0(simple_spread_v4.env(), 2), "make_turn_based"),
         (lambda: ss.stable_baselines_vec_env_v0(None, 2), "stable_baselines3_vec_env_v0"),
         (lambda: concat(Toy(), 2, base_class="stable_baselines"), '"stable_baselines3"'),
         (lambda: ss.concat_vec_envs_v0, "concat_vec_envs_v1"),

@@ -39,7 +39,10 @@ class StackFrames(Transform):
             self.observation_space = box_between(self._tile(space.low), self._tile(space.high))
         else:
             needs = "Stacking needs a Discrete observation space, or a Box of 1 to 3 dimensions"
-            raise agent.unsuitable(needs)
+            raise agent.unsuitable(
+                f"{needs} (observation_lambda_v0 can make one, and wrappers.FrameStackObservation "
+                "stacks others, such as a Dict, on what make_vec gives)"
+            )
 
     def restart(self) -> None:
         self.memory = None  # It becomes `_Frames`, or the number whose digits are the stack.

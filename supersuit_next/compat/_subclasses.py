@@ -1,0 +1,39 @@
+"""What a script has added to SuperSuit's classes, where the library would go round it."""
+
+import warnings
+from collections.abc import Container
+from typing import Any
+
+from supersuit_next._util.arguments import is_users
+
+
+def own_methods(thing: object) -> list[str]:
+    """The public methods that a subclass, a patch or the instance itself has added or replaced."""
+    spaces = [vars(thing), *(vars(kind) for kind in type(thing).__mro__ if _is_open(kind))]
+    found = {name for space in spaces for name, value in space.items() if _is_method(value)}
+    return sorted(name for name in found if not name.startswith("_") and is_users(thing, name))
+
+
+def warn_of_skipped(thing: Any, by: str, cure: str, among: Container[str] | None = None) -> None:
+    """Warn if `by` would miss the object's `own_methods`, or spaces that were set on it."""
+    names = [f"{name}()" for name in own_methods(thing) if among is None or name in among]
+    names += [
+        name
+        for name in ("observation_space", "action_space")
+        if getattr(thing, name) != getattr(thing.vector_env, f"single_{name}")
+    ]
+    if names:
+        warnings.warn(
+            f"This {type(thing).__name__} has its own {', '.join(names)}, which {by} will not use. "
+            f"Move that into {cure}.",
+            stacklevel=2,
+        )
+
+
+def _is_open(kind: type) -> bool:
+    return not kind.__module__.startswith("gymnasium.")
+
+
+def _is_method(value: object) -> bool:
+    is_env = hasattr(type(value), "step")
+    return isinstance(value, classmethod) or (callable(value) and not is_env)
