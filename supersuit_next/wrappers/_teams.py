@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gymnasium import spaces
 from gymnasium.wrappers.utils import RunningMeanStd
@@ -20,7 +20,6 @@ from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._files import FilePath
 from supersuit_next.wrappers._running import Normalizer, load_statistics, save_statistics
 
-_P = ParamSpec("_P")
 _BYPASSED = ("reset", "step", "step_async", "step_wait", "send", "recv", "close", "close_extras")
 
 
@@ -48,10 +47,10 @@ class TeamsWrapper:
     def __init__(
         self,
         env: TeamsVecEnv | TeamsWrapper,
-        wrapper: Callable[Concatenate[Any, _P], MultiAgentVecWrapper],
+        wrapper: Callable[..., MultiAgentVecWrapper],
         /,
-        *args: _P.args,
-        **kwargs: _P.kwargs,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(env, TeamsVecEnv | TeamsWrapper):
             raise VecEnvTypeError(

@@ -8,8 +8,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import LibraryPolicy, Move, Player, Request, Seats
-from supersuit_next._data.spaces import MASKABLE, Leaf, bounds
+from supersuit_next._data.spaces import MASKABLE, Leaf, bounds, mask_width
 from supersuit_next._util.arguments import count
+from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next._util.seeding import mix, mix_arrays, uniform
 
 
@@ -41,6 +42,11 @@ class _RandomPlayer(Player):
 
     def propose(self, request: Request) -> Move:
         masks = request.action_masks() if isinstance(self._tree.space, MASKABLE) else None
+        if masks is not None and masks.shape[1] != mask_width(self._tree.space):
+            raise VecEnvValueError(
+                f"Expected action masks for {self._tree.space}, but they are {masks.shape[1]} "
+                "wide. Give the wrapper that changes the actions an action_masks() of its own."
+            )
         seeds, leaves = request.move_seeds(), zip(self._tree.leaves, self._salts, strict=True)
         parts = [_sample(leaf, mix_arrays(seeds, salt), masks) for leaf, salt in leaves]
         return Move(self._tree.nest(parts))

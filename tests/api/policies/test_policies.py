@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers.vector import TransformAction
 
 import supersuit_next as sn
 from tests.api.teams.envs import Masked, two_teams
@@ -150,3 +151,9 @@ def test_a_replayed_game_has_the_same_random_moves():
     with sn.make_vec(Toy) as alone:
         replay = sn.evaluate(alone, sn.RandomPolicy(), 1, seed=result.seeds[7])
     assert (replay.returns[0] == result.returns[7]).all()
+
+
+def test_random_moves_refuse_the_masks_of_another_space():
+    envs = TransformAction(sn.make_vec(Toy), lambda a: a // 2, single_action_space=Discrete(8))
+    with pytest.raises(ValueError, match=r"for Discrete\(8\), but they are 4 wide"):
+        sn.evaluate(envs, sn.RandomPolicy())
