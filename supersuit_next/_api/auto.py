@@ -12,13 +12,14 @@ from gymnasium.vector.utils import batch_space
 from supersuit_next._backends.processes.pool import Processes
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._envs.building import BUILD_OPTIONS
-from supersuit_next._envs.factories import Factory
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
 from supersuit_next._shard.commands import Describe
 from supersuit_next._util.errors import VecEnvError
 from supersuit_next._util.limits import available_cores
 
 _TRIAL_SECONDS = 0.2
-_MOST_IN_A_TRIAL = 1024
+_MOST_IN_A_TRIAL = 4096
+_MOST_BUILT_SINGLY = 256  # an mpe2 instance takes 5 ms and 2 MB
 _HANDOFF = 100e-6  # the seconds that using workers at all adds to a step
 _PER_WORKER = 20e-6  # and that each worker adds
 
@@ -52,7 +53,9 @@ def choose_workers(
             seconds = _step_seconds(engine)
             if engine.ask("describe it", Describe, [0])[0].name == "batched":
                 # Each worker pays a batch's fixed cost anew, so only the rest can be shared out.
-                many = min(num_copies, _MOST_IN_A_TRIAL)
+                first, *_, last = make_factories()
+                shared = first is last and isinstance(first, Repeatable | BatchFactory)
+                many = min(num_copies, _MOST_IN_A_TRIAL if shared else _MOST_BUILT_SINGLY)
                 seconds = max(0.0, _step_seconds(start(many)) - seconds) / (many - 1)
         except VecEnvError:
             return most  # it refuses random actions, and few real envs are too quick for workers

@@ -125,6 +125,8 @@ class CopyAccess(Resumable):
             raise VecEnvValueError(
                 f"call({name!r}) would leave the rows out of date. Use the vector env's {name}()."
             )
+        if name == "render" and not (args or kwargs):  # a `BatchedEnv` too has a frame per copy
+            return self._apply("call render", queries.render, copies)
         return self._engine.call(_name(name), args, kwargs, chosen_copies(copies, self.num_copies))
 
     def get_attr(self, name: str, copies: Copies = None) -> tuple[Any, ...]:

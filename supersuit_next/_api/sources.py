@@ -70,9 +70,11 @@ def factories(
 
 def is_batched_env(source: Any) -> bool:
     """Whether it is a `BatchedEnv` that is already built. Our vector envs have the same names."""
-    return not isinstance(source, (type, CopyAccess, *_INSTANCES)) and isinstance(
-        source, BatchedEnv
-    )
+    if isinstance(source, (type, CopyAccess, *_INSTANCES)):
+        return False
+    # Before Python 3.12, a factory that makes up attributes, as a mock does, fits any protocol.
+    has_count = inspect.getattr_static(source, "num_copies", None) is not None
+    return has_count and isinstance(source, BatchedEnv)
 
 
 def _needs_num_copies(factory: Callable[..., Any]) -> bool:

@@ -121,6 +121,7 @@ def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
         pairs += [("teams", first.teams, other.teams)]
         pairs += [("options", _comparable(first.options), _comparable(other.options))]
         pairs += [("being in a BatchedEnv", first.batched, other.batched)]
+        pairs += [("lockstep", first.lockstep, other.lockstep)]
         pairs += [("state_space", first.state_space, other.state_space)]
         for agent in first.agents:
             pairs += [

@@ -35,8 +35,8 @@ class BatchedResult(NamedTuple):
         truncated: Likewise.
         infos: For each key, an array of shape `(copies, agents, ...)`, or `(copies,)`.
         action_masks: Bools of shape `(copies, agents, choices)`, or a dict by agent if their
-            action spaces differ. They may instead be under `"action_mask"` in the observations or
-            the infos.
+            action spaces differ. They may instead be under `"action_mask"` in the infos, or in
+            observations whose space declares them. With none, every action is legal.
         in_game: Bools of shape `(copies, agents)`, for games that agents join late. None is
             everyone after a reset, and after a step those who were in and are not flagged.
     """

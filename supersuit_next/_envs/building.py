@@ -81,8 +81,10 @@ class BuiltCopies(dict[int, Built]):
 
     def unshared(self, copy: int) -> Built:
         """The copy's own env, which is built now if it has had only a spare."""
-        if (remake := self[copy].remake) is not None:
-            self[copy] = remake(copy)
+        if (spare := self[copy]).remake is not None:
+            built = spare.remake(copy)
+            instances.take_after(built.innermost, spare.innermost)
+            self[copy] = built
         return self[copy]
 
     def collect_garbage(self) -> None:
@@ -162,8 +164,8 @@ def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
     if not isinstance(env, ParallelEnv | AECEnv | gymnasium.Env):
         raise VecEnvTypeError(
             f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env or "
-            "a one-copy vector env of this library. The factory of a BatchedEnv must have a "
-            "num_copies argument with no default."
+            "a one-copy vector env of this library. A BatchedEnv goes to make_vec, and its "
+            "factory must have a num_copies argument with no default."
         )
 
 

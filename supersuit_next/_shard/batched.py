@@ -21,6 +21,7 @@ class BatchedSimulator:
         self._layout, self._buffers = layout, buffers
         self._built: dict[int, Built] = {}
         self._homes: dict[int, BatchRows] = {}
+        self._has_one_home = True
 
     def add(self, copy: int, built: Built) -> None:
         if self._built.get(copy) is not built:  # else it came with an earlier copy of its batch
@@ -28,10 +29,10 @@ class BatchedSimulator:
             rows.hold(built.source.unwrapped, built.source.batch_copies)
             self._built |= dict.fromkeys(rows.slots, built)
             self._homes |= dict.fromkeys(rows.slots, rows)
-            self._only = rows if len(rows.slots) == len(self._homes) else None
+            self._has_one_home = len(rows.slots) == len(self._homes)
 
     def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
-        return (copies,) if self._only and copies else by_home(copies, self._homes)
+        return (copies,) if self._has_one_home and copies else by_home(copies, self._homes)
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._homes[copies[0]].reset(copies, args, reply)

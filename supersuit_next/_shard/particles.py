@@ -42,7 +42,8 @@ class ParticleSimulator:
     def __init__(self, layout: Layout, buffers: Buffers, built: BuiltCopies) -> None:
         self._layout, self._buffers, self._built = layout, buffers, built
         self._parallel = ParallelSimulator(layout, buffers)
-        self._batches: dict[Hashable, BatchRows] = {}  # by signature
+        # By signature, each with a blank game to start from. One in play would lend its generators.
+        self._batches: dict[Hashable, _Arrival] = {}
         self._homes: dict[int, BatchRows] = {}
         self._size = 0  # of all the batches, with the places that copies have left
         self._due: set[int] = set()  # to be tried for a batch
@@ -148,11 +149,11 @@ class ParticleSimulator:
             if reason := instances.unsupported(built.innermost):
                 return reason
             self._modules = tuple({*self._modules, *catalog.modules_relied_on(built.innermost)})
-            rows = BatchRows(built, self._layout, self._buffers)
-            rows.hold(catalog.build(built.innermost, 1), [])
-            self._batches[key] = rows
-        home = self._batches[key]
-        game = home.env.extract(np.zeros(1, np.intp))
+            home = BatchRows(built, self._layout, self._buffers)
+            home.hold(catalog.build(built.innermost, 1), [])
+            self._batches[key] = _Arrival(home, home.env)
+        home, blank = self._batches[key]
+        game = blank.extract(np.zeros(1, np.intp))
         if copy in self._unplayed:
             game.rngs[0] = None if built.remake else built.innermost.np_random
             return _Arrival(home, game)
@@ -171,7 +172,7 @@ class ParticleSimulator:
                         games.commit(np.array([slot]), arrivals[copy].game)
                 home.hold(games, copies)
                 self._homes |= dict.fromkeys(copies, home)
-        self._batches = {key: home for key, home in self._batches.items() if home in members}
+        self._batches = {key: each for key, each in self._batches.items() if each.home in members}
         self._size = len(self._homes)
 
     def _release(self, copy: int) -> None:

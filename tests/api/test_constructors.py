@@ -16,6 +16,7 @@ import supersuit_next as sn
 from supersuit_next._api import auto
 from supersuit_next._backends.protocol import split
 from tests.reference import compare
+from tests.shard.batched_toys import Stacked
 from tests.toys import Toy
 from tests.variants import Slow
 
@@ -171,6 +172,12 @@ def test_auto_uses_workers_for_a_slow_env_and_changes_no_result(monkeypatch):
     with sn.make_vec(partial(Slow, 0.03), 4, num_workers="auto") as envs:
         assert (envs.num_workers, envs.get_attr("resets")) == (2, ([],) * 4)
         assert all(game.games for game in compare(envs, Toy, 6))
+
+
+def test_auto_uses_workers_for_a_batched_env_that_is_slow_per_copy(monkeypatch):
+    monkeypatch.setattr(auto, "available_cores", lambda: 2)
+    with sn.make_vec(partial(Stacked, make=partial(Slow, 0.03)), 4, num_workers="auto") as envs:
+        assert envs.num_workers == 2
 
 
 def test_auto_stays_in_this_process_if_it_must(monkeypatch):

@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -71,6 +72,81 @@ def test_options_give_what_they_give_single_envs(make, constructor):
             assert_same(getattr(ours, read)(), getattr(theirs, read)())
         ended += ours.game_ended.sum()
     assert ended > 8
+
+
+def observing(mask, action):
+    return partial(Toy, 2, 4, "random", spaces.Dict(x=NESTED, action_mask=mask), action)
+
+
+BITS = {name: spaces.MultiBinary(n) for name, n in (("agent_0", 2), ("agent_1", 3))}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        observing(spaces.Tuple(BITS.values()), spaces.MultiDiscrete([2, 3])),
+        partial(observing(spaces.MultiBinary(4), spaces.Discrete(4)), info=masked),
+        partial(
+            Toy,
+            2,
+            4,
+            "random",
+            {name: spaces.Dict(action_mask=bits) for name, bits in BITS.items()},
+            {name: spaces.Discrete(bits.n) for name, bits in BITS.items()},
+        ),
+    ],
+)
+def test_masks_in_the_observations_are_read_as_for_single_envs(make):
+    ours, theirs = (sn.make_vec(each, 3, pad=True) for each in (batch_of(make), make))
+    assert_same(ours.reset(seed=1), theirs.reset(seed=1))
+    theirs.action_space.seed(0)
+    illegal = 0
+    for actions in (theirs.action_space.sample() for _ in range(9)):
+        assert_same(ours.step(actions), theirs.step(actions))
+        assert_same(ours.action_masks(), theirs.action_masks())
+        illegal += (~ours.action_masks()[:, :2]).sum()
+    assert illegal
+
+
+def test_masks_last_one_result_and_those_of_absent_agents_are_ignored():
+    def spoil(method, result):
+        masks = np.where(result.in_game[..., None], [1, 0, 0, 1], np.nan)
+        return result._replace(action_masks=masks if method == "step" else None)
+
+    envs = sn.make_vec(batch_of(partial(Toy, 2, 5, {"agent_1": (0, 1)}), spoil=spoil), 2)
+    envs.reset(seed=0)
+    envs.step([0] * 4)
+    assert envs.action_masks().sum(axis=1).tolist() == [2, 4, 2, 4]
+    envs.reset(options={"reset_mask": np.arange(4) < 2})
+    assert envs.action_masks().sum(axis=1).tolist() == [4, 4, 2, 4]
+
+
+def test_a_mask_that_the_space_does_not_declare_is_refused():
+    def spoil(method, result):
+        result.observations["action_mask"] = np.zeros((1, 3, 4), bool)
+        return result
+
+    envs = sn.make_vec(batch_of(partial(Toy, observation_space=NESTED), spoil=spoil))
+    with pytest.raises(ValueError, match="its masks as action_masks"):
+        envs.reset()
+
+
+def test_calling_render_gives_each_copy_its_own_frame():
+    ours, theirs = sn.make_vec(batch_of(LIVELY), 3), sn.make_vec(LIVELY, 3)
+    assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+    assert_same(ours.call("render"), theirs.call("render"))
+    assert_same(ours.call("render", copies=2), theirs.call("render", copies=2))
+    assert len({frame.tobytes() for frame in ours.call("render")}) == 3
+
+
+def test_a_mock_is_an_ordinary_factory():
+    factory = Mock(side_effect=Toy)
+    assert sn.make_vec(factory, 2).stepping.path == "plain" and factory.call_count == 2
+
+
+def test_simulators_must_agree_on_lockstep():
+    with pytest.raises(ValueError, match="differs from copy 0 in its lockstep"):
+        sn.make_vec([Stacked, type("Together", (Stacked,), {"lockstep": True})])
 
 
 def test_frames_first_ready_stepping_and_evaluate():
@@ -151,6 +227,8 @@ def test_a_restart_cuts_short_the_copies_of_the_call_and_no_others(tmp_path):
         ("terminated", lambda x: x.astype(int), "terminated as bool"),
         ("infos", lambda x: {"k": np.zeros(5)}, r"infos\['k'\] as an array"),
         ("infos", lambda x: [{}], "infos as a dict"),
+        ("infos", lambda x: np.zeros(2), "infos as a dict"),
+        ("truncated", lambda x: [[True], [True, False]], "truncated as bool"),
         ("action_masks", lambda x: np.full((2, 3, 4), -np.inf), "zeros and ones"),
     ],
 )

@@ -10,7 +10,7 @@ from mpe2._mpe_utils.core import World
 from mpe2.simple_spread.simple_spread import Scenario
 
 import supersuit_next as sn
-from supersuit_next._envs.particles import instances, physics
+from supersuit_next._envs.particles import instances, physics, sight
 from tests.envs.particles.test_scenarios import MODULES
 from tests.reference import MODES, compare
 
@@ -178,6 +178,39 @@ def test_classes_that_are_patched_in_mid_game(monkeypatch):
         patch.setattr(Scenario, "reward", lambda self, agent, world: 7.0)
         assert pair.play().reason == "Scenario.reward has been patched"
     assert pair.play().path == "batched"
+
+
+def test_a_constructor_that_is_patched_later_changes_no_copy(monkeypatch):
+    def with_big_agents(*args, make_world=Scenario.make_world, **kwargs):
+        world = make_world(*args, **kwargs)
+        for agent in world.agents:
+            agent.size = 0.6
+        return world
+
+    pair = Pair(spread)
+    pair.play(2)
+    monkeypatch.setattr(Scenario, "make_world", with_big_agents)
+    assert "make_world" in pair.play().reason
+
+
+def test_a_restarted_copy_shares_no_generator_with_the_batch_that_it_joins():
+    def rich():
+        env = MODULES["collect_treasure"].parallel_env(max_cycles=9)
+        for treasure in env.unwrapped.world.landmarks:
+            treasure.size = 0.5  # so that many are taken, and come back at random
+        return env
+
+    pair = Pair(rich, 2, pad=True, on_failure="restart")
+    pair.play(2)
+    pair.both(lambda envs: setattr(envs.get_attr("world", 1)[0], "dt", None))
+    assert pair.play(20).path == "batched"  # so the broken one was replaced
+
+
+def test_the_trial_covers_arguments_that_bring_in_other_routines(monkeypatch):
+    monkeypatch.setattr(instances, "_rounds_alike", {})
+    monkeypatch.setattr(sight, "norm", lambda vectors: -physics.norm(vectors))
+    assert Pair(spread).play(1).path == "batched"
+    assert "rounds" in Pair(partial(spread, num_landmark_neighbors=2)).play(1).reason
 
 
 def test_a_platform_that_rounds_differently_falls_back(monkeypatch):

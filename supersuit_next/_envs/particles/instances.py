@@ -5,6 +5,7 @@ import gc
 import sys
 import weakref
 from collections import Counter
+from collections.abc import Hashable
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -20,12 +21,14 @@ from supersuit_next._envs.direct.route import find_route
 from supersuit_next._envs.layers import layers
 from supersuit_next._envs.particles import catalog
 from supersuit_next._envs.particles.base import Particles
+from supersuit_next._envs.particles.sight import SIGHT_SETTINGS
 
 _TRIAL_COPIES = 17  # enough for NumPy's vector instructions, and one over
 _TRIAL_STEPS = 4
 _WALKED = ("mpe2", "pettingzoo", "supersuit_next")
 _METHODS = frozenset({"reset", "step", "state", "observation_space", "action_space"})
-_rounds_alike: dict[tuple[Any, bool], bool] = {}
+_NEVER_SHARED = frozenset({"screen", "game_font", "np_random"})
+_rounds_alike: dict[Hashable, bool] = {}
 
 
 def is_mpe2(raw: object) -> bool:
@@ -66,12 +69,21 @@ def unsupported(raw: Any) -> str | None:
     """Why the instance's constants cannot be batched here. Equal signatures get one answer."""
     if (reason := catalog.unsupported(raw)) is not None:
         return reason
-    if (kind := (type(raw), bool(raw.continuous_actions))) not in _rounds_alike:
+    # These decide which of NumPy's routines a game uses.
+    settings = (getattr(raw.scenario, name, None) for name in SIGHT_SETTINGS)
+    kind = type(raw), bool(raw.continuous_actions), len(raw.world.entities), *map(type, settings)
+    if kind not in _rounds_alike:
         twin = copying.copy(raw)  # which runs its constructor again
         if (reason := catalog.unsupported(twin)) is not None:
             return reason
         _rounds_alike[kind] = _trial(twin)
     return None if _rounds_alike[kind] else "NumPy rounds arrays differently on this platform"
+
+
+def take_after(raw: Any, spare: Any) -> None:
+    """Give a new instance the spare's constants, since mpe2 may have been patched in between."""
+    shared = {name: value for name, value in vars(spare).items() if name not in _NEVER_SHARED}
+    vars(raw).update(copying.deepcopy(shared))
 
 
 def store(batch: Particles, slot: int, env: Any) -> None:

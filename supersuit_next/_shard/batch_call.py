@@ -1,0 +1,114 @@
+"""One call of a `BatchedEnv`, and the checked reading of what it gave."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._data.layout import name_copies
+from supersuit_next._envs.batched import BatchedResult
+from supersuit_next._shard.batch_lanes import Lane
+from supersuit_next._util.arguments import brief
+from supersuit_next._util.arrays import as_numbers
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError, env_error
+
+Flags = NDArray[np.bool_]
+# What an array must be: its shape after the axis of the copies, its dtype or None for any number,
+# and the keys that lead to it in a nested value.
+Form = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
+BOOL = np.dtype(bool)
+
+
+class Chosen(NamedTuple):
+    """Some of the copies that one `BatchedEnv` holds."""
+
+    copies: Sequence[int]
+    slots: NDArray[np.intp]  # their indices in the env
+    where: slice | NDArray[np.intp]  # and in the buffers
+    num_agents: int
+
+
+class BatchCall:
+    """Calls `env.method(slots, *args)` at once. Whatever is wrong then names that method.
+
+    Attributes:
+        result: What it returned: a `BatchedResult`, unless it is `state`.
+    """
+
+    __slots__ = ("chosen", "method", "result")
+
+    def __init__(self, env: Any, method: str, chosen: Chosen, *args: Any) -> None:
+        self.method, self.chosen = method, chosen
+        try:
+            self.result: Any = getattr(env, method)(chosen.slots.copy(), *args)
+        except Exception as error:
+            raise env_error(chosen.copies[0], self._name(), error) from error
+        if method != "state" and not isinstance(self.result, BatchedResult):
+            raise VecEnvTypeError(
+                f"Expected a BatchedResult from {self._name()}, got {brief(self.result)}."
+            )
+
+    def array(self, what: str, value: Any, form: Form) -> NDArray[Any]:
+        """The array in `value` that has this form."""
+        shape, dtype, path = form
+        for key in path:
+            what = f"{what}[{key!r}]"
+            if not (key in value if isinstance(value, Mapping) else _has_item(value, key)):
+                raise self.refusal(what, value)
+            value = value[key]
+        quick = type(value) is np.ndarray and value.dtype.kind in "biuf"
+        array, shape = value if quick else as_numbers(value), (len(self.chosen.copies), *shape)
+        if array is None or array.shape != shape or (dtype is not None and array.dtype != dtype):
+            kind = "numbers" if dtype is None else dtype
+            expected = f"{what} as {kind} of shape {shape}, in an array or a CPU tensor"
+            raise self.refusal(expected, value if array is None else array)
+        return array
+
+    def of_lane(self, what: str, value: Any, lane: Lane, form: Form) -> NDArray[Any]:
+        """A lane's part of `value` as `(copies, agents, ...)`, where each agent's has `form`."""
+        shape, dtype, path = form
+        if lane.columns is None:
+            return self.array(what, value, (shape, dtype, (lane.agents[0], *path)))[:, None]
+        whole = self.array(what, value, ((self.chosen.num_agents, *shape), dtype, path))
+        return whole[:, lane.columns]
+
+    def flags(self, what: str) -> Flags | None:
+        """That field as `(copies, agents)`. None if it is None or, as an ending, all False."""
+        if (value := getattr(self.result, what)) is None:
+            return None
+        array = value if type(value) is np.ndarray else as_numbers(value)
+        by_copy, agents = array is not None and array.ndim == 1, self.chosen.num_agents
+        flags = self.array(what, value, (() if by_copy else (agents,), BOOL, ()))
+        if what != "in_game" and not np.count_nonzero(flags):
+            return None
+        return flags[:, None].repeat(agents, axis=1) if by_copy else flags
+
+    def infos(self) -> dict[Any, NDArray[Any]]:
+        """Each info as `(copies, agents, ...)`."""
+        if not isinstance(self.result.infos, Mapping):
+            raise self.refusal("infos as a dict of arrays", self.result.infos)
+        copies, agents, arrays = len(self.chosen.copies), self.chosen.num_agents, {}
+        for key, given in self.result.infos.items():
+            values = given if isinstance(given, np.ndarray) else as_numbers(given)
+            if values is not None and values.shape == (copies,):
+                values = values[:, None].repeat(agents, axis=1)
+            if values is None or values.shape[:2] != (copies, agents):
+                shape = f"({copies}, {agents}, ...)"
+                raise self.refusal(f"infos[{key!r}] as an array of shape {shape}", given)
+            arrays[key] = values
+        return arrays
+
+    def refusal(self, expected: str, found: Any) -> VecEnvValueError:
+        """The error for a result that does not fit."""
+        return VecEnvValueError(
+            f"Expected {self._name()} to give {expected}, got {brief(found)}. BatchedResult says "
+            "how each array is laid out."
+        )
+
+    def _name(self) -> str:
+        return f"{self.method}() of the BatchedEnv that holds {name_copies(self.chosen.copies)}"
+
+
+def _has_item(value: Any, key: Any) -> bool:
+    return isinstance(value, tuple | list) and type(key) is int and key < len(value)
