@@ -84,7 +84,7 @@ class ParticleSimulator:
 
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
-        if only_looks and copy not in self._parallel:
+        if only_looks and not self._is_released(copy):
             self._store(copy, self._built[copy])
             yield self._built[copy].env
             return
@@ -96,7 +96,7 @@ class ParticleSimulator:
             yield env
 
     def path(self, copy: int) -> Path:
-        if copy in self._parallel:
+        if self._is_released(copy):
             self._due.add(copy)
         self._settle()
         if copy in self._homes:
@@ -175,9 +175,13 @@ class ParticleSimulator:
         self._batches = {key: each for key, each in self._batches.items() if each.home in members}
         self._size = len(self._homes)
 
+    def _is_released(self, copy: int) -> bool:
+        """An interrupt can leave a copy in both places. Its batch then goes on with the game."""
+        return copy in self._parallel and copy not in self._homes
+
     def _release(self, copy: int) -> None:
         """Have the copy's own instance hold its game, and be stepped."""
-        if copy not in self._parallel:
+        if not self._is_released(copy):
             built = self._built.unshared(copy)
             self._store(copy, built)
             self._parallel.add(copy, built)

@@ -11,6 +11,7 @@ from mpe2.simple_spread.simple_spread import Scenario
 
 import supersuit_next as sn
 from supersuit_next._envs.particles import instances, physics, sight
+from supersuit_next._shard.parallel import ParallelSimulator
 from tests.envs.particles.test_scenarios import MODULES
 from tests.reference import MODES, compare
 
@@ -127,6 +128,21 @@ def test_a_copy_comes_back_to_the_batch_by_itself(monkeypatch):
     )
     pair.play(5)
     assert calls == [3, 3, 3]  # after two steps as instances
+
+
+def test_an_interrupt_while_a_copy_leaves_its_batch(monkeypatch):
+    def interrupted(*args, resume=ParallelSimulator.resume):
+        resume(*args)
+        raise KeyboardInterrupt
+
+    pair = Pair(spread)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ParallelSimulator, "resume", interrupted)
+        pair.ours.get_attr("steps", 1)
+    pair.both(lambda envs: envs.reset(seed=1))
+    pair.play(2)
+    pair.both(lambda envs: envs.get_attr("steps"))
+    assert pair.play().path == "batched"
 
 
 def test_an_instance_that_the_factorys_caller_kept():
