@@ -1,10 +1,10 @@
 """What a script has added to SuperSuit's classes, where the library would go round it."""
 
-import warnings
 from collections.abc import Container
 from typing import Any
 
 from supersuit_next._util.arguments import is_users
+from supersuit_next._util.errors import notify
 
 
 def own_methods(thing: object) -> list[str]:
@@ -23,10 +23,9 @@ def warn_of_skipped(thing: Any, by: str, cure: str, among: Container[str] | None
         if getattr(thing, name) != getattr(thing.vector_env, f"single_{name}")
     ]
     if names:
-        warnings.warn(
+        notify(
             f"This {type(thing).__name__} has its own {', '.join(names)}, which {by} will not use. "
-            f"Move that into {cure}.",
-            stacklevel=2,
+            f"Move that into {cure}."
         )
 
 
