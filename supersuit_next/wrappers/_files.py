@@ -1,5 +1,6 @@
-"""Writing a file so that it is never seen half written."""
+"""Writing a file so that it is never seen half written, and reading our versioned JSON files."""
 
+import json
 import os
 import secrets
 import shutil
@@ -7,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvOSError, VecEnvTypeError
+from supersuit_next._util.errors import VecEnvOSError, VecEnvTypeError, VecEnvValueError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 _identity = attrgetter("st_nlink", "st_uid", "st_gid", "st_mode")  # what a rename must not change
@@ -30,6 +31,29 @@ def explained(doing: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise VecEnvOSError(f"Cannot {doing}: {error}") from error
+
+
+@contextmanager
+def loading(path: FilePath, kind: str, newest: int, writer: str) -> Iterator[dict[str, Any]]:
+    """Give the content of a JSON file of the format `kind`. Refusals in the block name the file."""
+    file = read_path("path", path)
+    with explained(f"read {file}"):
+        content = file.read_bytes()
+    try:
+        stored = json.loads(content)
+    except (ValueError, RecursionError):
+        stored = None
+    try:
+        if not isinstance(stored, dict) or stored.get("format") != kind:
+            raise VecEnvValueError(f"it is damaged, or was not written by {writer}.")
+        if stored.get("version") not in range(1, newest + 1):
+            raise VecEnvValueError(
+                f"its format is version {stored.get('version')!r}, and this release reads those up "
+                f"to {newest}. Load it with the release that wrote it, or a later one."
+            )
+        yield stored
+    except VecEnvValueError as error:
+        raise VecEnvValueError(f"Cannot load {file}: {error}") from None
 
 
 @contextmanager

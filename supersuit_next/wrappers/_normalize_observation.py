@@ -1,5 +1,6 @@
 """Observation normalisation that ignores padding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.spaces import Leaf, SpaceTree
+from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
-from supersuit_next.wrappers._running import Normalizer
+from supersuit_next.wrappers._running import Normalizer, scaled
 from supersuit_next.wrappers._teams import TakesTeams
 
 
@@ -101,8 +102,15 @@ class NormalizeObservation(Normalizer, TakesTeams):
 
     def _normalize(self, observations: Any) -> Any:
         """One observation or a batch, by the statistics as they stand."""
-        return self._tree.nest(self._part(leaf, observations) for leaf in self._tree.leaves)
+        statistics = [leaf.pick(self.obs_rms) for leaf in self._tree.leaves]
+        return normalized(self._tree, observations, statistics, self.epsilon, self.clip)
 
-    def _part(self, leaf: Leaf, observations: Any) -> Any:
-        rms, values = leaf.pick(self.obs_rms), leaf.pick(observations)
-        return values if rms is None else self._scale(rms, values - rms.mean)
+
+def normalized(
+    tree: SpaceTree, value: Any, statistics: Sequence[Any], epsilon: float, clip: float | None
+) -> Any:
+    """One observation or a batch, by each leaf's `mean` and `var`. A leaf with None passes."""
+    return tree.nest(
+        part if rms is None else scaled(part - rms.mean, rms.var, epsilon, clip)
+        for part, rms in zip((leaf.pick(value) for leaf in tree.leaves), statistics, strict=True)
+    )

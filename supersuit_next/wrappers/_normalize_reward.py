@@ -8,8 +8,9 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import number
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change
-from supersuit_next.wrappers._running import Normalizer
+from supersuit_next.wrappers._running import Normalizer, scaled
 from supersuit_next.wrappers._teams import TakesTeams
 
 
@@ -47,6 +48,9 @@ class NormalizeReward(Normalizer, TakesTeams):
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return {"return": self.return_rms}
 
+    def _settings(self) -> State:
+        return {**super()._settings(), "gamma": self.gamma}
+
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         self.accumulated_reward[change.started | ~change.live] = 0
         return observations
@@ -56,4 +60,5 @@ class NormalizeReward(Normalizer, TakesTeams):
         returns = self.accumulated_reward[change.rows] * self.gamma + rewards
         self._learn(self.return_rms, returns[change.acted > change.repeated])
         self.accumulated_reward[change.rows] = np.where(change.acted ^ change.finished, returns, 0)
-        return observations, self._scale(self.return_rms, rewards), terminated, truncated, infos
+        rewards = scaled(rewards, self.return_rms.var, self.epsilon, self.clip)
+        return observations, rewards, terminated, truncated, infos

@@ -1,6 +1,7 @@
 """What the two normalising wrappers share: running statistics, frozen, saved and restored."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from numpy.typing import NDArray
 
 from supersuit_next._util.arguments import positive
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
-from supersuit_next.wrappers._files import FilePath, explained, read_path, replacing
+from supersuit_next.wrappers._files import FilePath, loading, read_path, replacing
 
 _FORMAT = "supersuit_next running statistics"
-_VERSION = 1
+_VERSION = 2
 
 
 class Normalizer(MultiAgentVecWrapper):
@@ -29,39 +31,45 @@ class Normalizer(MultiAgentVecWrapper):
     def save(self, path: FilePath) -> None:
         """Write the statistics to a JSON file. If that fails, an earlier file is left whole.
 
-        Only the statistics are saved: not the arguments, nor whether they are frozen.
+        The wrapper's arguments are recorded too, but not whether the statistics are frozen.
         """
-        save_statistics(self._statistics(), path)
+        save_statistics({"": self}, path)
 
     def load(self, path: FilePath) -> None:
         """Take the statistics from a file that `save` wrote. If it is refused, none changes.
 
         The number of copies may differ. Set `update_running_mean = False` to keep them as loaded.
+        The wrapper keeps its own `epsilon`, `clip` and `gamma`, and warns if the file has others.
         """
-        load_statistics(self._statistics(), path)
+        load_statistics({"": self}, path)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         """The statistics, under the names that they have in a file."""
         raise NotImplementedError
 
+    def _settings(self) -> State:
+        return {"epsilon": self.epsilon, "clip": self.clip}
+
     def _learn(self, rms: RunningMeanStd, samples: NDArray[Any]) -> None:
         if self.update_running_mean and len(samples):
             rms.update(samples.astype(np.float64, copy=False))  # type: ignore[no-untyped-call]
 
-    def _scale(self, rms: RunningMeanStd, values: NDArray[Any]) -> NDArray[np.float32]:
-        scaled = np.asarray(values / np.sqrt(rms.var + self.epsilon), np.float32)
-        return scaled if self.clip is None else scaled.clip(-self.clip, self.clip, out=scaled)
+
+def scaled(values: Any, var: Any, epsilon: float, clip: float | None) -> NDArray[np.float32]:
+    """A new array of the values over their standard deviation."""
+    result = np.asarray(values / np.sqrt(var + epsilon), np.float32)
+    return result if clip is None else result.clip(-clip, clip, out=result)
 
 
-def save_statistics(ours: dict[str, RunningMeanStd], path: FilePath) -> None:
-    """Write them under their names."""
+def save_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
+    """Write the wrappers' statistics and settings. Each key begins the names of its wrapper's."""
     entries = {
-        name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist()}
-        for name, rms in ours.items()
+        name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist(), **own}
+        for name, (rms, own) in _entries(wrappers).items()
     }
     try:
         stored = {"format": _FORMAT, "version": _VERSION, "statistics": entries}
-        text = json.dumps(stored, allow_nan=False)
+        text = json.dumps(stored, allow_nan=False, default=float)
     except ValueError:
         raise VecEnvValueError(
             "The statistics are not finite, so they were not saved. Make the vector env with "
@@ -71,32 +79,36 @@ def save_statistics(ours: dict[str, RunningMeanStd], path: FilePath) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def load_statistics(ours: dict[str, RunningMeanStd], path: FilePath) -> None:
-    """Change all of them to those in the file, or none."""
-    file = read_path("path", path)
-    with explained(f"read {file}"):
-        content = file.read_bytes()
-    try:
-        loaded = _parse(content, {name: np.shape(rms.mean) for name, rms in ours.items()})
-    except VecEnvValueError as error:
-        raise VecEnvValueError(f"Cannot load {file}: {error}") from None
-    for name, rms in ours.items():
+def load_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
+    """Change all their statistics to those in the file, or none."""
+    ours = _entries(wrappers)
+    with loading(path, _FORMAT, _VERSION, "a normalising wrapper's save") as stored:
+        loaded = _parse(stored, {name: np.shape(rms.mean) for name, (rms, _) in ours.items()})
+    differences = {
+        f"{key}={saved!r} where this wrapper has {here!r}": None
+        for name, (_, settings) in ours.items()
+        for key, here in settings.items()
+        if (saved := stored["statistics"][name].get(key, here)) != here  # version 1 has none
+    }
+    if differences:
+        notify(
+            f"{path} was saved with {', and '.join(differences)}. Only the statistics are loaded, "
+            "so results will differ from the saved run's. Make the wrapper with the saved values."
+        )
+    for name, (rms, _) in ours.items():
         rms.count, rms.mean, rms.var = loaded[name]
 
 
-def _parse(content: bytes, shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[Any, Any, Any]]:
+def _entries(wrappers: Mapping[str, Normalizer]) -> dict[str, tuple[RunningMeanStd, State]]:
+    return {
+        prefix + name: (rms, wrapper._settings())
+        for prefix, wrapper in wrappers.items()
+        for name, rms in wrapper._statistics().items()
+    }
+
+
+def _parse(stored: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[Any, Any, Any]]:
     """The count, mean and variance under each name, which must be those of `shapes`."""
-    try:
-        stored = json.loads(content)
-    except (ValueError, RecursionError):
-        stored = None
-    if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
-        raise VecEnvValueError("it is damaged, or was not written by a normalising wrapper's save.")
-    if stored.get("version") != _VERSION:
-        raise VecEnvValueError(
-            f"its format is version {stored.get('version')!r}, and this release reads version "
-            f"{_VERSION}. Load it with the release that wrote it, or a later one."
-        )
     try:
         loaded = {
             name: (

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from gymnasium import spaces
-from gymnasium.wrappers.utils import RunningMeanStd
 from numpy.typing import ArrayLike
 
 from supersuit_next._api import interface
@@ -144,11 +143,11 @@ class TeamsWrapper:
 
     def save(self, path: FilePath) -> None:
         """Write all teams' running statistics to one file. `by_team[team].save` writes one's."""
-        save_statistics(self._statistics(), path)
+        save_statistics(self._normalizers(), path)
 
     def load(self, path: FilePath) -> None:
         """Take all teams' running statistics from a file that `save` wrote, or none."""
-        load_statistics(self._statistics(), path)
+        load_statistics(self._normalizers(), path)
 
     @property
     def _first(self) -> MultiAgentVecWrapper:
@@ -168,15 +167,15 @@ class TeamsWrapper:
         parts = [follow(w, [each[team] for each in result]) for team, w in self.by_team.items()]
         return tuple(dict(zip(self.by_team, x, strict=True)) for x in zip(*parts, strict=True))
 
-    def _statistics(self) -> dict[str, RunningMeanStd]:
-        named: dict[str, RunningMeanStd] = {}
+    def _normalizers(self) -> dict[str, Normalizer]:
+        named: dict[str, Normalizer] = {}
         for team, layer in self.by_team.items():
             if not isinstance(layer, Normalizer):
                 raise VecEnvTypeError(
                     f"{type(layer).__name__} has no running statistics. Call save and load on each "
                     "normalising wrapper itself."
                 )
-            named |= {f"{team}/{name}": rms for name, rms in layer._statistics().items()}
+            named[f"{team}/"] = layer
         return named
 
 

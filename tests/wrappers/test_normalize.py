@@ -2,7 +2,9 @@
 
 import json
 import os
+import warnings
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -154,7 +156,7 @@ def stored(**entry):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (json.dumps({**VERSION_1, "version": 2}), "version 2.*reads version 1"),
+        (json.dumps({**VERSION_1, "version": 3}), "version 3.*up to 2"),
         (stored(mean=[0, 0, 0], var=[1, 1, 1]), r"\(2,\).*\(3,\)"),
         (stored().replace("observation", "return"), "same kind of wrapper"),
         (stored(var=[1]), "damaged"),
@@ -176,6 +178,47 @@ def test_a_refused_file_changes_nothing(text, message, tmp_path):
         envs.load(bad)
     rms = envs.obs_rms
     assert (rms.count, rms.mean.tolist(), rms.var.tolist()) == (10, [1, 2], [4, 9])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["observation", "return"])
+def test_a_file_of_each_version_opens(name, version, tmp_path):
+    """Each was saved by the first release that wrote its version."""
+    file = Path(__file__).parent / "stored" / f"{name}_v{version}.json"
+    kind = NormalizeObservation if name == "observation" else partial(NormalizeReward, gamma=0.9)
+    envs = kind(sn.make_vec(Toy), epsilon=1e-4, clip=3)
+    with warnings.catch_warnings(action="error"):
+        envs.load(file)
+    rms = envs.obs_rms if name == "observation" else envs.return_rms
+    entry = json.loads(file.read_text())["statistics"][name]
+    assert rms.count == entry["count"] > 10
+    assert (rms.mean.tolist(), rms.var.tolist()) == (entry["mean"], entry["var"])
+    envs.save(tmp_path / "again.json")
+    newest = file.with_name(f"{name}_v2.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(newest.read_text())
+
+
+@pytest.mark.parametrize("make", [sn.make_vec, sn.make_teams])
+@pytest.mark.parametrize(
+    ("kind", "saved", "message"),
+    [
+        (NormalizeObservation, {"clip": 5}, "with clip=5.0 where this wrapper has None. Only"),
+        (NormalizeObservation, {"epsilon": 0.5}, "epsilon=0.5 where this wrapper has 1e-08"),
+        (NormalizeReward, {"gamma": 0.5, "clip": 2}, "clip=2.0 .*, and gamma=0.5 .* has 0.99"),
+    ],
+)
+def test_other_settings_are_named_in_a_warning(make, kind, saved, message, tmp_path):
+    trained, fresh, file = kind(make(Toy), **saved), kind(make(Toy)), tmp_path / "a.json"
+    trained.reset(seed=0)
+    trained.step(trained.action_space.sample())
+    trained.save(file)
+    with pytest.warns(UserWarning, match=message):
+        fresh.load(file)
+    for name in saved:
+        assert getattr(fresh, name) != getattr(trained, name)
+        setattr(fresh, name, getattr(trained, name))
+    fresh.save(tmp_path / "b.json")
+    assert (tmp_path / "b.json").read_text() == file.read_text()
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
