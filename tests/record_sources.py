@@ -9,15 +9,15 @@ import json
 from pathlib import Path
 
 from supersuit_next._envs import provenance
-from supersuit_next._envs.direct.route import TURN_WRAPPERS, VERIFIED_CLASSES
+from supersuit_next._envs.direct.route import VERIFIED_BOARDS, VERIFIED_CLASSES
 
 TABLE = Path(provenance.__file__).with_name("verified.json")
 
 
 def installed_digests(prefixes=("mpe2", "pettingzoo")):
     """Return a digest by release for all that the fast paths rely on, under these `prefixes`."""
-    entries = {entry for verified in VERIFIED_CLASSES.values() for entry in verified.modules}
-    entries.update(TURN_WRAPPERS)
+    envs = VERIFIED_CLASSES | VERIFIED_BOARDS
+    entries = {entry for verified in envs.values() for entry in verified.modules}
     releases = {}
     for entry in sorted(entry for entry in entries if entry.startswith(tuple(prefixes))):
         importlib.import_module(entry.partition(":")[0])

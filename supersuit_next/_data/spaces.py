@@ -73,10 +73,14 @@ class SpaceTree:
         )
 
     def rows(self, arrays: Sequence[NDArray[Any]], indices: Sequence[int]) -> list[Any]:
-        """`row` for each of `indices`, which is far quicker for a space of plain arrays."""
-        if self.nested or not self.leaves[0].shape:
+        """`row` for each of `indices`, far quicker for one plain array or a Dict of them."""
+        depth = int(isinstance(self.space, spaces.Dict))
+        if not self.leaves or not all(x.shape and len(x.path) == depth for x in self.leaves):
             return [self.row(arrays, index) for index in indices]
-        return [arrays[0][index].copy() for index in indices]
+        if not depth:
+            return [arrays[0][index].copy() for index in indices]
+        parts = [(leaf.path[0], array) for leaf, array in zip(self.leaves, arrays, strict=True)]
+        return [{key: array[index].copy() for key, array in parts} for index in indices]
 
     def padding(self) -> Any:
         """A fresh copy of what a row holds while its agent is not in the game."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
 from supersuit_next._data.spaces import MASK_KEYS, Leaf, SpaceTree, walk
@@ -107,6 +108,33 @@ class NestCheck:
                         f"An observation or state{where} has the keys {extra}, which its Dict "
                         "space lacks, so they are dropped. Declare them, or leave them out."
                     )
+
+
+class RowWriter:
+    """The fast path for single rows, of a space that is one array or a Dict of them."""
+
+    def __init__(self, tree: SpaceTree, arrays: Sequence[NDArray[Any]]) -> None:
+        depth = int(isinstance(tree.space, Dict))
+        self._usable = all(leaf.shape and len(leaf.path) == depth for leaf in tree.leaves)
+        self._keyed = bool(depth)
+        self._parts = [
+            (leaf.path[0] if leaf.path else None, leaf.shape, np.dtype(leaf.dtype.str), array)
+            for leaf, array in zip(tree.leaves, arrays, strict=True)
+        ]
+
+    def write(self, row: int, value: Any) -> bool:
+        """Write the value if it has just the space's form. If not, `tree_writers` must."""
+        parts = self._parts
+        if not self._keyed:
+            value = {None: value}
+        if not self._usable or type(value) is not dict or len(value) != len(parts):
+            return False
+        for key, shape, dtype, array in parts:
+            part = value.get(key)
+            if type(part) is not np.ndarray or part.dtype is not dtype or part.shape != shape:
+                return False
+            array[row] = part
+        return True
 
 
 def tree_writers(

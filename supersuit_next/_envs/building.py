@@ -15,7 +15,7 @@ from supersuit_next._data.layout import Agent, CopySpec, group_agents
 from supersuit_next._envs.agents import agents_in
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.direct.driver import direct_driver
-from supersuit_next._envs.direct.turns import direct_turns
+from supersuit_next._envs.direct.turns import turns_of
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.from_gymnasium import as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
@@ -206,7 +206,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         turn_based=isinstance(source, AECEnv),
     )
     direct = None if batched else options.get("direct")
-    driver = direct_turns(env, direct) if spec.turn_based else direct_driver(env, direct)
+    driver = turns_of(env, direct) if spec.turn_based else direct_driver(env, direct)
     return Built(source, env, driver, padder, spec, direct)
 
 

@@ -74,9 +74,7 @@ class TeamRows:
         self._actions = [array[span] for array in buffers.actions]
         self._acting: list[tuple[int, Agent]] = []
         self._lingering: list[Agent] = []
-        space, self._choices = team.action.space, None
-        if isinstance(space, spaces.Discrete) and space.n <= _MOST_CHOICES:
-            self._choices = _scalars(int(space.start), int(space.n), self._actions[0].dtype)
+        self._choices = discrete_members(team.action.space)
         self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
 
     def index(self, members: Collection[Agent]) -> AgentIndex:
@@ -232,9 +230,15 @@ class TeamRows:
         return VecEnvValueError(f"Copy {self._copy}, agent {agent!r}: {problem}.")
 
 
+def discrete_members(space: spaces.Space[Any]) -> dict[int, Any] | None:
+    """A small Discrete space's members. Finding a NumPy scalar is twice as quick as making one."""
+    if isinstance(space, spaces.Discrete) and space.n <= _MOST_CHOICES:
+        return _scalars(int(space.start), int(space.n), np.dtype(space.dtype))
+    return None
+
+
 @lru_cache(maxsize=16)
 def _scalars(start: int, count: int, dtype: np.dtype[Any]) -> dict[int, Any]:
-    """A Discrete space's members. Looking a NumPy scalar up is twice as quick as making one."""
     return {number: dtype.type(number) for number in range(start, start + count)}
 
 

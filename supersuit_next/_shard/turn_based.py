@@ -12,18 +12,20 @@ from numpy.typing import NDArray
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._data.spaces import observed_mask
+from supersuit_next._data.writers import RowWriter, pad
 from supersuit_next._envs.building import Built
-from supersuit_next._envs.direct.turns import path_of_turns
+from supersuit_next._envs.direct.turns import Turns, path_of_turns
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
-from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, stepping_error
-from supersuit_next._shard.rows import StateRow, TeamRows
+from supersuit_next._shard.rows import StateRow, TeamRows, discrete_members
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError
 
 _NO_STEP: Any = object()  # in place of an action: only see whose turn it is
 _CLOSE_ENOUGH = 1e-4  # an env may add its rewards up in float32
+_NUMBERS = (int, float, np.integer, np.floating)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class _Exit(NamedTuple):
@@ -40,11 +42,13 @@ class _Game:
 
     def __init__(self, copy: int, built: Built, seats: dict[Agent, TeamRows], masks: MaskFinder):
         self.copy, self.seats, self.masks = copy, seats, masks
+        self.rows = {agent: seat.everyone.rows[0] for agent, seat in seats.items()}
         self.env, self.direct = built.env, built.direct
-        self.driver: Any = built.driver
+        self.turns: Turns = built.driver
         self.state: StateRow | None = None
-        self.mover: TeamRows | None = None
-        self.listed: list[Agent] = []  # env.agents
+        self.mover: Agent = None
+        self.listed: list[Agent] = []  # env.agents, so the game is over if it is empty
+        self.unpaid: dict[Agent, int] = {}  # env.rewards after a move that pays nobody
         self.paid: dict[Agent, float] = {}  # and not yet written, which a reset may not do
         self.owed: dict[Agent, float] = {}  # since the player's last turn, as `last()` should say
         self.moved = False  # in this game
@@ -56,6 +60,9 @@ class TurnBasedSimulator:
 
     It makes the calls of an `agent_iter` loop. A row changes only on its player's turns, so the row
     of one who waits holds what it saw last, and only the mover and those who leave give infos.
+
+    A move is cheap beside the code that passes it on. So what is usual is written straight into
+    the arrays, and the rest goes through the player's `TeamRows`, which also words the errors.
     """
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
@@ -65,16 +72,16 @@ class TurnBasedSimulator:
         self._known = frozenset(layout.agents)
         self._mask_paths = declared_masks(layout)
         self._mask_is_in_row = observed_mask(self._team.observation) is not None
-        self._endings = Endings(layout, buffers)
+        self._write_observation = RowWriter(self._team.observation, self._arrays.observations).write
+        self._members = discrete_members(self._team.action.space)
         self._games: dict[int, _Game] = {}
+        self._reply, self._occasion = Reply(), object()  # of the last command that had a reset
 
     def add(self, copy: int, built: Built) -> None:
         seats = {
             team.agents[0]: TeamRows(copy, 0, team, self._arrays, self._known, row)
             for row, team in enumerate(self._alone, start=copy * len(self._alone))
         }
-        for seat in seats.values():
-            seat.set_listed(seat.team.agents, seat.team.agents)
         self._games[copy] = _Game(copy, built, seats, MaskFinder(copy, built, self._mask_paths))
         if self._layout.state:
             self._games[copy].state = StateRow(copy, built.env, self._layout.state, self._buffers)
@@ -83,17 +90,24 @@ class TurnBasedSimulator:
         return zip(copies)  # one by one, so that a hang or an error is pinned on its own copy
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
+        if reply is not self._reply:
+            self._reply, self._occasion = reply, object()
         for copy, (seed, options) in zip(copies, args, strict=True):
-            game = self._games[copy]
+            game, arrays = self._games[copy], self._arrays
             try:
-                game.driver.reset(seed=seed, options=snapshot(options))
+                game.turns.reset(
+                    seed, None if options is None else snapshot(options), self._occasion
+                )
             except Exception as error:
                 raise stepping_error(copy, "reset()", error) from error
-            self._endings.pad((copy,))
+            rows = slice(copy * len(game.rows), (copy + 1) * len(game.rows))
+            arrays.in_game[rows] = arrays.acts_next[rows] = False
+            for leaf, array in zip(self._team.observation.leaves, arrays.observations, strict=True):
+                pad(leaf, array, rows)
             game.listed, game.paid, game.owed = [], {}, {}
             game.moved = game.touched = False
             self._play(game, _NO_STEP, reply)
-            if game.mover is None:
+            if not game.listed:
                 raise VecEnvValueError(
                     f"Copy {copy}: expected a player to move after reset(), but the game is "
                     "already over. Make reset() begin a game that has a move."
@@ -103,36 +117,35 @@ class TurnBasedSimulator:
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         ended: list[int] | None = None
+        arrays, members = self._arrays, self._members
         for copy in copies:
             game = self._games[copy]
-            mover: Any = game.mover
-            actions: dict[Agent, Any] = {}
-            mover.read_actions(actions)
-            self._arrays.acts_next[mover.everyone.rows[0]] = False
-            ((agent, action),) = actions.items()
-            if game.touched and self._was_ended(game, agent):
+            row = game.rows[game.mover]
+            arrays.acts_next[row] = False
+            if game.touched and self._was_ended(game):
                 action = _NO_STEP
+            elif members:
+                action = members[arrays.actions[0].item(row)]
+            else:
+                action = self._team.action.row(arrays.actions, row)
             game.moved = True
             exits = self._play(game, action, reply)
             if game.paid:
-                for seat in map(game.seats.__getitem__, game.paid):
-                    seat.write_rewards(seat.everyone, game.paid)
-                game.paid = {}
+                self._write_rewards(game)
             if exits:
                 self._write_exits(game, exits, reply)
-                ended = (ended or []) + ([] if game.mover else [copy])
+                ended = (ended or []) + ([] if game.listed else [copy])
             if game.state:
-                over = not game.mover and any(each.terminated for each in exits.values())
+                over = not game.listed and any(each.terminated for each in exits.values())
                 game.state.write(reply, terminated=over)
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
         masks = []
         for game in map(self._games.__getitem__, copies):
-            acting = game.mover.acting() if game.mover else []
-            if game.mover and acting and self._mask_is_in_row:
-                row = game.mover.everyone.rows[0]
-                seen = self._team.observation.row(self._arrays.observations, row)
+            acting = [agent for agent, row in game.rows.items() if self._arrays.acts_next[row]]
+            if acting and self._mask_is_in_row:
+                seen = self._team.observation.row(self._arrays.observations, game.rows[acting[0]])
                 game.masks.keep({acting[0]: seen}, {})
             masks.append(game.masks.legal(self._team, acting))
         return np.concatenate(masks)
@@ -143,7 +156,7 @@ class TurnBasedSimulator:
         yield self._games[copy].env
 
     def path(self, copy: int) -> Path:
-        return Path(*path_of_turns(self._games[copy].driver, self._games[copy].direct))
+        return Path(*path_of_turns(self._games[copy].turns, self._games[copy].direct))
 
     def get_state(self, copy: int) -> None:
         return None
@@ -153,27 +166,28 @@ class TurnBasedSimulator:
 
     def _play(self, game: _Game, action: Any, reply: Reply) -> dict[Agent, _Exit]:
         """Make a move, and step out the players who have finished, until one has a move."""
-        env, seats = game.driver, game.seats
+        turns, env = game.turns, game.turns.game
         exits: dict[Agent, _Exit] = {}
-        for_the_move: dict[Agent, Any] = {}
+        for_the_move = None
         while True:
-            rewards = None
             try:
                 if action is not _NO_STEP:
-                    env.step(action)
-                if action is not _NO_STEP or not game.moved:
-                    rewards = {a: each for a, each in env.rewards.items() if _is_paid(each)}
+                    turns.step(action)
+                rewards = env.rewards if action is not _NO_STEP or not game.moved else {}
                 if listed := [*env.agents]:
                     agent = env.agent_selection
-                    observation, due, terminated, truncated, info = env.last()
+                    observation, due, terminated, truncated, info = turns.last()
             except Exception as error:
                 doing = "step()" if game.moved else "last(), after reset()"
                 raise stepping_error(game.copy, doing, error) from error
-            if rewards:
-                rewards = self._pay(game, rewards, listed)
+            try:
+                pays = rewards != game.unpaid
+            except ValueError:  # arrays, which `_pay` refuses
+                pays = True
+            if pays and (paid := self._pay(game, rewards, listed)):
                 if action is not None:
-                    for_the_move = rewards
-                elif rewards and rewards.items() <= for_the_move.items():
+                    for_the_move = paid
+                elif for_the_move and paid.items() <= for_the_move.items():
                     reply.warnings.append(
                         "The env pays its last rewards again when a finished player is stepped "
                         "out, so some players get them twice, as they do in an agent_iter loop. "
@@ -181,53 +195,47 @@ class TurnBasedSimulator:
                     )
             if listed != game.listed:
                 self._follow_agents(game, listed, exits)
-            game.mover = None
             if not listed:
                 return exits
-            if agent not in seats:
-                check_known(game.copy, self._known, "env.agent_selection", [agent])
-            if (terminated or truncated) and agent in exits:
-                raise VecEnvValueError(
-                    f"Copy {game.copy}, agent {agent!r}: expected step(None) to take it out of "
-                    "env.agents, since it has finished, but it is selected again. Make step() call "
-                    "self._was_dead_step(action) for such an agent."
-                )
-            if game.owed or _is_paid(due):
+            if agent not in listed or (exits and agent in exits and (terminated or truncated)):
+                raise _bad_selection(game.copy, agent, listed)
+            if game.owed or type(due) is np.ndarray or due:
                 self._settle(game, agent, due, reply)
-            seat = seats[agent]
+            row = game.rows[agent]
             observed = observation is not None or not terminated
-            if observed:
+            if observed and not self._write_observation(row, observation):
+                seat = game.seats[agent]
                 seat.write_observations(seat.everyone, {agent: observation})
             if not (terminated or truncated):
                 break
-            exits[agent] = _Exit(bool(terminated), bool(truncated), observed, snapshot(info))
-            action = None
-        game.mover = seat
-        self._arrays.acts_next[seat.everyone.rows[0]] = True
+            kept = None if info == {} else snapshot(info)
+            exits[agent], action = _Exit(bool(terminated), bool(truncated), observed, kept), None
+        game.mover, self._arrays.acts_next[row] = agent, True
         if exits:
             exits.pop(agent, None)  # it has come straight back, so it plays on
-        if info or type(info) is not dict:
-            seat.write_infos(seat.everyone, {agent: info}, reply.infos)
+        if type(info) is not dict or info:
+            game.seats[agent].write_infos(game.seats[agent].everyone, {agent: info}, reply.infos)
         if not self._mask_is_in_row:
             game.masks.keep({agent: observation}, {agent: info})
         return exits
 
-    def _pay(
-        self, game: _Game, rewards: dict[Agent, Any], listed: list[Agent]
-    ) -> dict[Agent, float]:
-        """Add up the rewards of those in the game, and return them as numbers."""
-        check_known(game.copy, self._known, "the rewards", rewards)
-        numbers = {}
+    def _pay(self, game: _Game, rewards: Any, listed: list[Agent]) -> dict[Agent, float]:
+        """Add up the rewards of those in the game, and return those that are not zero."""
+        paid = {}
         for agent, value in rewards.items():
-            if agent in game.listed or agent in listed:
-                reward = numbers[agent] = _number(game.seats[agent], value)
+            if agent not in game.rows:
+                check_known(game.copy, self._known, "the rewards", [agent])
+            if (agent in listed or agent in game.listed) and (
+                reward := _number(game, agent, value)
+            ):
+                paid[agent] = reward
                 game.paid[agent] = game.paid.get(agent, 0.0) + reward
                 game.owed[agent] = game.owed.get(agent, 0.0) + reward
-        return numbers
+        return paid
 
     def _settle(self, game: _Game, agent: Agent, due: Any, reply: Reply) -> None:
         """Make what the player has been paid agree with `last()`, which a plain loop goes by."""
-        due, owed = _number(game.seats[agent], due), game.owed.pop(agent, 0.0)
+        due, owed = _number(game, agent, due), game.owed.pop(agent, 0.0)
         if not math.isclose(due, owed, rel_tol=_CLOSE_ENOUGH, abs_tol=_CLOSE_ENOUGH):
             game.paid[agent] = game.paid.get(agent, 0.0) + due - owed
             reply.warnings.append(
@@ -239,17 +247,28 @@ class TurnBasedSimulator:
     def _follow_agents(self, game: _Game, listed: list[Agent], exits: dict[Agent, _Exit]) -> None:
         """Record who is in the game. One that is gone without a last turn has terminated."""
         check_known(game.copy, self._known, "env.agents", listed)
-        for agent, seat in game.seats.items():
-            self._arrays.in_game[seat.everyone.rows[0]] = playing = agent in listed
+        for agent, row in game.rows.items():
+            self._arrays.in_game[row] = playing = agent in listed
             if not playing and agent not in exits and agent in game.listed:
-                truncated = bool(game.driver.truncations.get(agent))
+                truncated = bool(game.turns.game.truncations.get(agent))
                 exits[agent] = _Exit(not truncated, truncated, False, None)
                 game.owed.pop(agent, None)
-        game.listed = listed
+        game.listed, game.unpaid = listed, dict.fromkeys(listed, 0)
+
+    def _write_rewards(self, game: _Game) -> None:
+        for agent, reward in game.paid.items():
+            if abs(reward) <= _FLOAT32_MAX:
+                self._arrays.rewards[game.rows[agent]] = reward
+            else:
+                game.seats[agent].write_rewards(game.seats[agent].everyone, game.paid)
+        game.paid = {}
 
     def _write_exits(self, game: _Game, exits: dict[Agent, _Exit], reply: Reply) -> None:
+        arrays = self._arrays
         for agent, (terminated, truncated, observed, info) in exits.items():
-            seat = game.seats[agent]
+            row, seat = game.rows[agent], game.seats[agent]
+            arrays.terminated[row], arrays.truncated[row] = terminated, truncated
+            arrays.finished[row] = True
             if not observed and not terminated:
                 raise VecEnvValueError(
                     f"Copy {game.copy}, agent {agent!r}: it was truncated and left env.agents with "
@@ -257,15 +276,15 @@ class TurnBasedSimulator:
                     "listed until its step(None)."
                 )
             if not observed:
+                arrays.unobserved[row] = True
                 seat.write_observations(seat.index(()), {})
-            vanished = () if observed else (agent,)
-            seat.write_flags(seat.everyone, {agent: (terminated, truncated)}, vanished)
-            if info or not isinstance(info, dict | None):
+            if info is not None:
                 seat.write_infos(seat.everyone, {agent: info}, reply.final_infos)
 
-    def _was_ended(self, game: _Game, mover: Agent) -> bool:
+    def _was_ended(self, game: _Game) -> bool:
         """Whether a call has taken the mover's turn away, by finishing it or the game."""
-        env, game.touched = game.driver, False
+        game.turns.look_again()
+        env, mover, game.touched = game.turns.game, game.mover, False
         try:
             agent = env.agent_selection
             if mover not in env.agents or env.terminations[mover] or env.truncations[mover]:
@@ -280,11 +299,19 @@ class TurnBasedSimulator:
         return False
 
 
-def _is_paid(reward: Any) -> bool:
-    """Whether it is anything but a plain zero. `_number` then judges it."""
-    return type(reward) is np.ndarray or reward != 0
+def _number(game: _Game, agent: Agent, reward: Any) -> float:
+    plain = isinstance(reward, _NUMBERS)
+    return float(reward if plain else game.seats[agent].checked_reward(agent, reward))
 
 
-def _number(seat: TeamRows, reward: Any) -> float:
-    plain = isinstance(reward, int | float | np.integer | np.floating)
-    return float(reward if plain else seat.checked_reward(seat.team.agents[0], reward))
+def _bad_selection(copy: int, agent: Agent, listed: list[Agent]) -> VecEnvValueError:
+    if agent not in listed:
+        return VecEnvValueError(
+            f"Copy {copy}: expected env.agent_selection to be one of env.agents, {listed}, got "
+            f"{agent!r}. Select a player who is in the game."
+        )
+    return VecEnvValueError(
+        f"Copy {copy}, agent {agent!r}: expected step(None) to take it out of env.agents, since it "
+        "has finished, but it is selected again. Make step() call self._was_dead_step(action) for "
+        "such an agent."
+    )

@@ -22,6 +22,7 @@ from supersuit_next._api.turn_based.view import SeatView
 from supersuit_next._api.vector_env import CANNOT_CLONE_GAMES, ReadyBatch, Seed, StepResult
 from supersuit_next._api.view import Control
 from supersuit_next._data.infos import InfoBatch, register_infos_with_torch
+from supersuit_next._engine.actions import ALL
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvTypeError
@@ -177,15 +178,22 @@ class TurnBasedVecEnv(CopyAccess):
 
     def _result(self, copies: list[int] | None) -> StepResult:
         rows, players = self._rows, self._engine.buffers.teams[0]
-        chosen = rows.everyone if copies is None else np.array(copies, np.intp)
+        chosen = ALL if copies is None else np.array(copies, np.intp)
         ended, shape = np.array(rows.log.ended, np.intp), (self.num_copies, -1)
         rows.open()
         rows.clear(chosen)
         if len(ended):
             rows.finish(ended, self._movers)
-            cut_off = players.finished > players.terminated
-            rows.arrays.terminated[ended] = ~cut_off.reshape(shape)[ended].any(axis=1)
-            rows.arrays.truncated[ended] = players.truncated.reshape(shape)[ended].any(axis=1)
+            rows.arrays.terminated[ended] = True
+            if np.count_nonzero(players.truncated):
+                rows.arrays.terminated[rows.log.truncated] = False
+                rows.arrays.truncated[ended] = players.truncated.reshape(shape)[ended].any(axis=1)
         rows.follow(ended, rows.log.to_move)
         observations, _, terminated, truncated, infos = rows.batch(copies, stepped=True)
-        return observations, players.rewards.reshape(shape)[chosen], terminated, truncated, infos
+        return (
+            observations,
+            players.rewards.reshape(shape)[chosen].copy(),
+            terminated,
+            truncated,
+            infos,
+        )

@@ -13,6 +13,7 @@ from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.spaces import observed_mask
 from supersuit_next._data.writers import pad
+from supersuit_next._engine.actions import ALL
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.moves import MoveLog
@@ -65,9 +66,9 @@ class CopyRows:
         self._engine.require_idle("read the action masks", copies.tolist())
         rows = self.mover_rows(copies)
         if self._mask_leaf is not None:
-            observed = self._engine.buffers.teams[0].observations[self._mask_leaf][rows]
+            observed = self._engine.buffers.teams[0].observations[self._mask_leaf].take(rows, 0)
             masks: NDArray[np.bool_] = observed.astype(np.bool_)
-            if (masks == observed).all():  # else the plain way says what is wrong
+            if not np.count_nonzero(masks != observed):  # else the plain way says what is wrong
                 masks[self.log.to_move[copies] < 0] = True
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
@@ -85,7 +86,7 @@ class CopyRows:
         self._engine.reset(seed, options, None if mask is None else (mask.repeat(self._width),))
         self.clear(np.array(self.log.began, np.intp))
 
-    def clear(self, copies: Indices) -> None:
+    def clear(self, copies: Indices | slice = ALL) -> None:
         """Zero the rewards and flags of copies that have been stepped or reset."""
         own = self.arrays
         for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
@@ -133,7 +134,7 @@ class CopyRows:
         rows = self.mover_rows(shown)
         parts = self.team.observation.leaves, own.observations, theirs.observations
         for leaf, target, source in zip(*parts, strict=True):
-            target[shown] = source[rows]
+            target[shown if len(shown) < len(target) else ALL] = source.take(rows, 0)
             if len(rest):
                 pad(leaf, target, rest)
         reply = self._reply

@@ -126,7 +126,7 @@ class SeatView(View):
         rows, seeds = self._rows, list(self._engine.episodes.seeds)
         self._engine.receive_all()
         rows.open()
-        rows.clear(rows.everyone)
+        rows.clear()
         self._play_to_learner(rows.everyone, None)
         own, playing = rows.arrays, self._moved
         if np.count_nonzero(own.finished & playing):  # it left, and has come back
@@ -164,7 +164,7 @@ class SeatView(View):
     def _reset(self, seed: Seed, options: ResetOptions, mask: NDArray[np.bool_] | None) -> Batch:
         rows = self._rows
         if self._engine.suspended:  # every game was dropped, so none was missed
-            rows.clear(rows.everyone)
+            rows.clear()
         elif mask is not None and not mask.all():
             self._require_control("reset only some copies", phases.RESET_SOME)
         rows.open()

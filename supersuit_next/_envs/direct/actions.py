@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 Gate = Callable[[Any, Space[Any]], Any]
 
-_INT64 = np.dtype(np.int64)
+_INT64, _INTS = np.dtype(np.int64), (np.int64, int)
 # Up to about this length, comparing Python floats beats the fixed cost of NumPy's reductions.
 _SHORT = 64
 
@@ -30,7 +30,7 @@ def undecided(action: Any, space: Space[Any]) -> None:
 
 def contained(action: Any, space: Space[Any]) -> Any:
     """Stand in for `AssertOutOfBoundsWrapper`."""
-    if type(space) is Discrete and type(action) in (np.int64, int) and space.dtype == _INT64:
+    if type(space) is Discrete and type(action) in _INTS and space.dtype == _INT64:
         return action if 0 <= int(action) - int(space.start) < int(space.n) else None
     return action if space.contains(action) else None
 

@@ -7,10 +7,9 @@ from typing import Any
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from supersuit_next._envs.direct.route import Route, find_route
+from supersuit_next._envs.direct.route import Route, find_route, undrivable
 from supersuit_next._envs.layers import layers
 from supersuit_next._envs.transforms.wrappers import ByAgent, Parallel, ParallelWrapper
-from supersuit_next._util.errors import VecEnvValueError
 
 
 class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
@@ -135,10 +134,7 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
         if isinstance(route, Route):
             inner = DirectEnv(inner, route, force=bool(direct))
         elif direct:
-            raise VecEnvValueError(
-                f"This env cannot be driven directly: {route}. Leave `direct` at None, and it is "
-                "stepped through its own `step`."
-            )
+            raise undrivable(route)
 
     if holder is None:
         return inner

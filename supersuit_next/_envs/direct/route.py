@@ -1,7 +1,7 @@
 """Whether an env can be driven directly, and whether that is known to be safe."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper, parallel_to_aec_wrapper
@@ -13,8 +13,9 @@ from pettingzoo.utils.wrappers import (
     TerminateIllegalWrapper,
 )
 
-from supersuit_next._envs.direct import actions, observers
+from supersuit_next._envs.direct import actions, boards, observers
 from supersuit_next._envs.provenance import WRAPPERS, audit
+from supersuit_next._util.errors import VecEnvValueError
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +77,22 @@ VERIFIED_CLASSES = dict(
     ]
 )
 
-TURN_WRAPPERS = (*WRAPPERS, "pettingzoo.utils.wrappers.terminate_illegal:TerminateIllegalWrapper")
-"""All that the direct drive of a turn-based game rests on."""
+TURN_WRAPPERS = (
+    *(each for each in WRAPPERS if ".wrappers." in each or each.endswith(":AECEnv")),
+    "pettingzoo.utils.wrappers.terminate_illegal:TerminateIllegalWrapper",
+)
+"""All that the direct drive of any turn-based game rests on."""
+
+_TICTACTOE, _CONNECT_FOUR = "pettingzoo.classic.tictactoe", "pettingzoo.classic.connect_four"
+# The games whose observations are made more quickly too. tests/api/turn_based holds them equal.
+VERIFIED_BOARDS = {
+    f"{_TICTACTOE}.tictactoe.raw_env": Verified(
+        (*TURN_WRAPPERS, f"{_TICTACTOE}.tictactoe", f"{_TICTACTOE}.board"), boards.TicTacToe
+    ),
+    f"{_CONNECT_FOUR}.connect_four.raw_env": Verified(
+        (*TURN_WRAPPERS, f"{_CONNECT_FOUR}.connect_four"), boards.ConnectFour
+    ),
+}
 
 _GATES: dict[type, actions.Gate] = {
     AssertOutOfBoundsWrapper: actions.contained,
@@ -90,8 +105,7 @@ _BYPASSED = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(NamedTuple):
     """The way past an env's wrappers.
 
     Attributes:
@@ -100,6 +114,7 @@ class Route:
         observer: What shares work between the agents' observations.
         order_enforcers: Those whose flags the driver must keep up to date.
         referee: The one that ends a turn-based game at an illegal move, if any.
+        modules: The code that a turn-based game's route rests on.
     """
 
     raw: AECEnv[Any, Any, Any]
@@ -107,6 +122,7 @@ class Route:
     observer: observers.Observer
     order_enforcers: tuple[OrderEnforcingWrapper[Any, Any, Any], ...]
     referee: TerminateIllegalWrapper[Any, Any, Any] | None
+    modules: tuple[str, ...] = TURN_WRAPPERS
 
 
 def find_route(env: Any, *, force: bool) -> Route | str:
@@ -124,16 +140,21 @@ def find_route(env: Any, *, force: bool) -> Route | str:
         return route
     if route.referee is not None:  # it needs the observations that a parallel step leaves out
         return f"it is wrapped in {TerminateIllegalWrapper.__name__}"
-    observer = _verified_observer(route.raw)
+    observer = _verified_observer(route.raw, VERIFIED_CLASSES)
     if isinstance(observer, str):
         return route if force else observer
-    return replace(route, observer=observer)
+    return route._replace(observer=observer)
 
 
 def find_turn_route(env: Any, *, force: bool) -> Route | str:
     """Likewise for an AEC env. Unless forced, the source of its wrappers must be verified."""
     route = _past_wrappers(env)
-    return route if force or isinstance(route, str) else audit(TURN_WRAPPERS).reason or route
+    if isinstance(route, str):
+        return route
+    if not isinstance(observer := _verified_observer(route.raw, VERIFIED_BOARDS), str):
+        modules = VERIFIED_BOARDS[class_name(route.raw)].modules
+        return route._replace(observer=observer, modules=modules)
+    return route if force else audit(TURN_WRAPPERS).reason or route
 
 
 def _past_wrappers(layer: Any) -> Route | str:
@@ -154,25 +175,37 @@ def _past_wrappers(layer: Any) -> Route | str:
     return Route(layer, gate, observers.itself, tuple(order_enforcers), referee)
 
 
+def undrivable(reason: str) -> VecEnvValueError:
+    """Return the error for `direct=True` on an env that has no route."""
+    return VecEnvValueError(
+        f"This env cannot be driven directly: {reason}. Leave `direct` at None, and it is stepped "
+        "through its own `step`."
+    )
+
+
 def class_name(thing: object) -> str:
     """Return the dotted name of the class of `thing`."""
     return f"{type(thing).__module__}.{type(thing).__qualname__}"
 
 
-def _verified_observer(raw: Any) -> observers.Observer | str:
+def parts(raw: Any) -> list[Any]:
+    """Return the objects that hold the game proper: mpe2's `scenario`, an `env` or a `board`."""
+    found = map(vars(raw).get, ("scenario", "env", "board"))
+    return [each for each in found if hasattr(each, "__dict__")]
+
+
+def _verified_observer(raw: Any, table: dict[str, Verified]) -> observers.Observer | str:
     """Return the observer for `raw` if it is verified and unaltered, or else the reason."""
     name = class_name(raw.env if type(raw) is parallel_to_aec_wrapper else raw)
-    verified = VERIFIED_CLASSES.get(name)
+    verified = table.get(name)
     if verified is None:
         return f"{name} is not a verified env"
     if reason := audit(verified.modules).reason:
         return reason
-    # The game proper is in `scenario` for mpe2, and in `env` for those that have one.
-    parts = [vars(raw)[key] for key in ("scenario", "env") if key in vars(raw)]
-    for part in parts:
+    for part in parts(raw):
         if type(part).__module__ not in verified.modules:
             return f"it has a custom {type(part).__name__}"
-    for part in (raw, *parts):
+    for part in (raw, *parts(raw)):
         for key, value in vars(part).items():
             if callable(value) and hasattr(type(part), key):
                 return f"`{key}` has been replaced on its {type(part).__name__}"
