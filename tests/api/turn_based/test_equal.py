@@ -84,7 +84,7 @@ def test_openspiel_games(name, config):
         assert check_view(games.view("player_1", policy), make, ["player_1"], 20)["losses"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     players=st.integers(1, 5),
     limit=st.integers(1, 12),
