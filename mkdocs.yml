@@ -18,6 +18,7 @@ nav:
       - sb3.md
       - trainers.md
       - teams.md
+      - turn-based.md
       - policies.md
       - state-and-masks.md
       - wrappers.md

@@ -76,7 +76,7 @@ class SB3VecEnv(VecEnv):
     that those belong to, and answer per row. Every step's infos hold `"agent_mask"`.
 
     Args:
-        envs: A `MultiAgentVecEnv` or a view of one team, bare or under vector wrappers. For
+        envs: A `MultiAgentVecEnv` or a view of one team or seat, bare or under vector wrappers. For
             `"episode"` infos, put it in `wrappers.RecordEpisodeStatistics`.
 
     Attributes:
@@ -91,7 +91,7 @@ class SB3VecEnv(VecEnv):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, or a view of one team, got {brief(envs)}. "
                 "For a parallel env or its factory, use sb3.make_vec. For what make_teams gives, "
-                "use its view(team, opponents)."
+                "use its view(team, opponents), and for turn-based games view(seat, opponents)."
             )
         same_step.require(base.autoreset_mode)
         self.vector_env = envs

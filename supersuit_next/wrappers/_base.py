@@ -97,9 +97,9 @@ class MultiAgentVecWrapper(_VectorWrapper):
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
                 f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "
-                f"of one team, but got {brief(env)}. Wrap that, before any SB3 adapter. For all "
-                "teams at once, a wrapper of your own goes in sn.wrappers.TeamsWrapper. What "
-                "SuperSuit's names give has such an env as its vector_env."
+                f"of a team or seat, but got {brief(env)}. Wrap that, before any SB3 adapter. "
+                "For all teams at once, a wrapper of your own goes in sn.wrappers.TeamsWrapper. "
+                "What SuperSuit's names give has such an env as its vector_env."
             )
         super().__init__(env)
         self._base = base
