@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import batch_space
 
 from supersuit_next._backends.processes.pool import Processes
@@ -77,12 +79,17 @@ def _step_seconds(engine: Engine) -> float:
     """The time that one step takes inside the worker."""
     copies = engine.layout.num_copies
     spaces = [batch_space(t.action.space, len(t.agents) * copies) for t in engine.layout.teams]
+    turn_based, rng = engine.spec.turn_based, np.random.default_rng(0)
     engine.reset(0, None)
     steps: list[float] = []
     errands: list[float] = []  # there and back with nothing to do
     deadline = time.perf_counter() + _TRIAL_SECONDS
     while time.perf_counter() < deadline:
         actions = [space.sample() for space in spaces]
+        if isinstance(own := engine.layout.teams[0].action.space, Discrete) and turn_based:
+            # An illegal move would end the game, or be refused.
+            masks = engine.action_masks(0, range(copies))
+            actions = [own.start + (masks * (1 + rng.random(masks.shape))).argmax(axis=1)]
         began = time.perf_counter()
         engine.send(actions)
         engine.receive_all()

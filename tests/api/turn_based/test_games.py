@@ -35,6 +35,12 @@ def test_other_kinds_of_env_are_sent_to_the_right_constructor():
         sn.vectorize_aec_env_v0(tictactoe.env(), 2)
 
 
+def test_the_trial_for_a_worker_count_plays_legal_moves(capfd):
+    with sn.make_turn_based(tictactoe.env, 2, num_workers="auto") as games:
+        assert check_moves(games, tictactoe.env, 12)["games"]
+    assert "Illegal move" not in "".join(capfd.readouterr())
+
+
 def test_the_loser_is_paid_on_the_winners_move():
     with sn.make_turn_based(tictactoe.env) as games:
         games.reset(seed=0)
