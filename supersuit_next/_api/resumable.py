@@ -11,6 +11,8 @@ _KIND = "supersuit_next state"
 class Resumable:
     """What can be saved in mid-game, if the vector env was made with `resumable=True`."""
 
+    __slots__ = ()
+
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to go on from here in another process, on any backend.
 

@@ -20,6 +20,7 @@ from supersuit_next._shard.results import check_known, check_result, stepping_er
 from supersuit_next._shard.rows import StateRow, TeamRows
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error
+from supersuit_next._util.states import keeps_state
 
 
 class _Game:
@@ -168,7 +169,7 @@ class ParallelSimulator:
 
     def get_state(self, copy: int) -> Any:
         game, agents = self._games[copy], list(enumerate(self._layout.agents))
-        if not queries.keeps_state(game.source):
+        if not keeps_state(game.source):
             return None
         return {
             "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),

@@ -60,11 +60,6 @@ def counters(copy: int, env: Any) -> dict[str, int]:
     return {name: value for name, value in values.items() if type(value) is int}
 
 
-def keeps_state(env: Any) -> bool:
-    """Whether the env can save its game. A wrapper that forwards that would leave itself out."""
-    return all(callable(getattr(type(env), name, None)) for name in ("get_state", "set_state"))
-
-
 def check_settable(name: str, copy: int, env: Any) -> None:
     """Raise unless some layer owns the attribute."""
     if not owners(env, name):

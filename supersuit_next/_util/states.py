@@ -25,17 +25,22 @@ _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 def capture(thing: Any) -> State:
     """The attributes that its class lists in `_SAVED`, uncopied. Such parts are captured too."""
-    values = {name.lstrip("_"): getattr(thing, name) for name in _saved(thing)}
-    return {key: capture(value) if _saved(value) else value for key, value in values.items()}
+    values = {name.lstrip("_"): getattr(thing, name) for name in thing._SAVED}
+    return {key: capture(value) if _is_part(value) else value for key, value in values.items()}
 
 
 def restore(thing: Any, state: State) -> None:
     """Give an object what `capture` took from one like it."""
-    for name in _saved(thing):
-        if _saved(part := getattr(thing, name)):
+    for name in thing._SAVED:
+        if _is_part(part := getattr(thing, name)):
             restore(part, state[name.lstrip("_")])
         else:
             setattr(thing, name, state[name.lstrip("_")])
+
+
+def keeps_state(thing: Any) -> bool:
+    """Whether a user's env or wrapper can save itself. To forward that would leave itself out."""
+    return all(callable(getattr(type(thing), name, None)) for name in ("get_state", "set_state"))
 
 
 def pack(kind: str, value: Any) -> State:
@@ -63,18 +68,20 @@ def unpack(kind: str, stored: Any) -> Any:
         return _decode(json.loads(arrays["tree"].item()), arrays)
 
 
-def require_same(saved: State, here: State) -> None:
+def require_same(
+    saved: State, here: State, cure: str = "Load it into one that is made the same way"
+) -> None:
     """Raise unless the description of what was saved equals that of what is to load it."""
-    for what, value in here.items():
-        if saved.get(what) != value:
+    for what in here | saved:
+        if saved.get(what) != (value := here.get(what)):
             raise VecEnvValueError(
                 f"The state was saved with {what} {brief(saved.get(what))}, but here there is "
-                f"{brief(value)}. Load it into one that is made the same way. Nothing was changed."
+                f"{brief(value)}. {cure}. Nothing was changed."
             )
 
 
-def _saved(thing: Any) -> tuple[str, ...]:
-    return getattr(type(thing), "_SAVED", ())
+def _is_part(thing: Any) -> bool:
+    return hasattr(type(thing), "_SAVED")
 
 
 def _digest(data: bytes) -> str:

@@ -22,6 +22,7 @@ from supersuit_next._util.errors import (
     notify,
 )
 from supersuit_next._util.options import ResetOptions
+from supersuit_next.wrappers._saving import SavedWrapper
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -66,7 +67,7 @@ class Change(NamedTuple):
     ended: Flags
 
 
-class MultiAgentVecWrapper(_VectorWrapper):
+class MultiAgentVecWrapper(_VectorWrapper, SavedWrapper):
     """The base of the wrappers in `sn.wrappers`, and of your own.
 
     It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all
@@ -77,6 +78,10 @@ class MultiAgentVecWrapper(_VectorWrapper):
     A subclass overrides `_after_reset(observations, infos, change)`, which returns the
     observations, and `_after_step(result, change)`, which returns the five results. Both get a
     `Change`. The arrays that they get may be views, so must be neither kept nor changed.
+
+    For `state_dict`, a subclass also has `get_state()`, which returns what it remembers as plain
+    data, or None, and `set_state(state)`. Without them it is named in a warning. A load then calls
+    its `reset`, with a `Change` in which no game began, to pass the observations through.
     """
 
     if TYPE_CHECKING:  # these come through `__getattr__`
@@ -196,6 +201,8 @@ class MultiAgentVecWrapper(_VectorWrapper):
                 "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
             )
         live, began, no = infos["agent_mask"].copy(), self._base.game_began, self._nobody
+        if self._following():  # there is no new result: a state is being loaded
+            began[:] = False
         started = live & self._by_row(began)
         if not following and (live > started).any():
             raise self._behind("reset only some copies")
@@ -233,6 +240,13 @@ class MultiAgentVecWrapper(_VectorWrapper):
 
     def _follow_ready(self, result: Any, rows: NDArray[np.intp]) -> ReadyBatch:
         return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
+
+    def _before_saving(self) -> None:
+        if not self._following():
+            raise self._behind("save the state")
+
+    def _before_loading(self) -> None:
+        self._seen = interface.result_count(self._base)
 
     def _by_row(self, by_copy: Flags) -> Flags:
         return by_copy.repeat(self._width)

@@ -14,6 +14,7 @@ from supersuit_next._data.infos import InfoBatch
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._util.arguments import brief, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index
 from supersuit_next.wrappers._teams import TakesTeams
 
@@ -31,6 +32,8 @@ class FrameStackObservation(TakesTeams):
         padding_type: What stands for the time before an agent's first observation: `"reset"` for
             that observation, `"zero"`, or an observation of your own.
     """
+
+    _SAVED = ("_stacks",)
 
     def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env)
@@ -61,6 +64,10 @@ class FrameStackObservation(TakesTeams):
             f'Expected padding_type to be "reset", "zero" or an observation in {space}, got '
             f"{brief(padding_type)}."
         )
+
+    def _settings(self) -> State:
+        before = [np.asarray(each).tolist() for each in self._before]
+        return {"stack_size": self.stack_size, "the padding": before}
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         # The other copies repeat their last observations, which their stacks already hold.

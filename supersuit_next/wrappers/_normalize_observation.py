@@ -36,6 +36,8 @@ class NormalizeObservation(Normalizer, TakesTeams):
             they are nested as an observation is, with None for the parts that pass through.
     """
 
+    _SAVED = ("update_running_mean", "_moments", "_shown")
+
     def __init__(
         self, env: AnyVectorEnv, epsilon: float = 1e-8, *, clip: float | None = None
     ) -> None:

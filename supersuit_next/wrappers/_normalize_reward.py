@@ -32,6 +32,8 @@ class NormalizeReward(Normalizer, TakesTeams):
         accumulated_reward: Each row's discounted return.
     """
 
+    _SAVED = ("update_running_mean", "_moments", "accumulated_reward")
+
     def __init__(
         self,
         env: AnyVectorEnv,

@@ -50,6 +50,15 @@ class Normalizer(MultiAgentVecWrapper):
     def _settings(self) -> State:
         return {"epsilon": self.epsilon, "clip": self.clip}
 
+    @property
+    def _moments(self) -> State:
+        return {name: (rms.count, rms.mean, rms.var) for name, rms in self._statistics().items()}
+
+    @_moments.setter
+    def _moments(self, moments: State) -> None:
+        for name, rms in self._statistics().items():
+            rms.count, rms.mean, rms.var = moments[name]
+
     def _learn(self, rms: RunningMeanStd, samples: NDArray[Any]) -> None:
         if self.update_running_mean and len(samples):
             rms.update(samples.astype(np.float64, copy=False))  # type: ignore[no-untyped-call]

@@ -18,6 +18,7 @@ from supersuit_next._data.infos import InfoBatch, spread
 from supersuit_next._data.layout import TeamRule, group_agents
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
 from supersuit_next.wrappers._teams import TakesTeams
 
@@ -59,6 +60,12 @@ class RecordEpisodeStatistics(TakesTeams):
         team_return_queues: Each team's totals in them.
     """
 
+    _SAVED = (
+        *("episode_count", "return_queue", "length_queue", "time_queue", "episode_returns"),
+        *("episode_lengths", "game_count", "game_return_queue", "game_length_queue"),
+        *("team_return_queues", "_game_returns", "_game_lengths", "_seconds"),
+    )
+
     def __init__(
         self,
         env: AnyVectorEnv,
@@ -94,6 +101,21 @@ class RecordEpisodeStatistics(TakesTeams):
         self._game_returns = np.zeros(rows)  # of the finished episodes: an agent may have several
         self._game_lengths = np.zeros(copies, np.int64)
         self._game_start_times = np.full(copies, time.perf_counter())
+
+    @property
+    def _seconds(self) -> list[NDArray[np.float64]]:
+        """How long the episodes and games have run. Another process has another clock."""
+        now = time.perf_counter()
+        return [now - self.episode_start_times, now - self._game_start_times]
+
+    @_seconds.setter
+    def _seconds(self, seconds: list[NDArray[np.float64]]) -> None:
+        now = time.perf_counter()
+        self.episode_start_times, self._game_start_times = (now - each for each in seconds)
+
+    def _settings(self) -> State:
+        keys = {"stats_key": self.stats_key, "game_key": self._game_key}
+        return {**keys, "buffer_length": self.return_queue.maxlen, "teams": self._teams}
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         dropped = change.started | ~change.live

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from supersuit_next._api import interface
+from supersuit_next._api.resumable import Resumable
 from supersuit_next._api.teams.env import ReadyTeams, TeamsResult, TeamsVecEnv
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError
 from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._files import FilePath
 from supersuit_next.wrappers._running import Normalizer, load_statistics, save_statistics
+from supersuit_next.wrappers._saving import Layer
 
 _BYPASSED = ("reset", "step", "step_async", "step_wait", "send", "recv", "close", "close_extras")
 
 
-class TeamsWrapper:
+class TeamsWrapper(Resumable):
     """A `TeamsVecEnv` in which each team has a wrapper, and so statistics, of its own.
 
     Given an env of teams, the statistics, stacking and normalising wrappers return one of these. It
@@ -109,11 +113,7 @@ class TeamsWrapper:
     ) -> tuple[dict[str, Any], dict[str, InfoBatch]]:
         """Reset the env, or some of its copies, as `TeamsVecEnv.reset` does."""
         following = all(layer._following() for layer in self.by_team.values())
-        observations, infos = self._through(
-            self.env.reset(seed=seed, options=options),
-            lambda layer, own: layer._follow_reset(own[0], own[1], following),
-        )
-        return observations, infos
+        return self._follow_reset(self.env.reset(seed=seed, options=options), following)
 
     def step(self, actions: Mapping[str, Any]) -> TeamsResult:
         """Step every copy, as `TeamsVecEnv.step` does."""
@@ -152,6 +152,30 @@ class TeamsWrapper:
     @property
     def _first(self) -> MultiAgentVecWrapper:
         return next(iter(self.by_team.values()))
+
+    def _identity(self) -> State:
+        by_team = {team: Layer(layer).settings() for team, layer in self.by_team.items()}
+        settings = {f"{t}'s {name}": x for t, own in by_team.items() for name, x in own.items()}
+        return Layer(self._first).identity(self.env._identity(), settings)
+
+    def _state(self) -> State:
+        inner, layers = self.env._state(), self.by_team.items()
+        return {"env": inner, "teams": {team: Layer(each).own_state() for team, each in layers}}
+
+    def _load(self, state: State, *, truncate: bool) -> Any:
+        result = self.env._load(state["env"], truncate=truncate)
+        with ExitStack() as stack:
+            for team, layer in self.by_team.items():
+                stack.enter_context(Layer(layer).loading(state["teams"][team]))
+            return self._follow_reset(result, following=True)
+
+    def _follow_reset(
+        self, result: Any, following: bool
+    ) -> tuple[dict[str, Any], dict[str, InfoBatch]]:
+        observations, infos = self._through(
+            result, lambda layer, own: layer._follow_reset(own[0], own[1], following)
+        )
+        return observations, infos
 
     def _inner(self) -> TeamsVecEnv | TeamsWrapper:
         for layer in self.by_team.values():

@@ -16,6 +16,7 @@ from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief, choose, count, positive
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
 from supersuit_next.wrappers._files import FilePath, explained, read_path
 from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
@@ -27,7 +28,8 @@ class RecordVideo(MultiAgentVecWrapper):
     Video `n` shows game `n` of each chosen copy, counted from 0, from its reset to its end. A game
     that ends early keeps its last frame. The file is written once all have ended, or by `flush` or
     `close`. Copies are rendered only while they are recorded. In SAME_STEP a game's last frame is
-    missing, since its copy has been reset by then.
+    missing, since its copy has been reset by then. A `state_dict` holds the games' numbers and no
+    frames, so a video that is under way is not taken up by the run that loads it.
 
     Args:
         env: A vector env whose `render_mode` is `"rgb_array"`.
@@ -45,6 +47,8 @@ class RecordVideo(MultiAgentVecWrapper):
     Attributes:
         paths: The files written so far.
     """
+
+    _SAVED = ("_next", "_asked", "_fresh", "_written")
 
     def __init__(
         self,
@@ -121,6 +125,21 @@ class RecordVideo(MultiAgentVecWrapper):
             self._videos.clear()
             self._spool.cleanup()
             super().close(**kwargs)
+
+    @property
+    def _written(self) -> list[str]:
+        return [*map(str, self.paths)]
+
+    @_written.setter
+    def _written(self, paths: list[str]) -> None:
+        self.paths = [*map(Path, paths)]
+
+    def _settings(self) -> State:
+        return {"copies": [*self._next]}
+
+    def _before_loading(self) -> None:
+        self.flush()  # of the games that the load has ended
+        super()._before_loading()
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         began = self._chosen(change.began)

@@ -1,11 +1,17 @@
 """A run that is stopped and resumed, beside one that never is."""
 
+import copy
 import io
 import pickle
 
 import numpy as np
 
 from tests.shard.test_particles import assert_bytes
+
+SOME_HAVE = (
+    *("episode_starts", "to_move", "row_agents", "episode_count", "game_count", "return_queue"),
+    *("length_queue", "game_return_queue", "game_length_queue", "team_return_queues"),
+)
 
 
 def stored(state):
@@ -16,7 +22,11 @@ def stored(state):
 def advance(envs, step):
     """One call, with actions that depend on the step alone. It resets what DISABLED has ended."""
     if envs.autoreset_mode.value == "Disabled" and step % 4 == 3:
-        mask = envs.row_copies == step // 4 % envs.num_copies
+        chosen, rows = step // 4 % envs.num_copies, getattr(envs, "row_copies", None)
+        if isinstance(rows, dict):
+            mask = {team: each == chosen for team, each in rows.items()}
+        else:
+            mask = (np.arange(envs.num_copies) if rows is None else rows) == chosen
         return envs.reset(options={"reset_mask": mask, "level": step})
     envs.action_space.seed(step)
     try:
@@ -28,7 +38,8 @@ def advance(envs, step):
 
 def shown(envs):
     """What can be read between steps."""
-    facts = [envs.seeds, envs.game_began, envs.game_ended, envs.episode_starts]
+    facts = [envs.seeds, envs.game_began, envs.game_ended, envs.game_truncated]
+    facts += [copy.deepcopy(getattr(envs, name, None)) for name in SOME_HAVE]
     if hasattr(envs, "state_space"):
         facts += [envs.state(), envs.final_state()]
     if np.issubdtype(envs.single_action_space.dtype or object, np.integer):

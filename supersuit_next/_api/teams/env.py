@@ -27,6 +27,7 @@ from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import choose, count
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import Options, ResetOptions
+from supersuit_next._util.states import State
 
 _T = TypeVar("_T")
 TeamsResult: TypeAlias = tuple[
@@ -83,7 +84,7 @@ class TeamRows(MultiAgentVecEnv):
             "make a view of this one."
         )
 
-    step_async = step_wait = _reset = _send = _receive = _refuse
+    step_async = step_wait = _reset = _send = _receive = _identity = _refuse
 
 
 class TeamsVecEnv(CopyAccess):
@@ -240,6 +241,13 @@ class TeamsVecEnv(CopyAccess):
 
     def __reduce__(self) -> NoReturn:
         raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
+
+    def _identity(self) -> State:
+        return {**super()._identity(), "the teams": self._names}
+
+    def _load(self, state: State, *, truncate: bool) -> tuple[dict[str, Any], dict[str, InfoBatch]]:
+        observations, *_, infos = self._results(self._engine.load(state, truncate=truncate))
+        return observations, infos
 
     def _named(self, values: Iterable[_T]) -> dict[str, _T]:
         return dict(zip(self._names, values, strict=True))
