@@ -23,6 +23,7 @@ nav:
       - state-and-masks.md
       - wrappers.md
       - evaluation.md
+      - resuming.md
   - Speed:
       - performance.md
       - batched.md

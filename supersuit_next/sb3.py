@@ -31,6 +31,7 @@ from supersuit_next._util.options import Options, dict_per_copy
 from supersuit_next._util.seeding import per_copy
 from supersuit_next.wrappers import RecordEpisodeStatistics
 from supersuit_next.wrappers._base import nearest, vector_layers
+from supersuit_next.wrappers._saving import as_resumable
 
 if not TYPE_CHECKING:
     import_extra("stable_baselines3", "sb3")
@@ -44,7 +45,9 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     tile_images,
 )
 
-__all__ = ["SB3VecEnv", "make_vec"]
+from supersuit_next._checkpoints import load_checkpoint, save_checkpoint
+
+__all__ = ["SB3VecEnv", "load_checkpoint", "make_vec", "save_checkpoint"]
 
 
 def make_vec(
@@ -191,6 +194,22 @@ class SB3VecEnv(VecEnv):
                 truncated[row] and not (terminated[row] or unobserved)
             )
         return self._own(observations), np.array(rewards, np.float32), dones, infos
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state of all inside the adapter, as in `MultiAgentVecEnv.state_dict`."""
+        return as_resumable(self.vector_env).state_dict()
+
+    def load_state_dict(
+        self, state: dict[str, Any], *, on_mismatch: Literal["raise", "truncate"] = "raise"
+    ) -> tuple[VecEnvObs, list[dict[str, Any]]]:
+        """Go on from a `state_dict`, and return the observations and an info for each row.
+
+        Any `seed` or options that wait for the next `reset` are dropped, such as the seed that SB3
+        gives as it makes or loads a model. `load_checkpoint` also loads the model.
+        """
+        loaded = as_resumable(self.vector_env).load_state_dict(state, on_mismatch=on_mismatch)
+        self._seed = self._copy_options = self._result = None
+        return self._own(loaded[0]), unbatch_infos(loaded[1], self.num_envs)
 
     def close(self) -> None:
         """Close every copy once. Calling it again does nothing."""

@@ -30,7 +30,7 @@ NAMES = {
         sticky_actions_v0 vec_env_args vectorize_aec_env_v0
     """,
     "supersuit_next.sb3": """
-        SB3VecEnv make_vec
+        SB3VecEnv load_checkpoint make_vec save_checkpoint
     """,
     "supersuit_next.wrappers": """
         Change FrameStackObservation MultiAgentVecWrapper NormalizeObservation NormalizeReward

@@ -35,7 +35,7 @@ def _entry(
     name: str, *leans_on: str, observer: observers.Observer = observers.itself
 ) -> tuple[str, Verified]:
     """Describe the class `name`, whose `observe` and observer also run the code in `leans_on`."""
-    return name, Verified((*WRAPPERS, name.rpartition(".")[0], *leans_on), observer)
+    return name, Verified((*WRAPPERS, *leans_on, name.rpartition(".")[0]), observer)
 
 
 _MPE = """collect_treasure simple simple_adversary simple_crypto simple_formation simple_line

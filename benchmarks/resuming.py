@@ -1,0 +1,77 @@
+"""What `resumable=True` costs: python -m benchmarks.resuming"""
+
+import argparse
+import os
+import pickle
+import time
+from functools import partial
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+import psutil
+from mpe2 import simple_spread_v4
+from pettingzoo.butterfly import knights_archers_zombies_v11
+from pettingzoo.sisl import pursuit_v6
+
+import supersuit_next as sn
+from benchmarks.rivals import Rivals
+from benchmarks.soak import Walk
+from benchmarks.timing import print_table, time_interleaved
+
+ENVS = {  # name: (copies, factory, the steps after which it is saved)
+    "knights_archers_zombies": (4, knights_archers_zombies_v11.parallel_env, 100),
+    "pursuit": (4, pursuit_v6.parallel_env, 250),
+    "simple_spread, batched": (16, simple_spread_v4.parallel_env, 12),
+    "the same": (4096, simple_spread_v4.parallel_env, 12),
+}
+
+
+def timed(call):
+    began = time.perf_counter()
+    return call(), f"{(time.perf_counter() - began) * 1e3:,.0f}"
+
+
+def measure(copies, factory, steps, rounds):
+    make = partial(sn.make_vec, factory, copies, resumable=True)
+    with Rivals(factory, copies) as rivals, make() as other:
+        # Each game has a seed of its own in the last two, so those play the very same games.
+        each = {"off": {}, "reseeded": {"reseed_episodes": True}, "on": {"resumable": True}}
+        ways = {name: rivals.ours(**options) for name, options in each.items()}
+        games = {
+            name: lambda s=step: [s() and None for _ in range(26)] for name, step in ways.items()
+        }
+        seconds = time_interleaved(games, rounds=rounds, round_seconds=0.0001)
+        step = rivals.stepping(envs := make())
+        for _ in range(steps):
+            step()
+        state, saving = timed(envs.state_dict)
+        _, loading = timed(lambda: other.load_state_dict(state, on_mismatch="truncate"))
+    costs = [f"{seconds['on'] / seconds[base] - 1:+.0%}" for base in ("off", "reseeded")]
+    return [copies, *costs, steps, f"{len(pickle.dumps(state)) / 1e3:,.0f}", saving, loading]
+
+
+def growth(steps):
+    """The MiB by which this process grows after the first quarter of so many steps of 8 copies."""
+    with sn.make_vec(Walk, 8, resumable=True) as envs:
+        envs.reset(seed=0)
+        sizes = []
+        for _ in range(4):
+            for _ in range(steps // 4 // 8):
+                envs.step([0] * envs.num_envs)
+            sizes.append(psutil.Process().memory_info().rss / 2**20)
+    return sizes[-1] - sizes[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--steps", type=int, default=1_000_000, help="for the check of memory")
+    arguments = parser.parse_args()
+    header = ["env", "copies", "time per step", "over reseed_episodes alone", "saved at step"]
+    rows = [[name, *measure(*each, arguments.rounds)] for name, each in ENVS.items()]
+    print_table([*header, "kB", "ms to save", "ms to load"], rows)
+    print(f"Memory grew by {growth(arguments.steps):.1f} MiB in {arguments.steps:,} steps.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Stable-Baselines3, saved and resumed between updates, ends with an unbroken run's weights."""
+
+import subprocess
+import sys
+from functools import partial, partialmethod
+
+import pytest
+import torch
+from gymnasium import spaces
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
+
+import supersuit_next as sn
+from tests.engine.faults.helpers import ROOT
+from tests.resuming.test_vector_env import Levels
+from tests.shard.test_real_envs import factory_of
+
+SETTINGS = {"n_steps": 4, "batch_size": 12, "n_epochs": 2, "seed": 0, "device": "cpu"}
+ROLLOUT = 4 * 6
+
+
+def ours(**options):
+    envs = sn.make_vec(factory_of("simple_spread"), 2, autoreset_mode="SameStep", **options)
+    envs = sn.wrappers.NormalizeObservation(sn.wrappers.RecordEpisodeStatistics(envs))
+    return PPO("MlpPolicy", sn.sb3.SB3VecEnv(sn.wrappers.NormalizeReward(envs)), **SETTINGS)
+
+
+def theirs(**options):
+    nested = partial(Levels, observation_space=spaces.Dict(a=spaces.Box(-1, 1, (2,))))
+    envs = VecFrameStack(VecNormalize(sn.sb3.make_vec(nested, 2, **options)), 2)
+    return MaskablePPO("MultiInputPolicy", envs, **SETTINGS)
+
+
+def recurrent(**options):
+    envs, small = sn.sb3.make_vec(Levels, 2, **options), {"lstm_hidden_size": 4}
+    return RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=small, **SETTINGS)
+
+
+def weights(model):
+    return b"".join(each.numpy().tobytes() for each in model.policy.state_dict().values())
+
+
+@pytest.mark.parametrize("make", [ours, theirs, recurrent])
+def test_the_weights_are_those_of_an_unbroken_run(make, tmp_path):
+    unbroken = make(resumable=True).learn(5 * ROLLOUT)
+    first = make(resumable=True).learn(2 * ROLLOUT)
+    sn.sb3.save_checkpoint(tmp_path / "run.pt", first)
+    resumed = make(resumable=True)
+    sn.sb3.load_checkpoint(tmp_path / "run.pt", resumed)
+    resumed.learn(3 * ROLLOUT, reset_num_timesteps=False)
+    assert weights(resumed) == weights(unbroken) != weights(first)
+    returns = [[info["r"] for info in model.ep_info_buffer] for model in (resumed, unbroken)]
+    assert returns[0] == returns[1] != []
+
+
+def test_a_job_that_is_killed_while_it_saves_goes_on_from_the_last_checkpoint(tmp_path):
+    path = tmp_path / "run.pt"
+    script = f"""
+import os, signal, torch, supersuit_next as sn
+from tests.resuming.test_checkpoints import ROLLOUT, ours
+model = ours(resumable=True, num_workers=1).learn(ROLLOUT)
+sn.sb3.save_checkpoint({str(path)!r}, model)
+model.learn(ROLLOUT, reset_num_timesteps=False)
+torch.save = lambda _, draft: (draft.write_bytes(b"half"), os.kill(os.getpid(), signal.SIGKILL))
+sn.sb3.save_checkpoint({str(path)!r}, model)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -9
+    unbroken, resumed = ours(resumable=True).learn(3 * ROLLOUT), ours(resumable=True)
+    sn.sb3.load_checkpoint(path, resumed)
+    assert weights(resumed.learn(2 * ROLLOUT, reset_num_timesteps=False)) == weights(unbroken)
+
+
+def test_a_callback_can_save_only_between_updates(tmp_path):
+    saved = []
+
+    class Saver(BaseCallback):
+        def save(self, when):
+            try:
+                sn.sb3.save_checkpoint(tmp_path / "run.pt", self.model)
+                saved.append((when, self.num_timesteps))
+            except RuntimeError as error:
+                assert "_on_rollout_start" in str(error)
+            return True
+
+        _on_rollout_start = partialmethod(save, "start")
+        _on_rollout_end = partialmethod(save, "end")
+        _on_step = partialmethod(save, "step")
+
+    unbroken = ours(resumable=True).learn(2 * ROLLOUT, Saver())
+    assert saved == [("start", 0), ("start", ROLLOUT)]
+    sn.sb3.load_checkpoint(tmp_path / "run.pt", resumed := ours(resumable=True))
+    assert weights(resumed.learn(ROLLOUT, reset_num_timesteps=False)) == weights(unbroken)
+
+
+def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path):
+    path = tmp_path / "run.pt"
+    sn.sb3.save_checkpoint(path, ours(resumable=True).learn(ROLLOUT))
+    model = PPO("MlpPolicy", sn.sb3.make_vec(factory_of("simple_spread"), 2, resumable=True))
+    before = weights(model), torch.get_rng_state().tolist()
+    with pytest.raises(ValueError, match="NormalizeReward"):
+        sn.sb3.load_checkpoint(path, model)
+    with pytest.raises(ValueError, match="is damaged"):
+        (tmp_path / "half.pt").write_bytes(path.read_bytes()[:500])
+        sn.sb3.load_checkpoint(tmp_path / "half.pt", model)
+    assert (weights(model), torch.get_rng_state().tolist()) == before
+    with pytest.raises(ValueError, match="RecurrentPPO"):
+        sn.sb3.load_checkpoint(path, recurrent(resumable=True))
+    with pytest.raises(RuntimeError, match="resumable=True"):
+        sn.sb3.save_checkpoint(path, ours().learn(ROLLOUT))
+    with pytest.raises(TypeError, match="save_replay_buffer"):
+        sn.sb3.save_checkpoint(path, DQN("MlpPolicy", model.env, buffer_size=9))
+
+
+def test_a_wrapper_that_is_not_known_is_named(tmp_path):
+    class Mine(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            return self.venv.step_wait()
+
+    model = PPO("MlpPolicy", Mine(sn.sb3.make_vec(Levels, 2, resumable=True)), **SETTINGS)
+    with pytest.warns(UserWarning, match="state of a Mine"):
+        sn.sb3.save_checkpoint(tmp_path / "run.pt", model.learn(ROLLOUT))
