@@ -30,6 +30,7 @@ from supersuit_next._envs.direct.check import (
 )
 from supersuit_next._evaluate.play import evaluate
 from supersuit_next._evaluate.results import Estimate, Evaluation
+from supersuit_next._frozen.policy import FrozenPolicy
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
 from supersuit_next._util.options import Options
 
@@ -42,6 +43,7 @@ __all__ = [
     "EnvError",
     "Estimate",
     "Evaluation",
+    "FrozenPolicy",
     "InfoBatch",
     "MultiAgentVecEnv",
     "OpponentPool",

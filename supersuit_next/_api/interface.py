@@ -17,6 +17,7 @@ from supersuit_next._api.teams.env import TeamRows, TeamsVecEnv
 from supersuit_next._api.turn_based.view import SeatView, Unplayed
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._api.view import View
+from supersuit_next._data.layout import Unification
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
 
@@ -100,16 +101,33 @@ def local_env(envs: MultiAgentVecEnv, copy: int) -> Any:
 
 
 def policy_runner(
-    envs: MultiAgentVecEnv, policy: Policy, shown: VectorEnv[Any, Any, Any], deterministic: bool
+    envs: MultiAgentVecEnv,
+    policy: Policy,
+    shown: VectorEnv[Any, Any, Any],
+    deterministic: bool,
+    top: object,
 ) -> PolicyRunner:
-    """A runner for its rows, which have the spaces of the wrapper `shown`."""
+    """A runner for its rows, which have the spaces of the wrapper `shown`.
+
+    `top` is the outermost of the user's wrappers and adapters that they come through, if any.
+    """
     team = replace(
         envs._engine.layout.teams[envs._team],
         observation=SpaceTree(shown.single_observation_space),
         action=SpaceTree(shown.single_action_space),
     )
     name = f"the policy of team {team.name!r}" if team.name else "the policy"
-    return PolicyRunner(policy, envs._engine, team, deterministic=deterministic, name=name)
+    return PolicyRunner(
+        policy, envs._engine, team, deterministic=deterministic, name=name, shown_by=top
+    )
+
+
+def unification(envs: object) -> tuple[Unification, str] | None:
+    """What `pad` and `agent_id` do in a bare vector env of ours, and whose rows it has."""
+    if not isinstance(envs, CopyAccess):
+        return None
+    team = envs._team if isinstance(envs, MultiAgentVecEnv) else 0
+    return envs._engine.spec.unification, envs._engine.layout.teams[team].name
 
 
 def opponent_returns(envs: MultiAgentVecEnv) -> dict[str, NDArray[np.float64]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import Space
@@ -15,6 +15,16 @@ Agent: TypeAlias = Any  # usually a str; PettingZoo allows any hashable
 TeamRule: TypeAlias = Mapping[Any, Any] | Callable[[Any], str]
 
 
+class Unification(NamedTuple):
+    """An env's own spaces, and the options that make them fit its teams' batches."""
+
+    observation_spaces: dict[Agent, Space[Any]]
+    action_spaces: dict[Agent, Space[Any]]
+    teams: dict[str, tuple[Agent, ...]]
+    pad: bool  # it was asked for, and changes some space
+    agent_id: bool
+
+
 @dataclass(frozen=True)
 class CopySpec:
     """What one copy says about itself before it is reset."""
@@ -24,6 +34,7 @@ class CopySpec:
     teams: dict[str, tuple[Agent, ...]]
     observation_spaces: dict[Agent, Space[Any]]
     action_spaces: dict[Agent, Space[Any]]
+    unification: Unification  # how those spaces came from the env's own
     state_space: Space[Any] | None  # only if it was asked for
     render_mode: str | None
     metadata: dict[str, Any]

@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
-from supersuit_next._data.layout import Agent, CopySpec, group_agents
+from supersuit_next._data.layout import Agent, CopySpec, Unification, group_agents
 from supersuit_next._envs.agents import agents_in
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.direct.driver import direct_driver
@@ -183,6 +183,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     teams = group_agents(agents, options.get("teams"))
     infer = not isinstance(source, CopyOfBatch)
     state = state_space(copy, env, infer=infer) if options.get("with_state") else None
+    own = _both_spaces(copy, bare := env, agents)
     if options.get("pad"):
         env = pad_agents(env, list(teams.values()))
     padder = env if isinstance(env, PaddedAgents) else None
@@ -190,12 +191,14 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         env = add_agent_id(env)
     batched = isinstance(source, CopyOfBatch)
     metadata = dict(find_attribute(env, "metadata", None) or {})
+    observations, actions = own if env is bare else _both_spaces(copy, env, agents)
     spec = CopySpec(
         name=str(metadata.get("name") or type(layers(source)[-1]).__name__),
         agents=agents,
         teams=teams,
-        observation_spaces=_spaces(copy, "observation_space", env.observation_space, agents),
-        action_spaces=_spaces(copy, "action_space", env.action_space, agents),
+        observation_spaces=observations,
+        action_spaces=actions,
+        unification=Unification(*own, teams, padder is not None, bool(options.get("agent_id"))),
         state_space=state,
         render_mode=find_attribute(env, "render_mode", None),
         metadata=metadata,
@@ -208,6 +211,13 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     direct = None if batched else options.get("direct")
     driver = turns_of(env, direct) if spec.turn_based else direct_driver(env, direct)
     return Built(source, env, driver, padder, spec, direct)
+
+
+def _both_spaces(
+    copy: int, env: Any, agents: tuple[Agent, ...]
+) -> tuple[dict[Agent, Space[Any]], dict[Agent, Space[Any]]]:
+    observations = _spaces(copy, "observation_space", env.observation_space, agents)
+    return observations, _spaces(copy, "action_space", env.action_space, agents)
 
 
 def _spaces(

@@ -71,7 +71,7 @@ class _Rows:
                 f"Expected one policy for all the rows, got {brief(policy)}. For one per side, "
                 "evaluate what make_teams or make_turn_based gives."
             )
-        self._runner = interface.policy_runner(stack.base, policy, self._top, deterministic)
+        self._runner = interface.policy_runner(stack.base, policy, self._top, deterministic, envs)
 
     def opened(self) -> AbstractContextManager[object]:
         return rebuilt(self._stack.wrappers, self._dealer)
@@ -97,6 +97,7 @@ class _Teams:
 
     def __init__(self, envs: Any, policy: Any, games: int, deterministic: bool) -> None:
         self._wrappers = []
+        tops = envs.by_team if isinstance(envs, TeamsWrapper) else {}
         while isinstance(envs, TeamsWrapper):
             if not all(map(spared, envs.by_team.values())):
                 self._wrappers.append(envs)
@@ -109,7 +110,9 @@ class _Teams:
         names = list(envs.teams)
         given = policy if isinstance(policy, Mapping) else dict.fromkeys(names, policy)
         self._runners = {
-            team: interface.policy_runner(shown.unwrapped, each, shown, deterministic)
+            team: interface.policy_runner(
+                shown.unwrapped, each, shown, deterministic, tops.get(team)
+            )
             for (team, shown), each in zip(
                 self._top.by_team.items(), by_team("policy", given, names), strict=True
             )

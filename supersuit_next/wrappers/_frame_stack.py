@@ -1,7 +1,7 @@
 """Frame stacking that follows each agent's own life."""
 
 import copy
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -17,6 +17,8 @@ from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index
 from supersuit_next.wrappers._teams import TakesTeams
+
+Stacks: TypeAlias = list[NDArray[Any]]  # for each leaf: rows x frames x its shape
 
 
 class FrameStackObservation(TakesTeams):
@@ -48,10 +50,7 @@ class FrameStackObservation(TakesTeams):
         before = self._read_padding(padding_type)
         self._before = [None if before is None else leaf.pick(before) for leaf in tree.leaves]
         self.single_observation_space = batch_space(tree.space, self.stack_size)
-        self._stacks = [
-            np.full((self.num_envs, self.stack_size, *leaf.shape), leaf.padding, leaf.dtype)
-            for leaf in tree.leaves
-        ]
+        self._stacks = blank_stacks(tree, self.num_envs, self.stack_size)
 
     def _read_padding(self, padding_type: Any) -> Any:
         space = self._tree.space
@@ -77,10 +76,7 @@ class FrameStackObservation(TakesTeams):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
-        stacks = [
-            np.concatenate((stack[change.rows, 1:], leaf.pick(observations)[:, None]), axis=1)
-            for leaf, stack in zip(self._tree.leaves, self._stacks, strict=True)
-        ]
+        stacks = shifted_stacks(self._tree, self._stacks, change.rows, observations)
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP and "final_obs" in infos:
             finals = infos["final_obs"] = infos["final_obs"].copy()
             for leaf, stack in zip(self._tree.leaves, stacks, strict=True):
@@ -95,17 +91,37 @@ class FrameStackObservation(TakesTeams):
         return stacked, rewards, terminated, truncated, infos
 
     def _restart(
-        self, stacks: list[NDArray[Any]], observations: Any, rows: Index, new: Flags, empty: Flags
+        self, stacks: Stacks, observations: Any, rows: Index, new: Flags, empty: Flags
     ) -> Any:
         """Restart the `new` rows of `stacks`, pad the `empty`, and keep a copy of the outcome."""
-        any_new, any_empty = np.count_nonzero(new), np.count_nonzero(empty)
-        parts = zip(self._tree.leaves, stacks, self._before, self._stacks, strict=True)
-        for leaf, stack, before, kept in parts:
-            if any_new:
-                stack[new] = leaf.pick(observations)[new][:, None]
-                if before is not None:
-                    stack[new, :-1] = before
-            if any_empty:
-                stack[empty] = leaf.padding
+        restart_stacks(self._tree, stacks, observations, self._before, new, empty)
+        for kept, stack in zip(self._stacks, stacks, strict=True):
             kept[rows] = stack
         return self._tree.nest(stacks)
+
+
+def blank_stacks(tree: SpaceTree, num_rows: int, size: int) -> Stacks:
+    """Stacks that are padding in every frame."""
+    return [np.full((num_rows, size, *x.shape), x.padding, x.dtype) for x in tree.leaves]
+
+
+def shifted_stacks(tree: SpaceTree, stacks: Stacks, rows: Index, observations: Any) -> Stacks:
+    """New stacks for some rows, which have lost their oldest frames and gained these."""
+    return [
+        np.concatenate((stack[rows, 1:], leaf.pick(observations)[:, None]), axis=1)
+        for leaf, stack in zip(tree.leaves, stacks, strict=True)
+    ]
+
+
+def restart_stacks(
+    tree: SpaceTree, stacks: Stacks, observations: Any, before: list[Any], new: Flags, empty: Flags
+) -> None:
+    """Begin the `new` rows from their observations and each leaf's `before`. Pad the `empty`."""
+    any_new, any_empty = np.count_nonzero(new), np.count_nonzero(empty)
+    for leaf, stack, earlier in zip(tree.leaves, stacks, before, strict=True):
+        if any_new:
+            stack[new] = leaf.pick(observations)[new][:, None]
+            if earlier is not None:
+                stack[new, :-1] = earlier
+        if any_empty:
+            stack[empty] = leaf.padding

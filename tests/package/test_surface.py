@@ -13,7 +13,7 @@ NAMES = {
     "supersuit_next": """
         SeatView TurnBasedVecEnv make_turn_based
         BatchedEnv BatchedResult Stepping
-        OpponentPool RandomPolicy
+        FrozenPolicy OpponentPool RandomPolicy
         ConcatVecEnv DirectDriveDifference DirectDriveReport EnvError Estimate Evaluation InfoBatch
         MultiAgentVecEnv Options Policy ProcConcatVecEnv ReadyBatch ReadyTeams StepTimeoutError
         TeamView TeamsVecEnv VecEnvError WorkerError batch_infos check_direct_drive concat_vec_envs

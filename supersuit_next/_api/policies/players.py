@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Team
+from supersuit_next._data.layout import Team, Unification
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvTypeError
 
@@ -30,6 +30,8 @@ class Seats(NamedTuple):
     num_copies: int
     deterministic: bool  # whether a model takes its likeliest action
     name: str  # what error messages call the policy
+    unification: Unification  # what the vector env's options have done to the rows
+    shown_by: object = None  # the outermost wrapper that they come through, if there is any
 
     @property
     def num_rows(self) -> int:
@@ -59,6 +61,8 @@ class Move(NamedTuple):
 class Player(ABC):
     """A policy in its seats, with all that it remembers about their games."""
 
+    _SAVED: tuple[str, ...] = ()
+
     keeps_score = False
 
     @abstractmethod
@@ -81,7 +85,7 @@ class LibraryPolicy(ABC):
 
 Policy: TypeAlias = Callable[..., Any] | Model | LibraryPolicy
 """A function from a batch of observations to a batch of actions, a Stable-Baselines3 model, a
-`RandomPolicy` or an `OpponentPool`.
+`FrozenPolicy`, a `RandomPolicy` or an `OpponentPool`.
 
 A function, or a model's `predict`, also gets each of these that it has as a parameter with no
 default, with an entry for each row of the batch:
@@ -103,6 +107,10 @@ _EXTRAS: Mapping[str, Callable[[Request, Team], Any]] = {
 }
 
 
+MODEL_CHECKS: list[Callable[[Any, Seats], None]] = []
+"""Each may warn of a model that is being seated. The layer that knows the wrappers adds one."""
+
+
 def check_policy(policy: Any, name: str) -> None:
     """Raise unless it is a `Policy`."""
     function = getattr(policy, "predict", policy)
@@ -118,6 +126,13 @@ def make_player(policy: Any, seats: Seats) -> Player:
     check_policy(policy, seats.name)
     if isinstance(policy, LibraryPolicy):
         return policy._player(seats)
+    for check in MODEL_CHECKS:
+        check(policy, seats)
+    return bare_player(policy, seats)
+
+
+def bare_player(policy: Any, seats: Seats) -> Player:
+    """Seat a function or a model, which gets each request's observations as they are."""
     # `predict` comes first, because a model's torch module is also callable.
     if hasattr(policy, "predict"):
         return _ModelPlayer(policy.predict, seats)
@@ -154,6 +169,8 @@ class _FunctionPlayer(Player):
 
 
 class _ModelPlayer(_FunctionPlayer):
+    _SAVED = ("_memory",)
+
     def __init__(self, predict: Callable[..., Any], seats: Seats) -> None:
         super().__init__(predict, seats)
         self._takes = {each.name for each in self._parameters}

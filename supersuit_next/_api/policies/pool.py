@@ -117,16 +117,16 @@ class _PoolPlayer(Player):
         self._actions = [np.zeros((seats.num_rows, *leaf.shape), leaf.dtype) for leaf in leaves]
         self._live = np.zeros(seats.num_rows, np.bool_)
         self._writer = ActionWriter(seats.team, self._actions, self._live)
+        self._seat_newcomers()
 
     def begin(self, copies: NDArray[np.intp], game_seeds: NDArray[np.uint64]) -> None:
+        self._seat_newcomers()
         self._drawn[copies] = drawn = self._pool._draw(game_seeds)
         for index in set(drawn.tolist()):
-            if index not in self._players:
-                seats = self._seats._replace(name=_name(index))
-                self._players[index] = make_player(self._pool._policies[index], seats)
             self._players[index].begin(copies[drawn == index], game_seeds[drawn == index])
 
     def propose(self, request: Request) -> Move:
+        self._seat_newcomers()
         team, moves = self._seats.team, []
         drawn = self._drawn[request.rows // len(team.agents)]
         self._live[request.rows] = request.live
@@ -152,6 +152,14 @@ class _PoolPlayer(Player):
         pool = self._pool
         for outcome, counts in ((1, pool.wins), (0, pool.draws), (-1, pool.losses)):
             np.add.at(counts, self._drawn[copies[outcomes == outcome]], 1)
+
+    def _seat_newcomers(self) -> None:
+        """Seat all who may be drawn, so that one who does not fit is refused before a step."""
+        if len(self._players) < len(self._pool):
+            for index, weight in enumerate(self._pool.weights):
+                if weight and index not in self._players:
+                    seats = self._seats._replace(name=_name(index))
+                    self._players[index] = make_player(self._pool._policies[index], seats)
 
     def _part(self, request: Request, places: NDArray[np.intp]) -> Request:
         tree = self._seats.team.observation

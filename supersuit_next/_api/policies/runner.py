@@ -29,6 +29,7 @@ class PolicyRunner:
         team: The agents and spaces. Row `c * A + j` is `team.agents[j]` of copy `c`.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
         name: What error messages call the policy.
+        shown_by: The outermost wrapper or adapter that its observations come through, if any.
 
     Attributes:
         policy: As given, and so is `name`.
@@ -36,10 +37,18 @@ class PolicyRunner:
     """
 
     def __init__(
-        self, policy: Policy, engine: Engine, team: Team, *, deterministic: bool, name: str
+        self,
+        policy: Policy,
+        engine: Engine,
+        team: Team,
+        *,
+        deterministic: bool,
+        name: str,
+        shown_by: object = None,
     ) -> None:
         deterministic = choose("deterministic", deterministic, (True, False))
-        self._seats = seats = Seats(team, engine.layout.num_copies, deterministic, name)
+        copies, unification = engine.layout.num_copies, engine.spec.unification
+        self._seats = seats = Seats(team, copies, deterministic, name, unification, shown_by)
         self._player = make_player(policy, seats)
         self.policy, self.name, self.keeps_score = policy, name, self._player.keeps_score
         self._episodes, self._width = engine.episodes, len(team.agents)

@@ -63,6 +63,17 @@ class AgentIndicator(Transform):
             return {**observation, _KEY: self._one_hot.copy()}
         return (*observation, self._one_hot.copy())
 
+    def original(self, observation: Any) -> Any:
+        """What `observation` was given, from what it returned. It may be a view of that."""
+        own = self.agent.observation_space
+        if isinstance(own, Box | MultiBinary | MultiDiscrete):
+            return observation[self._place]
+        if isinstance(own, Discrete):
+            return observation // self._count
+        if isinstance(own, Dict):
+            return {key: part for key, part in observation.items() if key != _KEY}
+        return observation[:-1]
+
     def _style(self, space: Box) -> tuple[Any, Any, int]:
         """The value that marks the label, the new cells' upper bound, and the axis to grow."""
         top = space.high.max()

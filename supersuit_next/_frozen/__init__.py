@@ -1,0 +1,1 @@
+"""A policy that carries its preprocessing: `FrozenPolicy`."""
