@@ -31,8 +31,9 @@ def train(game, seed, steps):
             n_steps=16,
             batch_size=512,
             n_epochs=4,
-            learning_rate=1e-3,
-            ent_coef=0.02,
+            learning_rate=2e-3,
+            gae_lambda=0.8,
+            ent_coef=0.1,  # with less, it settles on a few lines and misses threats outside them
             policy_kwargs={"net_arch": [128, 128], "activation_fn": torch.nn.ReLU},
             seed=seed,
             device="cpu",
@@ -40,9 +41,9 @@ def train(game, seed, steps):
         for _ in range(SNAPSHOTS):
             model.learn(steps // SNAPSHOTS, reset_num_timesteps=False)
             pool.add(snapshot(model))
-            # Random play stays in the pool, since it reaches positions that no past self does.
+            # Random play keeps half of the games: it reaches positions that no past self does.
             latest = np.arange(1, len(pool)) >= len(pool) - RIVALS
-            pool.weights = [1, *latest]
+            pool.weights = [latest.sum(), *latest]
     return model, pool
 
 
@@ -66,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", nargs="+", choices=GAMES, default=list(GAMES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=200_000, help="the learner's moves in a run")
+    parser.add_argument("--steps", type=int, default=160_000, help="the learner's moves in a run")
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # the network is too small to gain from more
 

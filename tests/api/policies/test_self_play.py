@@ -12,7 +12,7 @@ def test_a_short_run(monkeypatch):
         monkeypatch.setattr(self_play, name, value)
     game = self_play.GAMES["tictactoe"]
     model, pool = self_play.train(game, 0, 3 * 128)
-    assert pool.weights == (1, 0, 1, 1)
+    assert pool.weights == (2, 0, 1, 1)
     assert (pool.wins + pool.draws + pool.losses)[:3].all()
     same = [
         torch.equal(each.action_net.weight, model.policy.action_net.weight)
