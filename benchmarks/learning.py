@@ -18,17 +18,20 @@ import torch
 from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
 import supersuit_next as sn
 from benchmarks.timing import print_table, time_interleaved
 
-LIBRARIES = ("SuperSuit", "supersuit_next")
+# The last is ours with SB3 kept from bootstrapping at time limits, as SuperSuit keeps it.
+WORKERS = {"SuperSuit": 2, "supersuit_next": 0, "no bootstrap": 0}  # the quicker count for each
+LIBRARIES = tuple(WORKERS)
 SEEDS = (0, 1, 2)
 COPIES = 32
 GAMES = 200
 MARKS = np.array([1, 2, 3, 4.5, 6, 8, 10, 13, 16, 20]) / 20  # when to evaluate, as shares of a run
 TARGET = -21
-SETTINGS = {  # those of tutorials/quickstart.py
+SETTINGS = {
     "n_steps": 25,
     "batch_size": 600,
     "n_epochs": 5,
@@ -40,6 +43,17 @@ SETTINGS = {  # those of tutorials/quickstart.py
 }
 
 
+class NoBootstrap(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        *result, infos = self.venv.step_wait()
+        for info in infos:
+            info["TimeLimit.truncated"] = False
+        return *result, infos
+
+
 def make_model(library, seed, workers):
     if library == "SuperSuit":
         one = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
@@ -49,6 +63,7 @@ def make_model(library, seed, workers):
     else:
         envs = sn.sb3.make_vec(simple_spread_v4.parallel_env, COPIES, num_workers=workers)
         envs.seed(seed)
+        envs = NoBootstrap(envs) if library == "no bootstrap" else envs
     set_random_seed(seed)
     return PPO("MlpPolicy", envs, **SETTINGS)
 
@@ -65,7 +80,7 @@ def score(policy):
 
 def run(library, seed, arguments):
     """Train once, and save (seconds, agent steps, return) at each mark. Only updates are timed."""
-    model, seconds, points = make_model(library, seed, arguments.workers), 0.0, []
+    model, seconds, points = make_model(library, seed, WORKERS[library]), 0.0, []
     with closing(model.get_env()):
         for mark in MARKS * arguments.seconds:
             while seconds < mark:
@@ -82,7 +97,7 @@ def setups():
     """Print each library's training speed with and without workers."""
     with ExitStack() as stack:
         calls = {}
-        for library in LIBRARIES:
+        for library in LIBRARIES[:2]:
             for workers in (0, 2):
                 model = make_model(library, 0, workers)
                 stack.callback(model.get_env().close)
@@ -98,7 +113,7 @@ def plot(arguments):
     figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
     rng, rows = np.random.default_rng(0), []
     random_play = score(lambda observations: rng.integers(5, size=len(observations)))
-    for library, colour in zip(LIBRARIES, ("tab:orange", "tab:blue"), strict=True):
+    for library, colour in zip(LIBRARIES, ("tab:orange", "tab:blue", "tab:green"), strict=True):
         files = [arguments.results / f"{library}-{seed}.json" for seed in SEEDS]
         runs = np.array([json.loads(file.read_text()) for file in files])
         seconds, steps, returns = runs.transpose(2, 0, 1)  # each seeds x marks
@@ -127,8 +142,7 @@ def plot(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=30, help="of training in each run")
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=20, help="of training in each run")
     parser.add_argument("--results", type=Path, default=Path("build/learning"))
     parser.add_argument("--image", type=Path, default=Path("docs/images/learning.png"))
     parts = parser.add_subparsers(dest="part")

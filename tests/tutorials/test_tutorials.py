@@ -75,5 +75,6 @@ def test_quickstart(tmp_path):
     scores = dict(re.findall(r"(random play|trained) +(\S+)", done.stdout))
     assert -30 < float(scores["random play"]) < -24
     assert math.isfinite(float(scores["trained"]))
+    assert len(re.findall(r"\) +\d+%", done.stdout)) == 2  # the landmarks covered
     with Image.open(tmp_path / "simple_spread.gif") as animation:
         assert animation.n_frames > 1
