@@ -199,8 +199,11 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
 
     def _load(self, state: State, *, truncate: bool) -> tuple[Any, InfoBatch]:
         register_infos_with_torch()
-        batch = self._engine.load(state, truncate=truncate)[0]
+        batch = self._resume(state, truncate)
         return batch.observations, batch.infos
+
+    def _resume(self, state: State, truncate: bool) -> Batch:
+        return self._engine.load(state, truncate=truncate)[self._team]
 
     # A view of one team overrides the next three, as it does `step_async` and `step_wait`.
 

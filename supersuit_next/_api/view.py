@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,18 @@ from numpy.typing import NDArray
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.phases import Phase
 from supersuit_next._util.arguments import choose
 from supersuit_next._util.errors import VecEnvStateError
+from supersuit_next._util.states import State, capture, require_same, restore
+
+_SAME_OPPONENTS = (
+    "A state holds no policies, so first give this view those of the saved one, in the same order, "
+    "with set_opponent or a pool's add"
+)
 
 
 @dataclass
@@ -24,6 +33,8 @@ class Control:
 
 class View(MultiAgentVecEnv):
     """The rows of one side, in games whose other sides are played by policies."""
+
+    _SAVED: tuple[str, ...] = ("_returns",)
 
     _missed: str  # why it may have to be reset before it is stepped
 
@@ -39,6 +50,37 @@ class View(MultiAgentVecEnv):
     def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
         """By name, what each other side has been paid in each copy's game."""
         raise NotImplementedError
+
+    def _side_name(self, side: int) -> str:
+        raise NotImplementedError
+
+    def _state(self) -> State:
+        self._require_control("save the state", phases.SAVE)
+        return {
+            "games": super()._state(),
+            "view": capture(self),
+            "policies": self._policies(),
+            "opponents": {side: capture(runner) for side, runner in self._opponents.items()},
+        }
+
+    def _load(self, state: State, *, truncate: bool) -> tuple[Any, InfoBatch]:
+        require_same(state["policies"], self._policies(), _SAME_OPPONENTS)
+        result = super()._load(state["games"], truncate=truncate)
+        restore(self, state["view"])
+        for side, runner in self._opponents.items():
+            restore(runner, state["opponents"][side])
+        self._control.holder = self._token
+        return result
+
+    def _policies(self) -> State:
+        """The opponents, as far as one can be told from another in a new process."""
+        identity: State = {}
+        for side, runner in sorted(self._opponents.items()):
+            name = f"the opponent {self._side_name(side)!r}"
+            alike = sorted(other for other, each in self._opponents.items() if each is runner)
+            identity |= runner.identity(name)
+            identity[f"{name} sharing its policy among"] = [*map(self._side_name, alike)]
+        return identity
 
     def _runner(
         self, policy: Policy, team: int, deterministic: bool | None, name: str

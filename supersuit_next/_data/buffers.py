@@ -104,6 +104,15 @@ class Buffers:
         """The arrays of these parts, each with one flat row per copy."""
         return [array for part, array in self.by_copy if part in parts]
 
+    def save(self) -> list[NDArray[Any]]:
+        """Views of all that can be read between steps."""
+        return self.of(Part.CURRENT | Part.OUTCOME | Part.FINAL_STATE)
+
+    def load(self, saved: Sequence[NDArray[Any]]) -> None:
+        """Write back what `save` gave."""
+        for array, rows in zip(self.save(), saved, strict=True):
+            array[...] = rows
+
     def snapshot(self, copies: Sequence[int], parts: Part, *, shared: bool = False) -> RowSnapshot:
         """Rows of the private arrays, and of the `shared` ones if asked. `copies` must rise."""
         snapshot, chosen = RowSnapshot(copies, {}, {}), select(copies)

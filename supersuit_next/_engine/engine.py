@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._backends.protocol import Backend
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._data.buffers import Buffers, Part, buffer_size
+from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import (
     CopySpec,
     TeamRule,
@@ -54,7 +54,6 @@ from supersuit_next._util.options import AutoresetOptions, read_options
 from supersuit_next._util.states import State, capture, restore
 
 CLOSE_TIMEOUT = 5.0
-_SAVED_ROWS = Part.CURRENT | Part.OUTCOME | Part.FINAL_STATE
 
 _with_workers: weakref.WeakSet[Engine] = weakref.WeakSet()
 
@@ -389,7 +388,7 @@ class Engine:
             "episodes": capture(self.episodes),
             "supervisor": capture(self._supervisor),
             "batcher": capture(self.batcher),
-            "rows": self._buffers.of(_SAVED_ROWS),
+            "rows": self._buffers.save(),
             "autoreset_options": self.episodes.listed_options(),
             "counters": [{} if c in journal.bases else own for c, own in enumerate(counters)],
         }
@@ -408,21 +407,21 @@ class Engine:
         self.phase = UNSETTLED
         if options is not None:
             self.episodes.set_autoreset_options(options)
+        set_here = {name: {*each} for name, each in self._supervisor.edits.attributes.items()}
         restore(self.episodes, state["episodes"])
         restore(self._supervisor, state["supervisor"])
-        for array, rows in zip(self._buffers.of(_SAVED_ROWS), state["rows"], strict=True):
-            array[...] = rows
+        self._buffers.load(state["rows"])
         replay = self._supervisor.resume()
         if replay.failures and not truncate:
-            raise saving.mismatch(replay.failures)
+            raise saving.mismatch(replay.failures, self.spec)
         step = PendingStep(0, self._everyone, replies=replay.sound_replies(self.layout))
         batches = self.batcher.collect([step], None, stepped=False)
         restore(self.batcher, state["batcher"])
         self.phase = READY
         sound = [copy for copy in self._everyone if copy not in self._supervisor.stand_ins]
         found = zip(sound, self.apply("load a state", queries.counters, sound), strict=True)
-        calls = [name for name, copies in self._supervisor.edits.calls.items() if copies]
-        saving.warn_of_lost_effects(calls, state["counters"], dict(found))
+        saving.warn_of_edits(self._supervisor.edits, set_here)
+        saving.warn_of_counters(state["counters"], dict(found), self.spec)
         return batches
 
     def close(self, timeout: float | None, *, terminate: bool = False) -> None:

@@ -93,7 +93,8 @@ class Journal:
     def note_edit(self, name: str, values: Mapping[int, Any]) -> None:
         """Take in a `set_attr`, before the `Edits` do."""
         for copy, value in values.items():
-            self._inside[copy] = [edit[:] for edit in self.edits(copy)]
+            if copy not in self._inside:
+                self._inside[copy] = [edit[:] for edit in self.edits(copy)]
             self._inside[copy].append((int(self.lengths[copy]), name, value))
 
     def edits(self, copy: int) -> list[Edit]:

@@ -12,6 +12,7 @@ from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import Built
 from supersuit_next._shard.batch_rows import BatchRows, by_home
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
+from supersuit_next._util.errors import VecEnvTypeError
 
 
 class BatchedSimulator:
@@ -56,4 +57,4 @@ class BatchedSimulator:
         return None
 
     def set_state(self, copy: int, state: Any) -> None:
-        raise NotImplementedError
+        raise VecEnvTypeError("it was saved by get_state(), but a BatchedEnv can only be replayed")

@@ -58,4 +58,4 @@ class Simulator(Protocol):
         """The copy's game as plain data of its own, or None if only a replay can bring it back."""
 
     def set_state(self, copy: int, state: Any) -> None:
-        """Take up a game that `get_state` gave. Of its rows, only the two flags need be written."""
+        """Take up a game that `get_state` gave. Write the rows that a step would not."""

@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
+from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._data.spaces import observed_mask
 from supersuit_next._data.writers import RowWriter, pad
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.turns import Turns, path_of_turns
+from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, stepping_error
 from supersuit_next._shard.rows import StateRow, TeamRows, discrete_members
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._util.states import keeps_state
 
 _NO_STEP: Any = object()  # in place of an action: only see whose turn it is
 _CLOSE_ENOUGH = 1e-4  # an env may add its rewards up in float32
@@ -43,7 +45,7 @@ class _Game:
     def __init__(self, copy: int, built: Built, seats: dict[Agent, TeamRows], masks: MaskFinder):
         self.copy, self.seats, self.masks = copy, seats, masks
         self.rows = {agent: seat.everyone.rows[0] for agent, seat in seats.items()}
-        self.env, self.direct = built.env, built.direct
+        self.source, self.env, self.direct = built.source, built.env, built.direct
         self.turns: Turns = built.driver
         self.state: StateRow | None = None
         self.mover: Agent = None
@@ -158,11 +160,30 @@ class TurnBasedSimulator:
     def path(self, copy: int) -> Path:
         return Path(*path_of_turns(self._games[copy].turns, self._games[copy].direct))
 
-    def get_state(self, copy: int) -> None:
-        return None
+    def get_state(self, copy: int) -> Any:
+        game, place = self._games[copy], self._layout.agents.index
+        if not keeps_state(game.source):
+            return None
+        by_agent = game.paid, game.owed, game.masks.kept
+        return {
+            "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
+            # No move writes the rows of those who wait again, and this shard's may be its own.
+            "rows": [array[copy].copy() for array in self._buffers.of(Part.CURRENT)],
+            "turn": (place(game.mover), [*map(place, game.listed)], game.moved, game.touched),
+            "by_agent": [{place(agent): x for agent, x in each.items()} for each in by_agent],
+        }
 
     def set_state(self, copy: int, state: Any) -> None:
-        raise NotImplementedError
+        game, agents = self._games[copy], self._layout.agents
+        queries.call("set_state", (state["env"],), {}, copy, game.source)
+        for array, rows in zip(self._buffers.of(Part.CURRENT), state["rows"], strict=True):
+            array[copy] = rows
+        mover, listed, game.moved, game.touched = state["turn"]
+        game.mover, game.listed = agents[mover], [agents[place] for place in listed]
+        game.unpaid = dict.fromkeys(game.listed, 0)
+        game.paid, game.owed, game.masks.kept = (
+            {agents[place]: x for place, x in each.items()} for each in state["by_agent"]
+        )
 
     def _play(self, game: _Game, action: Any, reply: Reply) -> dict[Agent, _Exit]:
         """Make a move, and step out the players who have finished, until one has a move."""

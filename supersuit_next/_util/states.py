@@ -108,8 +108,8 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         return [kind.__name__, *(_encode(each, arrays) for each in value)]
     raise VecEnvTypeError(
         f"A state holds only plain data, but one of its values is a {kind.__name__}: "
-        f"{brief(value)}. In set_attr, reset options and get_state(), use numbers, strings, "
-        "arrays, and lists, tuples, sets and dicts of those."
+        f"{brief(value)}. In set_attr, reset options, get_state() and a model's state, use "
+        "numbers, strings, NumPy arrays, and lists, tuples, sets and dicts of those."
     )
 
 

@@ -40,6 +40,8 @@ def shown(envs):
     """What can be read between steps."""
     facts = [envs.seeds, envs.game_began, envs.game_ended, envs.game_truncated]
     facts += [copy.deepcopy(getattr(envs, name, None)) for name in SOME_HAVE]
+    if pool := getattr(envs, "pool", None):  # which a test has left on its view
+        facts += [pool.weights, pool.wins.copy(), pool.draws.copy(), pool.losses.copy()]
     if hasattr(envs, "state_space"):
         facts += [envs.state(), envs.final_state()]
     if np.issubdtype(envs.single_action_space.dtype or object, np.integer):

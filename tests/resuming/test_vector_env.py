@@ -197,6 +197,27 @@ def test_rewards_are_checked_too_and_a_call_is_named():
             envs.load_state_dict(envs.state_dict())
 
 
+def test_an_edit_that_a_load_does_not_undo_is_named():
+    with resumable(Levels)() as envs:
+        envs.reset(seed=0)
+        envs.set_attr("steps", 1, copies=0)
+        state = envs.state_dict()
+        envs.set_attr("steps", 2)
+        with pytest.warns(UserWarning, match=r"set_attr has changed \['steps'\]"):
+            envs.load_state_dict(state)
+
+
+def test_a_batched_env_takes_no_state_from_get_state():
+    def named():
+        (env := Saver()).metadata["name"] = "Stacked"
+        return env
+
+    with resumable(named)() as envs, resumable(partial(Stacked, make=Levels))() as batched:
+        envs.reset(seed=0)
+        with pytest.raises(ValueError, match=r"each reset of the BatchedEnv.*only be replayed"):
+            batched.load_state_dict(envs.state_dict())
+
+
 def damaged(state):
     return state | {"data": state["data"][:-40] + b"!" + state["data"][-39:]}
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from supersuit_next._data.layout import Team, Unification
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._util.states import State
 
 
 class Model(Protocol):
@@ -82,6 +83,9 @@ class LibraryPolicy(ABC):
     @abstractmethod
     def _player(self, seats: Seats) -> Player: ...
 
+    @abstractmethod
+    def _identity(self, name: str) -> State: ...
+
 
 Policy: TypeAlias = Callable[..., Any] | Model | LibraryPolicy
 """A function from a batch of observations to a batch of actions, a Stable-Baselines3 model, a
@@ -119,6 +123,13 @@ def check_policy(policy: Any, name: str) -> None:
             f"Expected {name} to be a function from a batch of observations to a batch of actions, "
             f"a Stable-Baselines3 model, a RandomPolicy() or an OpponentPool, got {brief(policy)}."
         )
+
+
+def policy_identity(policy: Any, name: str) -> State:
+    """What a policy must share with this one to go on from the saved state of its player."""
+    if isinstance(policy, LibraryPolicy):
+        return policy._identity(name)
+    return {f"{name} as": "a model" if hasattr(policy, "predict") else "a function"}
 
 
 def make_player(policy: Any, seats: Seats) -> Player:

@@ -17,11 +17,13 @@ from supersuit_next._api.policies.players import (
     Seats,
     check_policy,
     make_player,
+    policy_identity,
 )
 from supersuit_next._engine.actions import ActionWriter
 from supersuit_next._util.arguments import brief, count, number
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.seeding import mix, mix_arrays, uniform
+from supersuit_next._util.states import State, capture, restore
 
 
 class OpponentPool(LibraryPolicy):
@@ -35,6 +37,9 @@ class OpponentPool(LibraryPolicy):
     draws if it shares the highest. A game that a reset or a restart cuts short is not counted, nor
     is one that the pool joined midway.
 
+    A view's `state_dict` holds the weights, the score and the draws, but not the policies. Before
+    loading it, give the pool the same ones in the same order.
+
     Args:
         policies: One or more, of any kind but a pool. A model is used as it is, and not copied.
         weights: How likely each is to be drawn, in proportion. By default all are 1.
@@ -46,10 +51,13 @@ class OpponentPool(LibraryPolicy):
         losses: Likewise, lost.
     """
 
+    _SAVED = ("_weights", "wins", "draws", "losses")
+
     def __init__(
         self, policies: Iterable[Policy], *, weights: Iterable[float] | None = None, seed: int = 0
     ) -> None:
-        self._salt = mix("pool", count("seed", seed, least=0))
+        self._seed = count("seed", seed, least=0)
+        self._salt = mix("pool", self._seed)
         self._policies = _listed("policies", policies)
         if not self._policies:
             raise VecEnvValueError("A pool needs a policy. Begin with [sn.RandomPolicy()].")
@@ -99,6 +107,16 @@ class OpponentPool(LibraryPolicy):
     def _player(self, seats: Seats) -> Player:
         return _PoolPlayer(self, seats)
 
+    def _identity(self, name: str) -> State:
+        identity = {
+            f"{name} as": "an OpponentPool",
+            f"{name} having the seed": self._seed,
+            f"{name} having the size": len(self),
+        }
+        for index, policy in enumerate(self._policies):
+            identity |= policy_identity(policy, f"policy {index} of {name}")
+        return identity
+
     def _draw(self, game_seeds: NDArray[np.uint64]) -> NDArray[np.intp]:
         so_far = np.cumsum(np.divide(self._weights, max(self._weights)))
         draws = uniform(mix_arrays(game_seeds, self._salt))
@@ -106,6 +124,8 @@ class OpponentPool(LibraryPolicy):
 
 
 class _PoolPlayer(Player):
+    _SAVED = ("_pool", "_drawn", "_members")
+
     keeps_score = True
 
     def __init__(self, pool: OpponentPool, seats: Seats) -> None:
@@ -157,9 +177,24 @@ class _PoolPlayer(Player):
         """Seat all who may be drawn, so that one who does not fit is refused before a step."""
         if len(self._players) < len(self._pool):
             for index, weight in enumerate(self._pool.weights):
-                if weight and index not in self._players:
-                    seats = self._seats._replace(name=_name(index))
-                    self._players[index] = make_player(self._pool._policies[index], seats)
+                if weight:
+                    self._seated(index)
+
+    @property
+    def _members(self) -> dict[int, State]:
+        return {index: capture(player) for index, player in self._players.items()}
+
+    @_members.setter
+    def _members(self, states: dict[int, State]) -> None:
+        self._players = {}
+        for index, state in states.items():
+            restore(self._seated(index), state)
+
+    def _seated(self, index: int) -> Player:
+        if index not in self._players:
+            seats = self._seats._replace(name=_name(index))
+            self._players[index] = make_player(self._pool._policies[index], seats)
+        return self._players[index]
 
     def _part(self, request: Request, places: NDArray[np.intp]) -> Request:
         tree = self._seats.team.observation

@@ -12,6 +12,7 @@ from supersuit_next._data.spaces import MASKABLE, Leaf, bounds, mask_width
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next._util.seeding import mix, mix_arrays, uniform
+from supersuit_next._util.states import State
 
 
 class RandomPolicy(LibraryPolicy):
@@ -33,6 +34,9 @@ class RandomPolicy(LibraryPolicy):
 
     def _player(self, seats: Seats) -> Player:
         return _RandomPlayer(self._seed, seats)
+
+    def _identity(self, name: str) -> State:
+        return {f"{name} as": "a RandomPolicy", f"{name} having the seed": self._seed}
 
 
 class _RandomPlayer(Player):

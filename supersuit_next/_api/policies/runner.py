@@ -6,12 +6,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api.policies.players import Move, Policy, Request, Seats, make_player
+from supersuit_next._api.policies.players import (
+    Move,
+    Policy,
+    Request,
+    Seats,
+    make_player,
+    policy_identity,
+)
 from supersuit_next._data.layout import Team
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import choose
 from supersuit_next._util.errors import NO_COPY_STEPPED
 from supersuit_next._util.seeding import mix_arrays
+from supersuit_next._util.states import State
 
 _Copies: TypeAlias = Sequence[int] | NDArray[np.intp]
 
@@ -35,6 +43,8 @@ class PolicyRunner:
         policy: As given, and so is `name`.
         keeps_score: Whether `score` does anything, and so whether returns need adding up.
     """
+
+    _SAVED = ("_player", "_game_seeds", "_following", "_scored", "_moves", "_known")
 
     def __init__(
         self,
@@ -64,6 +74,11 @@ class PolicyRunner:
         """Whether the two call the same policy in the same way."""
         alike = self._seats.deterministic == other._seats.deterministic
         return alike and self.policy is other.policy
+
+    def identity(self, name: str) -> State:
+        """What a runner must share with this one to take its saved state."""
+        manner = {f"{name} having deterministic": self._seats.deterministic}
+        return policy_identity(self.policy, name) | manner
 
     def begin(self, copies: _Copies) -> None:
         """These copies have just begun games, and none of them has been sent a step since."""

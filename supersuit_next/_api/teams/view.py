@@ -19,6 +19,7 @@ from supersuit_next._engine.batches import Batch
 from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import choose
 from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.states import State
 
 
 class TeamView(View):
@@ -138,6 +139,12 @@ class TeamView(View):
 
     def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
         return {name: self._returns[:, index] for name, index in self._others.items()}
+
+    def _side_name(self, side: int) -> str:
+        return self._engine.layout.teams[side].name
+
+    def _identity(self) -> State:
+        return {**super()._identity(), "a view of the team": self.team}
 
     def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
         """Every team's reset mask: an opponent is selected where a live row of this team is."""

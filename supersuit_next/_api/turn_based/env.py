@@ -27,6 +27,7 @@ from supersuit_next._engine.engine import Engine
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next._util.options import Options, ResetOptions
+from supersuit_next._util.states import State
 
 
 def make_turn_based(
@@ -175,6 +176,15 @@ class TurnBasedVecEnv(CopyAccess):
 
     def __reduce__(self) -> NoReturn:
         raise VecEnvTypeError(CANNOT_CLONE_GAMES)
+
+    def _state(self) -> State:
+        return self._rows.save(super()._state())
+
+    def _load(self, state: State, *, truncate: bool) -> tuple[Any, InfoBatch]:
+        register_infos_with_torch()
+        batch = self._rows.load(state, truncate)
+        self._control.holder = None
+        return batch.observations, batch.infos
 
     def _result(self, copies: list[int] | None) -> StepResult:
         rows, players = self._rows, self._engine.buffers.teams[0]

@@ -19,6 +19,7 @@ from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
+from supersuit_next._util.states import State, capture, restore
 
 Indices: TypeAlias = NDArray[np.intp]
 Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
@@ -148,6 +149,20 @@ class CopyRows:
         self.batcher.mode = self.log.mode
         (batch,) = self.batcher.collect([self._step], copies, stepped=stepped)
         self.batcher.truncated = self._truncated
+        return batch
+
+    def save(self, engine: State) -> State:
+        """The engine's state, and beside it the last result."""
+        return {"engine": engine, "rows": self.buffers.save(), "batcher": capture(self.batcher)}
+
+    def load(self, state: State, truncate: bool) -> Batch:
+        """Load the engine from what `save` gave, and show that result again."""
+        self._engine.load(state["engine"], truncate=truncate)
+        self.buffers.load(state["rows"])
+        self.open()
+        self.follow(self.everyone[:0], self.log.to_move)
+        batch = self.batch(None, stepped=False)
+        restore(self.batcher, state["batcher"])
         return batch
 
     def _take(

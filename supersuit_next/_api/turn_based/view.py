@@ -28,6 +28,7 @@ from supersuit_next._util.errors import (
 )
 from supersuit_next._util.options import ResetOptions
 from supersuit_next._util.seeding import seed_array
+from supersuit_next._util.states import State
 
 
 class Unplayed(NamedTuple):
@@ -52,6 +53,8 @@ class SeatView(View):
         possible_agents: The seat, or `["learner"]` if it takes several.
         row_agents: The learner's seat in each copy's current game.
     """
+
+    _SAVED = ("_returns", "_seat", "_owed", "_moved")
 
     _missed = (
         "the copies were last stepped or reset through the turn-based env or another view, or an "
@@ -172,6 +175,25 @@ class SeatView(View):
         self._take_control()
         self._play_to_learner(rows.everyone[:0], options)
         return rows.batch(None, stepped=False)
+
+    def _side_name(self, side: int) -> str:
+        return str(self._players[side])
+
+    def _identity(self) -> State:
+        return {**super()._identity(), "a view of the seats": [*map(self._side_name, self._seats)]}
+
+    def _state(self) -> State:
+        state = super()._state()
+        return state | {"games": self._rows.save(state["games"])}
+
+    def _resume(self, state: State, truncate: bool) -> Batch:
+        return self._rows.load(state, truncate)
+
+    def _load(self, state: State, *, truncate: bool) -> Any:
+        result = super()._load(state, truncate=truncate)
+        self._unplayed = []
+        self.row_agents = [self._players[place] for place in self._seat.tolist()]
+        return result
 
     def _play_to_learner(self, stepped: Indices, options: ResetOptions) -> None:
         """Play rounds until each copy is at the learner's turn, or shows the end of its game."""
