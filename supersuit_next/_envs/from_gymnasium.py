@@ -23,6 +23,8 @@ _SPLIT_IT = "For a row per agent, use make_vec(env, split_agents=True)."
 class FromGymnasium(ParallelEnv[Any, Any, Any]):
     """What both ways of reading a Gymnasium env share. `agents` holds those that get an action."""
 
+    _SAVED: tuple[str, ...] = ()  # what the env's own `get_state` cannot know
+
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         self.env, self._spaces = env, spaces_by_agent
         self.possible_agents = list(spaces_by_agent)
@@ -99,6 +101,8 @@ class OneAgent(FromGymnasium):
 class NumberedAgents(FromGymnasium):
     """The agents of Tuple spaces. All get an action at each step: padding, if they are flagged."""
 
+    _SAVED = ("_playing",)
+
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         if not _has_length(result, 2):
@@ -143,6 +147,8 @@ class NumberedAgents(FromGymnasium):
 
 class NamedAgents(FromGymnasium):
     """The agents of Dict spaces, or of an env in RLlib's style. Those that are observed act."""
+
+    _SAVED = ("agents", "_playing", "_retired", "_last")
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)

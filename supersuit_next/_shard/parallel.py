@@ -12,6 +12,8 @@ from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._envs.agents import agents_in, without_all
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.driver import path_of
+from supersuit_next._envs.from_gymnasium import FromGymnasium
+from supersuit_next._envs.layers import layers
 from supersuit_next._envs.transforms.wrappers import Parallel
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
@@ -20,7 +22,7 @@ from supersuit_next._shard.results import check_known, check_result, stepping_er
 from supersuit_next._shard.rows import StateRow, TeamRows
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error
-from supersuit_next._util.states import keeps_state
+from supersuit_next._util.states import capture, keeps_state, restore
 
 
 class _Game:
@@ -32,6 +34,9 @@ class _Game:
         self.driver: Parallel = built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
+
+    def adapter(self) -> FromGymnasium | None:
+        return next((each for each in layers(self.env) if isinstance(each, FromGymnasium)), None)
 
     def set_live(self, listed: list[Agent], live: Collection[Agent]) -> None:
         self.live = live
@@ -175,11 +180,14 @@ class ParallelSimulator:
             "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
             "live": [place for place, agent in agents if agent in game.live],
             "masks": {place: game.masks.kept[a] for place, a in agents if a in game.masks.kept},
+            **({"adapter": snapshot(capture(adapter))} if (adapter := game.adapter()) else {}),
         }
 
     def set_state(self, copy: int, state: Any) -> None:
         game, agents = self._games[copy], self._layout.agents
         queries.call("set_state", (state["env"],), {}, copy, game.source)
+        if adapter := game.adapter():
+            restore(adapter, snapshot(state["adapter"]))
         self.resume(copy, [agents[place] for place in state["live"]])
         game.masks.kept = {agents[place]: kept for place, kept in state["masks"].items()}
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 import supersuit_next as sn
 from supersuit_next._util.states import pack, unpack
+from tests.envs.own_envs import RLlibStyle, Scripted
 from tests.reference import MODES, assert_same
 from tests.resuming.runs import advance, assert_resumes
 from tests.shard.batched_toys import Stacked
@@ -122,6 +123,36 @@ def test_a_batched_env_and_spaces_of_varying_size():
     seen = spaces.Dict(text=spaces.Text(4), graph=graph, many=spaces.Sequence(spaces.Discrete(3)))
     make = resumable(partial(Levels, observation_space=seen, action_space=spaces.Text(3)))
     assert assert_resumes(make, [2, 7], 12)
+
+
+class SavedRLlib(RLlibStyle):
+    def __init__(self):
+        super().__init__()
+        self.toy = Saver()
+
+    def get_state(self):
+        return self.toy.get_state()
+
+    def set_state(self, state):
+        self.toy.set_state(state)
+
+
+class SavedTuples(Scripted):
+    """Its agents share one reward, and the first is out of the game for a step."""
+
+    def __init__(self):
+        super().__init__(terminated=lambda t: [t == 1, False])
+
+    def get_state(self):
+        return self.t
+
+    def set_state(self, state):
+        self.t = state
+
+
+@pytest.mark.parametrize("env", [SavedRLlib, SavedTuples])
+def test_a_split_gymnasium_env_that_is_asked_keeps_who_is_out(env):
+    assert assert_resumes(resumable(env, split_agents=True, agent_id=True), range(9), 14)
 
 
 def test_the_infos_are_those_of_the_last_rows_and_a_used_env_can_load():

@@ -17,7 +17,7 @@ import supersuit_next as sn
 from tests.api.turn_based import games as toys
 from tests.reference import MODES
 from tests.resuming.runs import advance, assert_resumes, shown
-from tests.resuming.test_wrappers import ALL, TEAMS, wrapped
+from tests.resuming.test_wrappers import ALL, STACK, TEAMS, wrapped
 from tests.shard.test_particles import assert_bytes
 
 pytestmark = pytest.mark.usefixtures("no_clock")
@@ -119,6 +119,18 @@ def test_a_seats_view_with_a_pool_and_every_wrapper(env, mode):
         ended = sum(advance(view, step) and view.game_ended.sum() for step in range(16))
         assert view.game_count > ended  # some were over before the learner's first move
         assert view.pool.wins.any() and view.pool.losses.any()
+
+
+def test_a_frozen_opponent_keeps_its_frames():
+    def by_oldest_frame(stacks):
+        return (1000 * stacks[:, 0].sum(axis=1)).astype(int) % 4
+
+    def make():
+        teams = TEAMS(resumable=True)
+        frozen = sn.FrozenPolicy(by_oldest_frame, STACK(teams.view("b", {"a": first_legal})))
+        return teams.view("a", {"b": sn.OpponentPool([frozen, first_legal], weights=[3, 1])})
+
+    assert assert_resumes(make, [2, 3, 9], 14)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
