@@ -14,6 +14,7 @@ from supersuit_next._api.policies.players import (
     Seats,
     bare_player,
     check_policy,
+    policy_identity,
 )
 from supersuit_next._api.policies.unified import Seating, Translator, Unified
 from supersuit_next._envs.transforms.unify import PadAgent
@@ -138,7 +139,7 @@ class FrozenPolicy(LibraryPolicy):
         return _SeatedPlayer(self.policy, self._preprocessing, seats, Seating(self._unified, seats))
 
     def _identity(self, name: str) -> State:
-        kind = "a model" if hasattr(self.policy, "predict") else "a function"
+        kind = policy_identity(self.policy, name)[f"{name} as"]
         steps = self._preprocessing.outline()
         return {f"{name} as": f"a FrozenPolicy of {kind}", f"{name} having the steps": steps}
 

@@ -10,7 +10,6 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import supersuit_next as sn
-from supersuit_next._util.states import capture, pack, restore, unpack
 from supersuit_next.wrappers import FrameStackObservation, NormalizeObservation
 from tests.api.teams.envs import Masked
 from tests.api.turn_based.games import Chaos
@@ -215,15 +214,17 @@ def test_act_remembers_each_agent_apart_and_no_failed_call():
     assert seen[3] == {4: ([3, 6], False), 5: ([7, 7], True)}
 
 
-def test_stacks_in_mid_game_are_plain_data():
-    learner = trained(sn.make_teams(unequal, 2).view("blue", {"red": zeros}), "twice")
-    frozen = sn.FrozenPolicy(Hasher(learner), learner)
-    views = [sn.make_teams(unequal, 2).view("red", {"blue": frozen}) for _ in range(2)]
-    for view in views:
-        view.reset(seed=0)
-        for _ in range(2):
-            view.step([0] * 4)
-    first, second = (view._opponents[1]._player for view in views)
-    second._stacks = {}
-    restore(second, unpack("test", pack("test", capture(first))))
-    assert_same(*([view.step([0] * 4) for _ in range(6)] for view in views))
+def test_its_stacks_are_resumed_in_mid_game():
+    def view(stack):
+        learner = trained(sn.make_teams(unequal, 2).view("blue", {"red": zeros}), stack)
+        frozen = sn.FrozenPolicy(Hasher(learner), learner)
+        return sn.make_teams(unequal, 2, resumable=True).view("red", {"blue": frozen})
+
+    first, second = view("twice"), view("twice")
+    first.reset(seed=0)
+    for _ in range(2):
+        first.step([0] * 4)
+    second.load_state_dict(state := first.state_dict())
+    assert_same(*([each.step([0] * 4) for _ in range(9)] for each in (first, second)))
+    with pytest.raises(ValueError, match=r"steps \['stack 2', 'normalize', 'stack 3'\]"):
+        view("normalize_stack").load_state_dict(state)
