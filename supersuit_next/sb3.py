@@ -22,6 +22,7 @@ from supersuit_next._data.infos import unbatch_infos
 from supersuit_next._data.spaces import MASKABLE, SpaceTree
 from supersuit_next._util.arguments import brief, refuse_own_methods
 from supersuit_next._util.errors import (
+    VecEnvImportError,
     VecEnvStateError,
     VecEnvTypeError,
     VecEnvValueError,
@@ -277,7 +278,17 @@ class SB3VecEnv(VecEnv):
         if self.render_mode == "rgb_array" and mode in (None, "rgb_array"):
             frames: Any = self.get_images()
             return tile_images(frames[:: self._width])
-        return super().render(mode)
+        try:
+            return super().render(mode)
+        except Exception as error:  # SB3 shows the frames of an "rgb_array" env with OpenCV
+            absent = isinstance(error, ImportError) and error.name == "cv2"
+            if absent or (type(error).__module__ == "cv2" and "not implemented" in str(error)):
+                raise VecEnvImportError(
+                    "SB3 shows frames in an OpenCV window, but OpenCV is missing or headless, as "
+                    "the image extra's is. Run: pip uninstall opencv-python-headless opencv-python"
+                    ' && pip install opencv-python. Or make the env with render_mode="human".'
+                ) from error
+            raise
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.vector_env!r})"

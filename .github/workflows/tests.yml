@@ -38,7 +38,8 @@ jobs:
         versions: [pinned]
         include:
           - {os: ubuntu-latest, python: "3.11", versions: oldest}
-          - {os: ubuntu-latest, python: "3.13", versions: newest}
+          - {os: ubuntu-latest, python: "3.14", versions: pinned}
+          - {os: ubuntu-latest, python: "3.14", versions: newest}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:

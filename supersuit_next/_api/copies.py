@@ -28,7 +28,18 @@ from supersuit_next._util.states import State
 Copies: TypeAlias = int | Iterable[int] | None
 
 
-class CopyAccess(Resumable):
+class StaysOpen:
+    """Goes before `VectorEnv` among a class's bases, so that dropping an instance closes nothing.
+
+    The engine closes the copies itself, once nothing refers to it.
+    """
+
+    def __del__(self) -> None:
+        # Gymnasium 1.2 closes here, but the copies may still serve another view or wrapper.
+        pass
+
+
+class CopyAccess(StaysOpen, Resumable):
     """The attributes and methods that act per copy rather than per row.
 
     A `copies` argument is an index, several, or None for all.

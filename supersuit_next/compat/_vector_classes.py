@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._api import interface, same_step
 from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
+from supersuit_next._api.copies import StaysOpen
 from supersuit_next._api.sources import factories
 from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
@@ -32,7 +33,7 @@ _OPTIONS: dict[str, Any] = {"autoreset_mode": "SameStep", OLD_NAMES: True}
 _HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
 
 
-class Shell(VectorEnv[Any, Any, NDArray[Any]]):
+class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
     """SuperSuit's contract: unbatched spaces, same-step resets, a list of infos, seeds `s + i`.
 
     Attributes:

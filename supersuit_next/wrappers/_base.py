@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api import interface
+from supersuit_next._api.copies import StaysOpen
 from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief, is_users
@@ -67,7 +68,11 @@ class Change(NamedTuple):
     ended: Flags
 
 
+<<<<<<< HEAD
 class MultiAgentVecWrapper(_VectorWrapper, SavedWrapper):
+=======
+class MultiAgentVecWrapper(StaysOpen, _VectorWrapper):
+>>>>>>> 0dc45d3 (wip floors)
     """The base of the wrappers in `sn.wrappers`, and of your own.
 
     It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all

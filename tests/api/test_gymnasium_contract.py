@@ -1,6 +1,7 @@
 """Gymnasium's forms of `close` and `set_attr`, and copies of a one-copy vector env."""
 
 import copy
+import gc
 import pickle
 from functools import partial
 
@@ -105,3 +106,24 @@ def test_a_clone_that_loses_an_edit_names_it(clone):
     envs.set_attr("max_cycles", 3)
     with pytest.warns(UserWarning, match="max_cycles"):
         clone(envs)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda teams: teams.view("agent", {}),
+        lambda teams: sn.wrappers.NormalizeReward(teams.view("agent", {})),
+    ],
+)
+def test_dropping_a_view_or_a_wrapper_closes_nothing(around):
+    """Gymnasium 1.2 closes a vector env as it is collected."""
+    with sn.make_teams(Toy, 2) as teams:
+        around(teams).reset(seed=0)
+        gc.collect()
+        assert teams.get_attr("closes") == (0, 0)
+
+
+def test_dropping_one_of_supersuits_classes_closes_nothing():
+    inner = sn.pettingzoo_env_to_vec_env_v1(Toy()).vector_env
+    gc.collect()
+    assert inner.get_attr("closes") == (0,)

@@ -22,7 +22,8 @@ def norm(vectors: Floats) -> Floats:
     """Return lengths as `np.linalg.norm` rounds them, with the copies moved to the first axis."""
     # Like `norm`, this gives contiguous pairs to BLAS, which fuses x² + y² on some processors.
     pairs = np.ascontiguousarray(vectors.transpose(-1, *range(vectors.ndim - 1)))
-    lengths: Floats = np.sqrt(np.vecdot(pairs, pairs))
+    # A row times a column is `np.vecdot`, which NumPy 1 lacks.
+    lengths: Floats = np.sqrt((pairs[..., None, :] @ pairs[..., None])[..., 0, 0])
     return lengths
 
 

@@ -110,7 +110,7 @@ def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
             return own.start
         if own.start == common.start and own.dtype == common.dtype:
             return action
-        return own.start + int(index)
+        return own.dtype.type(own.start + int(index))  # NumPy 1 widens the sum
     if isinstance(own, Box | MultiBinary | MultiDiscrete):
         array, corner = np.asarray(action), _corner(own.shape)
         if array.shape not in (common.shape, own.shape):
