@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import Policy
-from supersuit_next._api.policies.runner import PolicyRunner
+from supersuit_next._api.policies.runner import PolicyRunner, outcomes
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._engine import phases
@@ -104,6 +104,15 @@ class View(MultiAgentVecEnv):
         self._engine.require(doing, allowed)
         if self._control.holder is not self._token:
             raise VecEnvStateError(f"Cannot {doing}, because {self._missed}. Call its reset().")
+
+    def _score(self, sides: NDArray[np.int64]) -> None:
+        """Tell each pool how its games have just ended. `sides` has the learner's, by copy."""
+        log, seated = self._engine.batcher, self._opponents.items()
+        # By policy, because a game counts once for a pool that plays several sides.
+        for pool in {id(each.policy): each for _, each in seated if each.keeps_score}.values():
+            own = {side for side, each in seated if each.policy is pool.policy}
+            if met := [c for c in log.ended if c not in log.cut_short and own != {sides[c]}]:
+                pool.score(met, outcomes(self._returns[met])[np.arange(len(met)), sides[met]])
 
     def _begin_games(self) -> None:
         if began := self._engine.batcher.began:

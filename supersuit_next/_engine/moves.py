@@ -36,7 +36,15 @@ class MoveLog(Batcher):
     ) -> list[Batch]:
         """Take in the steps of some copies, or of all. Raise the first error of any."""
         self.replies, self.restarted = self._sum_up(steps)
-        chosen = slice(None) if copies is None else copies
-        acts = self._buffers[0].acts_next.reshape(len(self.to_move), -1)[chosen]
+        chosen = slice(None) if copies is None else np.array(copies, np.intp)
+        shape = len(self.to_move), -1
+        acts = self._buffers[0].acts_next.reshape(shape)[chosen]
+        # A player waits between its turns, so here `_acted` is whether it has moved in this game.
+        acting, acted = self._acting[0].reshape(shape), self._acted[0].reshape(shape)
+        if stepped:
+            acted[chosen] |= acting[chosen]
+        acting[chosen] = acts
+        if self.began:
+            acted[self.began] = False
         self.to_move[chosen] = np.where(acts.any(axis=1), acts.argmax(axis=1), -1)
         return []

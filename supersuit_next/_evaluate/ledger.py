@@ -58,9 +58,10 @@ class Ledger:
         if "restarted" in infos:
             self.restarted[games] |= self._by_copy(infos["restarted"])[self.playing]
 
-    def unplayed(self, copy: int, reward: float, restarted: bool) -> None:
+    def unplayed(self, copy: int, reward: float, restarted: bool, info: dict[str, Any]) -> None:
         """The copy's turn-based game has ended before the one agent's first move."""
         self.returns[self._game[copy]], self.restarted[self._game[copy]] = reward, restarted
+        self.finish(copy, 0, info)
 
     def finish(self, copy: int, place: int, info: dict[str, Any]) -> None:
         """An agent has left the copy's game with this info."""

@@ -52,9 +52,20 @@ def test_a_view_agrees_and_scores_a_pool_that_may_never_move():
         view = sn.evaluate(envs.view("p1", pool), random, 60, seed=0)
     assert_same(view.outcomes, whole.outcomes)
     assert_same(view.seeds, whole.seeds)
+    assert view.final_infos == [{"p1": infos["p1"]} for infos in whole.final_infos]
     counts = [np.sum(whole.outcomes["p1"] == outcome) for outcome in (1, 0, -1)]
     assert [*pool.wins, *pool.draws, *pool.losses] == counts
     assert min(counts) > 0 and (view.lengths == 0).any() and (view.lengths == whole.lengths).any()
+
+
+def test_a_game_counts_once_for_a_pool_in_two_seats():
+    pool = sn.OpponentPool([policy])
+    with sn.make_turn_based(Chaos, 3) as envs:
+        view = envs.view("p0", pool)
+        view.set_opponent("p2", pool, deterministic=True)
+        result = sn.evaluate(view, policy, 20, seed=0)
+    assert pool.wins + pool.draws + pool.losses == 20
+    assert pool.wins == np.sum(result.outcomes["p0"] == 1) > 0
 
 
 def test_random_tictactoe_has_the_known_odds():

@@ -9,7 +9,6 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import Move, Policy
-from supersuit_next._api.policies.runner import outcomes
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.vector_env import Seed, StepResult
 from supersuit_next._api.view import Control, View
@@ -124,16 +123,12 @@ class TeamView(View):
 
     def _after_step(self, batches: list[Batch], copies: slice | list[int]) -> Batch:
         """This team's part of a result, once the opponents know which games ended and began."""
-        batcher = self._engine.batcher
-        # By policy, because a game counts once for a pool that plays several teams.
-        pools = {id(each.policy): each for each in self._opponents.values() if each.keeps_score}
-        if pools or batcher.mode is AutoresetMode.DISABLED:
+        scored = any(each.keeps_score for each in self._runners())
+        if scored or self.autoreset_mode is AutoresetMode.DISABLED:
             for index, team in enumerate(self._engine.layout.teams):
                 rewards = batches[index].rewards.reshape(-1, len(team.agents))
                 self._returns[copies, index] += rewards.sum(axis=1, dtype=np.float64)
-            if ended := [copy for copy in batcher.ended if copy not in batcher.cut_short]:
-                for pool in pools.values():
-                    pool.score(ended, outcomes(self._returns[ended])[:, self._team])
+            self._score(np.full(self.num_copies, self._team))
         self._begin_games()
         return batches[self._team]
 

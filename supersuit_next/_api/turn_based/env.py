@@ -90,6 +90,11 @@ class TurnBasedVecEnv(CopyAccess):
         """For each copy: the index in `possible_agents` of the player to move, or -1 if none is."""
         return self._rows.log.to_move.copy()
 
+    @property
+    def episode_starts(self) -> NDArray[np.bool_]:
+        """For each copy: whether the player to move is at its first turn of the game."""
+        return np.asarray(self._rows.log.episode_starts(0).reshape(self.num_copies, -1).any(axis=1))
+
     def view(
         self,
         seat: Any,

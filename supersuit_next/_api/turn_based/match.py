@@ -1,7 +1,6 @@
 """Turn-based games with a policy in every seat."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,14 +41,7 @@ class Match:
         arrays, moves = self._engine.buffers.teams[0], []
         for runner, places in self._seats.items():
             if len(copies := np.flatnonzero(np.isin(self._rows.log.to_move, places))):
-                rows = self._rows.mover_rows(copies)
-                seen = self._team.observation.batch([each[rows] for each in arrays.observations])
-                moves.append(runner.propose(seen, partial(self._rows.legal_moves, copies), rows))
-                try:
-                    self._engine.write_actions(moves[-1].actions, rows)
-                except Exception as error:
-                    error.add_note(f"This came from {runner.name}, for {len(rows)} moves.")
-                    raise
+                moves.append(self._rows.ask(runner, copies))
         rows = self._rows.mover_rows(self._rows.everyone)
         result = self._games.step(self._team.action.batch([each[rows] for each in arrays.actions]))
         for move in moves:
@@ -59,9 +51,5 @@ class Match:
     def exits(self) -> dict[tuple[int, int], dict[str, Any]]:
         """By copy and place: the last info of each player who left a game in the last move."""
         finished = np.flatnonzero(self._engine.buffers.teams[0].finished).tolist()
-        infos: dict[int, dict[str, Any]] = {row: {} for row in finished}
-        for table in (t for reply in self._rows.log.replies for t in reply.final_infos.values()):
-            for key, column in table.items():
-                for row, value in zip(column.rows, column.unpack(), strict=True):
-                    infos[row][key] = value
-        return {divmod(row, len(self._team.agents)): info for row, info in infos.items()}
+        left = (divmod(row, len(self._team.agents)) for row in finished)
+        return {player: {} for player in left} | self._rows.exit_infos()

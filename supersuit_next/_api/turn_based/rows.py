@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -9,6 +10,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._api.policies.players import Move
+from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.spaces import observed_mask
@@ -75,6 +78,28 @@ class CopyRows:
         masks = self._engine.action_masks(0, copies.tolist())
         return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
 
+    def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
+        """Have a policy choose these copies' moves, and write them for the engine's next step."""
+        rows = self.mover_rows(copies)
+        seen = [array[rows] for array in self._engine.buffers.teams[0].observations]
+        masks = partial(self.legal_moves, copies)
+        move = runner.propose(self.team.observation.batch(seen), masks, rows)
+        try:
+            self._engine.write_actions(move.actions, rows)
+        except Exception as error:
+            error.add_note(f"This came from {runner.name}, for {len(rows)} moves.")
+            raise
+        return move
+
+    def exit_infos(self) -> dict[tuple[int, int], dict[Any, Any]]:
+        """By copy and place: the last info of each player who left with one in the last call."""
+        infos: dict[tuple[int, int], dict[Any, Any]] = {}
+        for table in (each for reply in self.log.replies for each in reply.final_infos.values()):
+            for key, column in table.items():
+                for row, value in zip(column.rows, column.unpack(), strict=True):
+                    infos.setdefault(divmod(row, self._width), {})[key] = value
+        return infos
+
     def open(self) -> None:
         """Begin a result."""
         self._step, self._reply = PendingStep(0, ()), Reply()
@@ -105,11 +130,9 @@ class CopyRows:
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
         own.finished[copies] = True
-        self._last_infos |= {copy: {} for copy in copies.tolist()}
-        leaving = np.full_like(places, -1)
-        leaving[copies] = places[copies]
-        for reply in self.log.replies:
-            self._take(reply.final_infos, leaving, self._last_infos)
+        infos = self.exit_infos()
+        for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
+            self._last_infos[copy] = infos.get((copy, place), {})
 
     def follow(self, ended: Indices, places: Places) -> None:
         """Note the engine's last call. `ended` are the games to report, and `places` who shows."""
@@ -122,7 +145,7 @@ class CopyRows:
         for own, final in finals:
             own[ended] = final[ended]
         for reply in self.log.replies:
-            self._take(reply.infos, places, self._infos)
+            self._take(reply.infos, places)
 
     def batch(self, copies: list[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
@@ -165,17 +188,12 @@ class CopyRows:
         restore(self.batcher, state["batcher"])
         return batch
 
-    def _take(
-        self,
-        tables: Mapping[int, InfoTable],
-        places: Places,
-        infos: dict[int, dict[Any, Any]],
-    ) -> None:
-        """Add to `infos` what the tables have about the players in `places`."""
+    def _take(self, tables: Mapping[int, InfoTable], places: Places) -> None:
+        """Keep the infos that the tables have for the players in `places`."""
         for table in tables.values():
             wanted: Sequence[int] = places.tolist()
             for key, column in table.items():
                 for row, value in zip(column.rows, column.unpack(), strict=True):
                     copy, place = divmod(row, self._width)
                     if place == wanted[copy]:
-                        infos.setdefault(copy, {})[key] = value
+                        self._infos.setdefault(copy, {})[key] = value

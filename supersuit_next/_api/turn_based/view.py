@@ -1,7 +1,6 @@
 """One seat of a turn-based game as an ordinary vector env, with policies in the others."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -9,8 +8,8 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api.copies import Copies
-from supersuit_next._api.policies.players import Policy
-from supersuit_next._api.policies.runner import PolicyRunner, outcomes
+from supersuit_next._api.policies.players import Move, Policy
+from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.selection import chosen_copies
 from supersuit_next._api.turn_based.rows import CopyRows, Indices
 from supersuit_next._api.vector_env import Seed, StepResult
@@ -37,6 +36,7 @@ class Unplayed(NamedTuple):
     copy: int
     reward: float  # all that the learner's seat was paid
     restarted: bool  # its env was lost
+    info: dict[Any, Any]  # with which that seat finished
 
 
 class SeatView(View):
@@ -81,6 +81,7 @@ class SeatView(View):
         self._batcher = self._rows.batcher
         self.num_envs, self.row_copies = self.num_copies, np.arange(self.num_copies)
         self._unplayed: list[Unplayed] = []  # in the last call
+        self._exits: dict[int, dict[Any, Any]] = {}  # by copy: its last info in such a game
 
         # With `_returns`, these are all that the view itself knows of the games under way.
         self._seat = np.resize(self._seats, self.num_copies)  # the learner's, in each
@@ -104,7 +105,8 @@ class SeatView(View):
     def set_opponent(self, seat: Any, policy: Policy, *, deterministic: bool | None = None) -> None:
         """Have `policy` play `seat` from the next step on, in games where the learner does not.
 
-        A recurrent model starts with an empty memory, and a pool draws for the games under way.
+        A recurrent model starts with an empty memory, and a pool draws for the games under way,
+        unless it has a seat already.
 
         Args:
             seat: One of the players.
@@ -199,7 +201,7 @@ class SeatView(View):
         """Play rounds until each copy is at the learner's turn, or shows the end of its game."""
         engine, rows = self._engine, self._rows
         self._control.holder = None  # an error or interrupt leaves copies on others' turns
-        self._unplayed = []
+        self._unplayed, self._exits = [], {}
         for rounds in range(self._max_wait + 1):
             again = self._follow(stepped)
             if len(again) and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -212,10 +214,10 @@ class SeatView(View):
                 self._control.holder = self._token
                 return
             if rounds < self._max_wait:
-                played = [self._ask(*each) for each in self._by_opponent(waiting)]
+                moves = [self._ask(*each) for each in self._by_opponent(waiting)]
                 engine.step_some(stepped.tolist())
-                for commit in played:
-                    commit()
+                for move in moves:
+                    move.played()
         raise self._starved(int(stepped[0]))
 
     def _follow(self, stepped: Indices) -> Indices:
@@ -226,14 +228,18 @@ class SeatView(View):
         self._returns[stepped] += players.rewards.reshape(self._returns.shape)[stepped]
         ended = np.array(log.ended, np.intp)
         played, unplayed = ended[self._moved[ended]], ended[~self._moved[ended]]
-        if len(left := stepped[players.finished[own] & self._moved[stepped]]):
-            rows.finish(left, self._seat)
+        if len(left := stepped[players.finished[own]]):
+            rows.finish(left[moved := self._moved[left]], self._seat)
+            if early := left[~moved].tolist():  # the others may play on for some rounds
+                infos = rows.exit_infos()
+                self._exits |= {c: infos.get((c, int(self._seat[c])), {}) for c in early}
         if len(ended):
             rows.arrays.rewards[played] = self._owed[played]
             for copy in unplayed.tolist():
                 reward = float(np.float32(self._owed[copy]))
-                self._unplayed.append(Unplayed(copy, reward, copy in log.cut_short))
-            self._score(np.setdiff1d(ended, log.cut_short) if log.cut_short else ended)
+                info = self._exits.pop(copy, {})
+                self._unplayed.append(Unplayed(copy, reward, copy in log.cut_short, info))
+            self._score(self._seat)
             self._moved[ended] = False
         if began := log.began:
             numbers = self._engine.episodes.numbers
@@ -256,37 +262,20 @@ class SeatView(View):
     def _seats_of(self, runner: PolicyRunner) -> NDArray[np.bool_]:
         return np.array([self._opponents.get(each) is runner for each in range(len(self._players))])
 
-    def _ask(self, runner: PolicyRunner, copies: Indices) -> Any:
-        """Have a policy choose these copies' moves. Return what to call once they are played."""
-        engine, rows = self._engine, self._rows.mover_rows(copies)
-        seen = [array[rows] for array in engine.buffers.teams[0].observations]
-        masks = partial(self._rows.legal_moves, copies)
+    def _ask(self, runner: PolicyRunner, copies: Indices) -> Move:
         try:
-            move = runner.propose(self._rows.team.observation.batch(seen), masks, rows)
-            engine.write_actions(move.actions, rows)
+            return self._rows.ask(runner, copies)
         except Exception as error:  # by now other moves have been played
             if isinstance(error, VecEnvValueError | VecEnvTypeError):
                 error.args = (str(error).removesuffix(NO_COPY_STEPPED).rstrip(),)
-            notes = [
-                each for each in getattr(error, "__notes__", ()) if NO_COPY_STEPPED not in each
-            ]
+            places = np.unique(self._rows.log.to_move[copies])  # a runner is named after one seat
+            seats = " and ".join(repr(self._players[place]) for place in places)
             error.__notes__ = [
-                *notes,
-                f"This came from {runner.name}, which was asked for {len(copies)} moves. The games "
-                "cannot go on: call reset().",
+                *(each for each in getattr(error, "__notes__", ()) if runner.name not in each),
+                f"This came from the opponent in seat {seats}, which was asked for {len(copies)} "
+                "moves. The games cannot go on: call reset().",
             ]
             raise
-        return move.played
-
-    def _score(self, ended: Indices) -> None:
-        """Tell each pool how the games in which it had a seat ended for the learner."""
-        for runner in self._runners():
-            if runner.keeps_score:
-                seats = self._seats_of(runner)
-                own = ended[seats.sum() > seats[self._seat[ended]]]
-                runner.score(
-                    own, outcomes(self._returns[own])[np.arange(len(own)), self._seat[own]]
-                )
 
     def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
         width, returns = len(self._players), {}

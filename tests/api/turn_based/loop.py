@@ -94,6 +94,8 @@ def run(envs, steps, seed, slips=0):
             agents = [envs.possible_agents[each] for each in envs.to_move]
         else:
             agents = list(envs.row_agents)
+        firsts = [all(move["agent"] != agents[i] for move in current[i]) for i in range(count)]
+        assert (envs.episode_starts == (live & firsts)).all()
         seen, told = observations, infos
         actions = policy(seen, masks, slips)
         observations, rewards, terminated, truncated, infos = envs.step(actions)

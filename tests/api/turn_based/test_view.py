@@ -245,6 +245,19 @@ def test_wrong_batch_sizes():
         assert list(play(view, 5))
 
 
+def test_an_error_names_the_seat_in_which_the_opponent_failed():
+    def opponent(observations, row_agents):
+        return [{"player_1": 0}[agent] for agent in row_agents]
+
+    with sn.make_turn_based(tictactoe.env) as games:
+        view = games.view(games.possible_agents, opponent)
+        view.reset(seed=0)
+        with pytest.raises(KeyError) as caught:
+            view.step([4])
+    (note,) = caught.value.__notes__
+    assert "seat 'player_2'" in note
+
+
 class Hogged(Chaos):
     def _next(self):
         super()._next()
