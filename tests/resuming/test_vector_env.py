@@ -138,10 +138,10 @@ class SavedRLlib(RLlibStyle):
 
 
 class SavedTuples(Scripted):
-    """Its agents share one reward, and the first is out of the game for a step."""
+    """Its agents share one reward, and the first leaves at once."""
 
     def __init__(self):
-        super().__init__(terminated=lambda t: [t == 1, False])
+        super().__init__(terminated=lambda t: [t >= 1, False])
 
     def get_state(self):
         return self.t
@@ -150,6 +150,7 @@ class SavedTuples(Scripted):
         self.t = state
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("env", [SavedRLlib, SavedTuples])
 def test_a_split_gymnasium_env_that_is_asked_keeps_who_is_out(env):
     assert assert_resumes(resumable(env, split_agents=True, agent_id=True), range(9), 14)

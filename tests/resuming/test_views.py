@@ -156,14 +156,15 @@ def test_the_infos_are_those_of_the_learner():
 
 
 class Killable(SavedChaos):
+    reset = Chaos.reset  # a game that began after the last save is replayed from its seed
+
     def pid(self):
         return os.getpid()
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_a_lost_worker_changes_no_byte_of_a_seats_view(workers, mode):
-    harmed = seats(games(Killable, autoreset_mode=mode, on_failure="restart", **workers))
-    with harmed() as view, seats(games(Killable, autoreset_mode=mode))() as unharmed:
+def test_a_lost_worker_changes_no_byte_of_a_seats_view(workers):
+    make = partial(games, Killable, autoreset_mode="SameStep")
+    with seats(make(on_failure="restart", **workers))() as view, seats(make())() as unharmed:
         assert_bytes(view.reset(seed=0), unharmed.reset(seed=0))
         for step in range(9):
             if step in (2, 5):
@@ -174,11 +175,13 @@ def test_a_lost_worker_changes_no_byte_of_a_seats_view(workers, mode):
             assert_bytes(shown(view), shown(unharmed))
 
 
-@pytest.mark.parametrize("move", range(2, 12, 3))
-def test_nor_does_a_fault_in_any_move(move, tmp_path):
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("move", range(2, 8))
+def test_nor_does_a_fault_in_any_move(move, mode, tmp_path):
     (flag := tmp_path / "flag").touch()
-    harmed = seats(games(partial(Chaos, fault=(flag, move, "raise")), on_failure="restart"))
-    with harmed() as view, seats(games())() as unharmed:
+    faulty = partial(Chaos, fault=(flag, move, "raise"))
+    harmed = seats(games(faulty, autoreset_mode=mode, on_failure="restart"))
+    with harmed() as view, seats(games(autoreset_mode=mode))() as unharmed:
         assert_bytes(view.reset(seed=0), unharmed.reset(seed=0))
         for step in range(12):
             assert_bytes(
