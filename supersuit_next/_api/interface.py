@@ -94,6 +94,12 @@ def look(envs: MultiAgentVecEnv, query: Callable[[int, Any], Any]) -> tuple[Any,
     return envs._apply("look at the copies", query)
 
 
+def edited_by(envs: MultiAgentVecEnv) -> list[str]:
+    """Which of its methods may have changed the copies since they were built."""
+    edits = envs._engine.edits
+    return ["set_attr"] * bool(edits.attributes) + ["call"] * bool(edits.calls)
+
+
 def local_env(envs: MultiAgentVecEnv, copy: int) -> Any:
     """The copy's env as its factory made it, or None if it is on a worker."""
     shard = envs._engine.local

@@ -14,6 +14,7 @@ import site
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -174,9 +175,9 @@ def _describe(value: Any) -> str:
     if kind is np.ndarray and value.size <= _MOST_ITEMS:
         return _describe(value.tolist())
     if kind in (tuple, list, dict) and len(value) <= _MOST_ITEMS:
-        with contextlib.suppress(RecursionError):
-            parts = [*map(_describe, value.items() if kind is dict else value)]
-            return f"[{', '.join(parts)}]" if all(parts) else ""
+        with contextlib.suppress(RecursionError):  # a cycle, which must be followed only once
+            parts = [*takewhile(bool, map(_describe, value.items() if kind is dict else value))]
+            return f"[{', '.join(parts)}]" if len(parts) == len(value) else ""
     if kind.__module__ in ("functools", "unittest.mock") or inspect.ismethod(value):
         return f"<a {kind.__name__}>"
     return ""
@@ -205,6 +206,8 @@ def _is_own_doing(place: _Place, what: str) -> bool:
     except (OSError, SyntaxError, TypeError):
         return False
     scopes = [each for each in tree.body if getattr(each, "name", None) == place.owner] or [tree]
+    if _describe(_as_written(scopes[-1], place)) == what:
+        return True  # it is ours that differs, as after a factory's own patch
     written = any(
         place.name in _written(node)
         for function in ast.walk(tree)
@@ -212,14 +215,33 @@ def _is_own_doing(place: _Place, what: str) -> bool:
         for node in ast.walk(function)
     )
     for value in _assigned(scopes[-1], place.name):
-        calls = [each.func for each in ast.walk(value) if isinstance(each, ast.Call)]
-        if what[0] != "<" and not _PURE_CALLS.issuperset(map(_last_name, calls)):
+        if what[0] != "<" and not _is_pure(value):
             return True
         with contextlib.suppress(ValueError, TypeError):
             first = ast.literal_eval(value)
             if _describe(first) == what or (written and not first):
                 return True
     return written and what[0] != "<" and not any(_assigned(scopes[-1], place.name))
+
+
+def _as_written(scope: Any, place: _Place) -> Any:
+    """What the scope's imports and pure assignments put in the place, if they are run again."""
+    names: dict[str, Any] = {place.name: object()}
+    for node in scope.body:
+        assigns = isinstance(node, ast.Assign | ast.AnnAssign) and _is_pure(node)
+        stores = (n for n in ast.walk(node) if isinstance(getattr(n, "ctx", None), ast.Store))
+        if isinstance(node, ast.Import | ast.ImportFrom) or (
+            assigns and all(isinstance(each, ast.Name) for each in stores)
+        ):
+            with contextlib.suppress(Exception):
+                code = compile(ast.Module([node], []), place.module, "exec")
+                exec(code, vars(sys.modules[place.module]), names)
+    return names[place.name]
+
+
+def _is_pure(node: ast.AST) -> bool:
+    calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+    return _PURE_CALLS.issuperset(map(_last_name, calls))
 
 
 def _assigned(scope: ast.AST, name: str) -> Iterator[ast.expr]:

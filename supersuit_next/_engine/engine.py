@@ -30,6 +30,7 @@ from supersuit_next._engine.actions import ALL, ActionWriter, Rows
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import EpisodePlan, Episodes, inherited_options
+from supersuit_next._engine.journal import Edits
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
@@ -131,6 +132,11 @@ class Engine:
         if self.phase is Phase.CLOSED:
             self.require("read its rows", phases.OPEN)
         return self._buffers
+
+    @property
+    def edits(self) -> Edits:
+        """What `set_attribute` and `call` have done."""
+        return self._supervisor.edits
 
     # Stepping
 

@@ -85,7 +85,7 @@ class OneAgent(FromGymnasium):
         if self._could_split and _has_length(result, 5):
             _, reward, *flags, _ = result
             # As a flag, even `[False]` is true. As a reward, it is one number.
-            several = _is_listed(reward) and len(reward) > 1
+            several = any(_is_listed(each) and len(each) > 1 for each in (reward, *flags))
             if several or any(isinstance(each, Mapping | list | tuple) for each in flags):
                 raise VecEnvValueError(
                     "expected one reward and two bools from an env that is one row, got "

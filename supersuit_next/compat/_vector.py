@@ -61,8 +61,8 @@ def concat_vec_envs_v1(
     Args:
         vec_env: What `pettingzoo_env_to_vec_env_v1` or this function gave, a one-copy vector env
             of this library, whose options are kept, a parallel env, a Gymnasium env, or a function
-            that makes one. One that has several copies is made again from their sources, without
-            later changes to them.
+            that makes one. One that has several copies is made again from their sources, with a
+            warning if they may have been changed since.
         num_vec_envs: How many clones to run.
         num_cpus: How many workers to use. 0 and 1 mean this process.
         base_class: `"stable_baselines3"` gives an SB3 `VecEnv`.
@@ -73,7 +73,7 @@ def concat_vec_envs_v1(
         from supersuit_next.compat._sb3 import SB3VecEnvWrapper  # before anything is started
 
         return SB3VecEnvWrapper(concat_vec_envs_v1(vec_env, num_vec_envs, num_cpus))
-    if hasattr(vec_env, "venv"):
+    if hasattr(vec_env, "env_method") and hasattr(vec_env, "step_wait"):
         raise VecEnvTypeError(
             f"{type(vec_env).__name__} is for Stable-Baselines3, and cannot be cloned. Pass the "
             'env without it, with base_class="stable_baselines3", and wrap the result.'

@@ -40,6 +40,8 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
         vector_env: The `MultiAgentVecEnv` inside, for `call`, `get_attr`, `seeds` and the like.
     """
 
+    _lent_an_env = False  # which the script may then have changed
+
     def __init__(self, vector_env: MultiAgentVecEnv, sources: Sequence[Any] = ()) -> None:
         self.vector_env = vector_env
         self._sources = list(sources) if vector_env.num_copies > 1 else []
@@ -54,6 +56,14 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
                 f"This {type(self).__name__} has its own {min(hooks)}(), which is never called. "
                 "Move that into a wrapper of the parallel env."
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("par_env", "gym_env") and vars(self).get(name, value) is not value:
+            notify(
+                f"Replacing {name} does not change the env that is stepped. Wrap or replace the "
+                "env before it is made into a vector env."
+            )
+        super().__setattr__(name, value)
 
     def reset(  # type: ignore[override]
         self, seed: Seed = None, options: ResetOptions = None
@@ -128,6 +138,19 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
 class Member:
     """One copy of a `ConcatVecEnv`, which can be reset, stepped and rendered by itself."""
 
+    # So that a method that is set on it is an error, rather than skipped.
+    __slots__ = (
+        "_copy",
+        "_envs",
+        "_rows",
+        "_whole",
+        "action_space",
+        "metadata",
+        "num_envs",
+        "observation_space",
+        "render_mode",
+    )
+
     def __init__(self, whole: Shell, copy: int) -> None:
         self._whole, self._envs, self._copy = whole, whole.vector_env, copy
         self._rows = np.flatnonzero(self._envs.row_copies == copy)
@@ -138,6 +161,7 @@ class Member:
     @property
     def par_env(self) -> Any:
         """The copy's env."""
+        self._whole._lent_an_env = True  # noqa: SLF001
         return interface.local_env(self._envs, self._copy)
 
     gym_env = par_env
@@ -309,7 +333,13 @@ def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]
 def copies_in(env: Any) -> list[Any]:
     """What to make each of the copies in `env` from: itself, unless it holds several."""
     if isinstance(env, Shell) and env.vector_env.num_copies > 1:
-        _to_clone(env)
+        ways = interface.edited_by(_to_clone(env)) + ["vec_envs"] * env._lent_an_env  # noqa: SLF001
+        if ways:
+            notify(
+                f"The copies of this {type(env).__name__} are made again from their sources, so "
+                f"whatever was changed through {' or '.join(ways)} is lost. Pass a function that "
+                "builds one env and changes it, or change the copies of the result."
+            )
         return list(env._sources)  # noqa: SLF001 (this module's own)
     return [env]
 

@@ -12,7 +12,7 @@ from pettingzoo.butterfly import knights_archers_zombies_v11
 
 import supersuit_next as sn
 from tests.compat import script_envs
-from tests.compat.script_envs import Short, Traffic
+from tests.compat.script_envs import Computed, Short, Traffic
 from tests.reference import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error:Your process has patched")
@@ -53,6 +53,22 @@ def test_a_factory_is_told_and_can_make_them_itself(workers, monkeypatch):
 
     monkeypatch.setattr(script_envs, "PRIZE", 100.0)
     assert rewards(sn.make_vec(make, 2, **workers)).tolist() == [1100] * 4
+
+
+def test_a_patch_that_only_the_factory_makes_is_not_missed():
+    def make():
+        script_envs.SIDE, script_envs.AREA, script_envs.GOAL, Computed.fee = 2, 100, [2, 5], 0
+        script_envs.uniform = lambda *_: 1000
+        return Computed()
+
+    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [1110] * 2
+
+
+def test_clones_bring_patches_to_what_is_computed_or_imported(monkeypatch):
+    for name, value in {"SIDE": 10, "AREA": 100, "uniform": lambda *_: 1000}.items():
+        monkeypatch.setattr(script_envs, name, value)
+    monkeypatch.setattr(Computed, "fee", 20)
+    assert rewards(sn.make_vec(Computed(), num_workers=1)).tolist() == [1082] * 2
 
 
 def test_a_patched_scenario_under_the_old_names(monkeypatch):

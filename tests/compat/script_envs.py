@@ -1,6 +1,8 @@
 """Envs that do what those of public scripts do. Workers import this module."""
 
 import os
+from math import prod
+from random import uniform
 
 import numpy as np
 from gymnasium import spaces
@@ -8,6 +10,11 @@ from pettingzoo import ParallelEnv
 
 PRIZE = 1.0
 RULES = {"toll": 0.0}
+SIDE = 2
+AREA = SIDE * SIDE
+GOAL = np.array([1.0, 2.0])
+MAZE = {"name": "hall"}
+MAZE.update(left=MAZE, right=MAZE)
 PID = os.getpid()
 _library_is_loaded = False
 
@@ -61,6 +68,13 @@ class Short(ParallelEnv):
 
     def state(self):
         return np.array([load_library(), os.getpid() == PID])
+
+
+class Computed(Short):
+    fee = 2 * SIDE
+
+    def reward(self):
+        return AREA + prod(GOAL) + uniform(0, 0) - self.fee
 
 
 class Traffic(Short):

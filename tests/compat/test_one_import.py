@@ -151,6 +151,43 @@ def test_methods_that_copies_would_lose():
     assert (envs.render(), envs.vec_envs[1].par_env.level()) == ("mine", 3)
 
 
+@pytest.mark.parametrize(
+    ("way", "edit"),
+    [
+        ("set_attr", lambda envs: envs.vector_env.set_attr("bonus", 5)),
+        ("call", lambda envs: envs.vector_env.call("__setattr__", "bonus", 5)),
+        ("vec_envs", lambda envs: [setattr(each.par_env, "bonus", 5) for each in envs.vec_envs]),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_changes_to_copies_that_are_made_again(way, edit):
+    inner = concat(ss, Short(), 2)
+    inner.reset(seed=0)
+    outer = ss.concat_vec_envs_v1(inner, 2)
+    edit(inner)
+    with pytest.warns(UserWarning, match=f"through {way} is lost.*change the copies of the result"):
+        ss.concat_vec_envs_v1(inner, 2)
+    edit(outer)
+    outer.reset()
+    assert outer.step([0] * 8)[1].tolist() == [6] * 8
+
+
+def test_what_is_swapped_in_is_not_skipped_in_silence():
+    one = compat.MarkovVectorEnv(env := Short())
+    one.par_env = env
+    with pytest.warns(UserWarning, match="Replacing par_env") as said:
+        one.par_env = Doubles(env)
+    assert len(said) == 1
+    with pytest.raises(AttributeError, match="step"):
+        concat(ss, env, 2).vec_envs[0].step = print
+
+
+def test_an_env_that_holds_a_venv_is_no_sb3_wrapper():
+    env = Short()
+    env.venv = "a simulator of its own"
+    assert ss.concat_vec_envs_v1(env, 2).num_envs == 4
+
+
 def test_a_hook_that_is_never_called():
     class Mine(compat.MarkovVectorEnv):
         def concat_obs(self, observations):
