@@ -68,11 +68,7 @@ class Change(NamedTuple):
     ended: Flags
 
 
-<<<<<<< HEAD
-class MultiAgentVecWrapper(_VectorWrapper, SavedWrapper):
-=======
-class MultiAgentVecWrapper(StaysOpen, _VectorWrapper):
->>>>>>> 0dc45d3 (wip floors)
+class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     """The base of the wrappers in `sn.wrappers`, and of your own.
 
     It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all
