@@ -100,6 +100,21 @@ def assert_same(found, expected, where=""):
             np.testing.assert_array_equal(found, expected, where)
 
 
+def assert_bytes(found, expected):
+    """Equal in order, dtype and every byte, however deeply nested."""
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, tuple | list) or getattr(expected, "dtype", None) == object:  # noqa: E721
+        for pair in zip(found, expected, strict=True):
+            assert_bytes(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        assert found.tobytes() == expected.tobytes()
+    else:
+        assert found == expected
+
+
 def assert_padding(value, space):
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key in space.keys() if isinstance(space, spaces.Dict) else range(len(space)):

@@ -11,6 +11,17 @@ from tests.reference import MODES, compare
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")  # Gymnasium's checker expects one agent
 
 FORAGING = "lbforaging:Foraging-5x5-2p-1f-v3"
+THEIR_IDS = {}
+
+
+@pytest.fixture(autouse=True)
+def ids_stay_here():
+    """These packages register 2,000 ids, which would slow the start of every later worker."""
+    before = set(gymnasium.registry)
+    gymnasium.registry.update(THEIR_IDS)
+    yield
+    for name in gymnasium.registry.keys() - before:
+        THEIR_IDS[name] = gymnasium.registry.pop(name)
 
 
 def hold_to_a_loop(name, kwargs, steps, wrap=lambda env: env, **options):

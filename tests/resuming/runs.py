@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 
-from tests.shard.test_particles import assert_bytes
+from tests.reference import assert_bytes
 
 SOME_HAVE = (
     *("episode_starts", "to_move", "row_agents", "episode_count", "game_count", "return_queue"),

@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.reference import MODES
+from tests.reference import MODES, assert_bytes
 from tests.resuming.runs import advance, shown
 from tests.resuming.test_vector_env import Blind, Levels, Saver, curriculum, resumable, set_bonus
-from tests.shard.test_particles import assert_bytes
 from tests.shard.test_real_envs import factory_of
 
 

@@ -5,16 +5,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 
 import supersuit_next as sn
 from supersuit_next._util.states import pack, unpack
 from tests.envs.own_envs import RLlibStyle, Scripted
-from tests.reference import MODES, assert_same
+from tests.reference import MODES, assert_bytes, assert_same
 from tests.resuming.runs import advance, assert_resumes
 from tests.shard.batched_toys import Stacked
-from tests.shard.test_particles import assert_bytes
 from tests.shard.test_real_envs import factory_of
 from tests.toys import Toy
 
@@ -290,6 +288,8 @@ def test_what_cannot_be_saved_says_what_to_do():
 
 
 def test_torch_reads_a_state_as_weights_only():
+    import torch  # here, since workers import this module
+
     with resumable(Levels)() as envs:
         observations, _ = envs.reset()
         torch.save(envs.state_dict(), file := io.BytesIO())

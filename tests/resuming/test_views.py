@@ -15,10 +15,9 @@ from pettingzoo.utils.wrappers import OrderEnforcingWrapper, TerminateIllegalWra
 
 import supersuit_next as sn
 from tests.api.turn_based import games as toys
-from tests.reference import MODES
+from tests.reference import MODES, assert_bytes
 from tests.resuming.runs import advance, assert_resumes, shown
 from tests.resuming.test_wrappers import ALL, STACK, TEAMS, wrapped
-from tests.shard.test_particles import assert_bytes
 
 pytestmark = pytest.mark.usefixtures("no_clock")
 

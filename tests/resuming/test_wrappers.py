@@ -16,10 +16,9 @@ from supersuit_next.wrappers import (
     RecordVideo,
     TeamsWrapper,
 )
-from tests.reference import MODES
+from tests.reference import MODES, assert_bytes
 from tests.resuming.runs import advance, assert_resumes
 from tests.resuming.test_vector_env import Levels, resumable
-from tests.shard.test_particles import assert_bytes
 from tests.shard.test_real_envs import factory_of
 
 STACK = partial(FrameStackObservation, stack_size=3)

@@ -211,7 +211,8 @@ def test_a_restart_looks_like_a_time_limit():
     envs.reset()
     observations = envs.step(np.zeros(6, int))[0]
     envs.set_attr("limit", None, indices=0)  # its next step raises
-    _, _, dones, infos = envs.step(np.zeros(6, int))
+    with pytest.warns(UserWarning, match="has lost the 'limit'"):
+        _, _, dones, infos = envs.step(np.zeros(6, int))
     assert dones.tolist() == [True] * 3 + [False] * 3
     assert infos[0]["restarted"] and infos[0]["TimeLimit.truncated"]
     assert_same(infos[0]["terminal_observation"], observations[0])

@@ -7,10 +7,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
-import vmas
 from gymnasium import spaces
-from stable_baselines3 import PPO
 
 import supersuit_next as sn
 from tests.reference import MODES, assert_same, compare
@@ -267,6 +264,9 @@ def manual():
 
 
 def test_the_manuals_vmas_adapter_equals_a_loop_over_vmas(manual):
+    import torch  # here, since workers import this module
+    import vmas
+
     loop = vmas.make_env("balance", 3, max_steps=100, terminated_truncated=True)
     with sn.make_vec(manual["Vmas"], 3, env_kwargs={"scenario": "balance"}) as envs:
         envs.action_space.seed(0)
@@ -291,6 +291,8 @@ def test_the_manuals_vmas_adapter_equals_a_loop_over_vmas(manual):
 
 
 def test_sb3_trains_the_manuals_game(manual):
+    from stable_baselines3 import PPO
+
     class Meet(manual["Meet"]):  # SB3's Discrete actions begin at 0
         def action_space(self, agent):
             return spaces.Discrete(3)

@@ -13,23 +13,9 @@ import supersuit_next as sn
 from supersuit_next._envs.particles import instances, physics, sight
 from supersuit_next._shard.parallel import ParallelSimulator
 from tests.envs.particles.test_scenarios import MODULES
-from tests.reference import MODES, compare
+from tests.reference import MODES, assert_bytes, compare
 
 spread = partial(simple_spread_v4.parallel_env, max_cycles=7)
-
-
-def assert_bytes(found, expected):
-    if isinstance(expected, dict):
-        assert list(found) == list(expected)
-        found, expected = list(found.values()), list(expected.values())
-    if isinstance(expected, tuple | list) or getattr(expected, "dtype", None) == object:  # noqa: E721
-        for pair in zip(found, expected, strict=True):
-            assert_bytes(*pair)
-    elif isinstance(expected, np.ndarray):
-        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        assert found.tobytes() == expected.tobytes()
-    else:
-        assert found == expected
 
 
 class Pair:

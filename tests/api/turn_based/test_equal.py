@@ -53,6 +53,7 @@ REAL = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*precision lowered")  # no-limit poker's own space
 @pytest.mark.parametrize("direct", [None, False])
 @pytest.mark.parametrize("name", REAL)
 def test_classic_envs(name, direct):

@@ -158,6 +158,7 @@ def test_players_who_vanish_are_still_paid():
     assert terminated[0] and not observations["observation"].any()
 
 
+@pytest.mark.filterwarnings("ignore:The env pays its last rewards again")
 def test_last_is_believed_where_rewards_disagree():
     turns, total = next(plain_games(Stale(), 0)), 0
     with sn.make_turn_based(Stale) as games, pytest.warns(UserWarning, match=r"last\(\) counts"):

@@ -9,7 +9,6 @@ import pytest
 from pettingzoo.classic.rlcard_envs import leduc_holdem
 from pettingzoo.classic.tictactoe import tictactoe
 from PIL import Image
-from sb3_contrib import MaskablePPO
 
 import supersuit_next as sn
 from tests.api.turn_based.games import Chaos
@@ -154,6 +153,8 @@ def test_gymnasiums_wrappers_and_videos(tmp_path):
 
 
 def test_maskable_ppo_needs_no_glue():
+    from sb3_contrib import MaskablePPO  # here, since workers import this module
+
     seats = ["player_1", "player_2"]
     with sn.make_turn_based(tictactoe.env, 8, autoreset_mode="SameStep") as games:
         stats = sn.wrappers.RecordEpisodeStatistics(games.view(seats, sn.RandomPolicy()), 1000)

@@ -21,7 +21,7 @@ ROOT = str(Path(__file__).parents[3])
 
 PRELUDE = f"""
 import os, signal, sys, threading, time
-sys.path.append({ROOT!r})
+sys.path.insert(0, {ROOT!r})  # first, since mobile-env installs a package named "tests"
 import numpy as np
 import supersuit_next as sn
 from tests.engine.faults.envs import *

@@ -116,6 +116,7 @@ CASES = [
     CASES,
     ids=[f"{case[0].__name__.rpartition('.')[2]}-{'-'.join(case[1])}" for case in CASES],
 )
+@pytest.mark.filterwarnings("ignore:.*Ball speed is larger")
 def test_episodes(module, options, how, events):
     seen = play_both(partial(module.parallel_env, **options), **how)
     assert all(seen[event] for event in events), seen

@@ -244,6 +244,7 @@ def test_early_endings(name, edit):
 
 @every_scenario
 @both_action_kinds
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:mpe2")  # two things in one place
 def test_edited_constants_are_honoured(name, continuous):
     def edit(raw):
         world = raw.world
