@@ -14,8 +14,8 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvStateError, VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._util.files import FilePath, explained, read_path, replacing
 from supersuit_next._util.states import State, pack, require_same, unpack
-from supersuit_next.wrappers._files import FilePath, explained, read_path, replacing
 
 _KIND = "supersuit_next checkpoint"
 # The attributes that change as a run goes on. An object need not have them all.
@@ -31,6 +31,9 @@ _PROGRESS: dict[type, str] = {
     vec_env.StackedObservations: "stacked_obs sub_stacked_observations",
     RunningMeanStd: "mean var count",
 }
+# What a `VecNormalize` must share with the one whose statistics it takes.
+_NORMALIZING = "norm_obs norm_reward norm_obs_keys clip_obs clip_reward gamma epsilon"
+_UNREADABLE = (EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError)
 
 
 def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
@@ -55,7 +58,7 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
         "numpy": np.random.get_state(),
         "torch": _as_arrays([torch.get_rng_state(), *torch.cuda.get_rng_state_all()]),
     }
-    with replacing(path) as draft:
+    with replacing(path, atomic=True) as draft:
         torch.save(pack(_KIND, state), draft)
 
 
@@ -65,7 +68,7 @@ def load_checkpoint(
     """Bring a new model, its env and the global generators to where `save_checkpoint` found them.
 
     Then go on with `model.learn(steps, reset_num_timesteps=False)`. No code is run from the file,
-    so the hyperparameters are those of `model`.
+    so the hyperparameters are those of `model`. A file that does not fit it changes nothing.
 
     Args:
         path: The file to read.
@@ -76,18 +79,11 @@ def load_checkpoint(
     with explained(f"read {path}"), path.open("rb") as file:
         try:
             stored = torch.load(file, weights_only=True)
-        except (
-            EOFError,
-            LookupError,
-            OSError,
-            RuntimeError,
-            ValueError,
-            pickle.PickleError,
-        ) as error:
+        except _UNREADABLE as error:
             raise VecEnvValueError(
                 f"{path} is damaged, or is not from save_checkpoint. Load an earlier one."
             ) from error
-    state = unpack(_KIND, stored)
+    state = unpack(_KIND, stored, "save_checkpoint")
     require_same(state["identity"], _identity(layers))
     adapter.load_state_dict(state["env"], on_mismatch=on_mismatch)
     model.set_parameters(_as_tensors(state["parameters"]))
@@ -120,19 +116,24 @@ def _layers(model: Any) -> tuple[list[Any], Any]:
 
 
 def _identity(layers: list[Any]) -> State:
-    weights = layers[0].policy.state_dict()
+    policy = layers[0].policy
+    weights = policy.state_dict()
+    normalizers = [layer for layer in layers if isinstance(layer, vec_env.VecNormalize)]
     return {
         "the model and SB3's wrappers": [type(layer).__name__ for layer in layers],
         "the weights": list(weights),
         **{f"the shape of {name}": list(each.shape) for name, each in weights.items()},
+        "the optimiser": type(policy.optimizer).__name__,
+        **{
+            f"{name} in VecNormalize": [getattr(layer, name) for layer in normalizers]
+            for name in _NORMALIZING.split()
+        },
     }
 
 
 def _require_between_updates(model: Any) -> None:
-    buffer, steps = (
-        model.rollout_buffer,
-        model.num_timesteps - vars(model)["_num_timesteps_at_start"],
-    )
+    buffer = model.rollout_buffer
+    steps = model.num_timesteps - vars(model)["_num_timesteps_at_start"]
     not_begun = not (buffer.pos or buffer.full or steps % (model.n_steps * model.n_envs))
     if vars(model)["_last_obs"] is None or not (buffer.generator_ready or not_begun):
         raise VecEnvStateError(

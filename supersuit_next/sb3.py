@@ -27,6 +27,7 @@ from supersuit_next._util.errors import (
     VecEnvTypeError,
     VecEnvValueError,
     import_extra,
+    notify,
 )
 from supersuit_next._util.options import Options, dict_per_copy
 from supersuit_next._util.seeding import per_copy
@@ -211,6 +212,16 @@ class SB3VecEnv(VecEnv):
         loaded = as_resumable(self.vector_env).load_state_dict(state, on_mismatch=on_mismatch)
         self._seed = self._copy_options = self._result = None
         return self._own(loaded[0]), unbatch_infos(loaded[1], self.num_envs)
+
+    def getattr_recursive(self, name: str) -> Any:
+        """The attribute, for an SB3 wrapper that lacks it. Warn if that leaves the wrapper out."""
+        if name in ("state_dict", "load_state_dict"):
+            notify(
+                f"An SB3 wrapper such as VecNormalize only forwards {name}() to the adapter, so "
+                "its own state is left out, and loaded observations skip it. Use "
+                "sb3.save_checkpoint and sb3.load_checkpoint, which cover it."
+            )
+        return getattr(self, name)
 
     def close(self) -> None:
         """Close every copy once. Calling it again does nothing."""

@@ -40,7 +40,7 @@ class Resumable:
                 Or a game does not replay, and the copies need another load or a `reset`.
         """
         truncate = choose("on_mismatch", on_mismatch, ("raise", "truncate")) == "truncate"
-        saved = unpack(_KIND, state)
+        saved = unpack(_KIND, state, "state_dict")
         require_same(saved["identity"], self._identity())
         return self._load(saved["state"], truncate=truncate)
 

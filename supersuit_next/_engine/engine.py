@@ -419,7 +419,7 @@ class Engine:
         self._buffers.load(state["rows"])
         replay = self._supervisor.resume()
         if replay.failures and not truncate:
-            raise saving.mismatch(replay.failures, self.spec)
+            raise saving.mismatch(replay.failures, self.spec, set_here)
         step = PendingStep(0, self._everyone, replies=replay.sound_replies(self.layout))
         batches = self.batcher.collect([step], None, stepped=False)
         restore(self.batcher, state["batcher"])

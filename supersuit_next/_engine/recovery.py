@@ -35,7 +35,9 @@ _OLD_CURE = "reset() rebuilds the lost copies."  # SuperSuit's names take no opt
 
 
 class Supervisor:
-    """The one owner of all that is known about lost copies. A healthy step never comes here.
+    """The one owner of all that is known about lost copies.
+
+    A healthy step comes here only with restarts or `resumable`, to be noted for a later loss.
 
     A copy is first `lost`, then is rebuilt and becomes one of the `stand_ins`. A step of a stand-in
     cuts its old game short, on the last good rows. Its first reset makes it a copy like any other.

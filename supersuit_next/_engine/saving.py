@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from supersuit_next._data.layout import CopySpec, Layout, name_copies
+from supersuit_next._data.layout import CopySpec, Layout
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._engine.journal import Edits
 from supersuit_next._util.errors import VecEnvValueError, notify
@@ -30,14 +30,22 @@ def identity(layout: Layout, spec: CopySpec, settings: Settings) -> State:
     }
 
 
-def mismatch(failures: Mapping[int, str], spec: CopySpec) -> VecEnvValueError:
-    """The error for games that did not replay."""
+def mismatch(
+    failures: Mapping[int, str], spec: CopySpec, set_here: Mapping[str, set[int]]
+) -> VecEnvValueError:
+    """The error for games that did not replay. `set_here` is as for `warn_of_edits`."""
     first, count = min(failures), len(failures)
+    cure = _cure(spec)
+    if names := [name for name, copies in set_here.items() if first in copies]:
+        cure = (
+            f"load into a new vector env, since set_attr had already changed {names} in this one. "
+            f"If that fails too, {cure}"
+        )
     return VecEnvValueError(
         f"The game of copy {first}{f', like those of {count - 1} more,' * (count > 1)} does not "
         "replay, so it depends on more than its seed, options and actions. To end such games as a "
-        f'time limit would, load again with on_mismatch="truncate". To resume them, '
-        f"{_cure(spec)}. In {name_copies([first])}: {failures[first]}."
+        f'time limit would, load again with on_mismatch="truncate". To resume them, {cure}. In '
+        f"copy {first}: {failures[first]}."
     )
 
 

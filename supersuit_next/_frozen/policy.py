@@ -23,7 +23,7 @@ from supersuit_next._frozen.stages import Preprocessing, StagedPlayer
 from supersuit_next._util.arguments import brief, choose
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.states import State, capture, restore
-from supersuit_next.wrappers._files import FilePath
+from supersuit_next._util.files import FilePath
 
 
 class FrozenPolicy(LibraryPolicy):

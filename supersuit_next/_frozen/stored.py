@@ -13,7 +13,7 @@ from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._frozen.stages import Moments, Normalize, Preprocessing, Stack, Stage, Transpose
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.states import State, pack, unpack
-from supersuit_next.wrappers._files import FilePath, loading, read_path, replacing
+from supersuit_next._util.files import FilePath, loading, read_path, replacing
 
 _FORMAT = "supersuit_next preprocessing"
 _VERSION = 1
@@ -50,7 +50,7 @@ def load(path: FilePath) -> Preprocessing:
     with loading(path, _FORMAT, _VERSION, "FrozenPolicy.save") as stored:
         try:
             packed = stored["content"]
-            content = unpack(_FORMAT, {**packed, "data": base64.b64decode(packed["data"])})
+            content = unpack(_FORMAT, {**packed, "data": base64.b64decode(packed["data"])}, "save")
             unification = Unification(
                 _by_agent(content["observation_spaces"]),
                 _by_agent(content["action_spaces"]),

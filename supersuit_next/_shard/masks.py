@@ -21,10 +21,10 @@ from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error, notify
 
-Path = tuple[Any, ...]
+Keys = tuple[Any, ...]  # those that lead into a nested value
 
 
-def declared_masks(layout: Layout) -> list[Path]:
+def declared_masks(layout: Layout) -> list[Keys]:
     """Where in an observation a mask may be: at its top, or deeper if the space has one there."""
     paths = (leaf.path for team in layout.teams for leaf in team.observation.leaves)
     deeper = [p[: i + 1] for p in paths for i, key in enumerate(p) if key in MASK_KEYS]
@@ -38,7 +38,7 @@ class MaskFinder:
         kept: By agent: its mask, and whether `pad=True` lays that out for the common space.
     """
 
-    def __init__(self, copy: int, built: Built, paths: Sequence[Path]) -> None:
+    def __init__(self, copy: int, built: Built, paths: Sequence[Keys]) -> None:
         self._copy = copy
         self._env, self._padder, self._agents = built.env, built.padder, built.spec.agents
         self._paths, self._turn_based = paths, built.spec.turn_based
@@ -83,7 +83,7 @@ class MaskFinder:
                 ) from None
         return masks
 
-    def _look_in(self, entry: Any) -> tuple[Any, Path]:
+    def _look_in(self, entry: Any) -> tuple[Any, Keys]:
         """The mask in an agent's observation or info, or None, and where it was."""
         for path in self._paths if isinstance(entry, dict | tuple | list | Mapping) else ():
             with suppress(LookupError, TypeError):

@@ -1,6 +1,8 @@
 """Saved states: what goes into one, and its stored format, from which no code is ever run.
 
-docs/resuming.md describes the format. The names in each class's `_SAVED` are a part of it.
+docs/resuming.md describes the format. The names in each class's `_SAVED` are a part of it, and so
+are the keys and values of each identity. To change one, raise `VERSION` and convert older states as
+they are read: those in tests/resuming/stored must go on loading.
 """
 
 import hashlib
@@ -52,10 +54,10 @@ def pack(kind: str, value: Any) -> State:
     return {"format": kind, "version": VERSION, "data": data, "sha256": _digest(data)}
 
 
-def unpack(kind: str, stored: Any) -> Any:
-    """The value that `pack` was given, or an error that says what is wrong with `stored`."""
+def unpack(kind: str, stored: Any, writer: str) -> Any:
+    """The value that `writer` gave to `pack`, or an error that says what is wrong with `stored`."""
     if not isinstance(stored, Mapping) or stored.get("format") != kind:
-        raise VecEnvValueError(f"Expected a {kind}, as state_dict() gives, got {brief(stored)}.")
+        raise VecEnvValueError(f"Expected a {kind}, as {writer}() makes, got {brief(stored)}.")
     version, data = stored.get("version"), stored.get("data")
     if type(version) is int and version > VERSION:
         raise VecEnvValueError(
@@ -95,11 +97,16 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         return value
     if kind is np.ndarray and value.dtype == object:
         return ["objects", value.shape, _encode(list(value.flat), arrays)]
+    if kind is np.ndarray and not value.flags.c_contiguous:
+        # The order of the axes in memory decides how torch and NumPy round what they make of it.
+        axes = np.argsort(np.negative(value.strides), kind="stable")
+        in_order = _encode(value.transpose(axes).copy(), arrays)
+        return ["transposed", axes.argsort().tolist(), in_order]
     if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
         arrays[name := f"a{len(arrays)}"] = np.asarray(value)
         return ["array" if kind is np.ndarray else "scalar", name]
     if kind is bytes:
-        return ["bytes", value.hex()]
+        return ["bytes", _encode(np.frombuffer(value, np.uint8), arrays)]
     if kind is dict:
         return ["dict", *([_encode(k, arrays), _encode(v, arrays)] for k, v in value.items())]
     if kind is deque:
@@ -119,10 +126,12 @@ def _decode(node: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
             return arrays[name]
         case ["scalar", name]:
             return arrays[name][()]
+        case ["transposed", axes, array]:
+            return _decode(array, arrays).transpose(axes)
         case ["objects", shape, items]:
             return np.fromiter(_decode(items, arrays), object).reshape(shape)
-        case ["bytes", digits]:
-            return bytes.fromhex(digits)
+        case ["bytes", array]:
+            return _decode(array, arrays).tobytes()
         case ["dict", *pairs]:
             return {_decode(key, arrays): _decode(value, arrays) for key, value in pairs}
         case ["deque", most, *items]:

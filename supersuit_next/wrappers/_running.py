@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from supersuit_next._util.arguments import positive
 from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.files import FilePath, loading, read_path, replacing
 from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
-from supersuit_next.wrappers._files import FilePath, loading, read_path, replacing
 
 _FORMAT = "supersuit_next running statistics"
 _VERSION = 2

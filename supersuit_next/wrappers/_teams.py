@@ -16,10 +16,10 @@ from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError
+from supersuit_next._util.files import FilePath
 from supersuit_next._util.options import ResetOptions
 from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
-from supersuit_next.wrappers._files import FilePath
 from supersuit_next.wrappers._running import Normalizer, load_statistics, save_statistics
 from supersuit_next.wrappers._saving import Layer
 

@@ -16,9 +16,9 @@ from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch
 from supersuit_next._util.arguments import brief, choose, count, positive
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.files import FilePath, explained, read_path
 from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
-from supersuit_next.wrappers._files import FilePath, explained, read_path
 from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from functools import partial, partialmethod
 
+import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
@@ -38,11 +39,16 @@ def recurrent(**options):
     return RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=small, **SETTINGS)
 
 
+def images(**options):
+    pixels = partial(Levels, observation_space=spaces.Box(0, 255, (36, 36, 3), np.uint8))
+    return PPO("CnnPolicy", sn.sb3.make_vec(pixels, 2, **options), **SETTINGS)
+
+
 def weights(model):
     return b"".join(each.numpy().tobytes() for each in model.policy.state_dict().values())
 
 
-@pytest.mark.parametrize("make", [ours, theirs, recurrent])
+@pytest.mark.parametrize("make", [ours, theirs, recurrent, images])
 def test_the_weights_are_those_of_an_unbroken_run(make, tmp_path):
     unbroken = make(resumable=True).learn(5 * ROLLOUT)
     first = make(resumable=True).learn(2 * ROLLOUT)
@@ -70,6 +76,15 @@ sn.sb3.save_checkpoint({str(path)!r}, model)
     unbroken, resumed = ours(resumable=True).learn(3 * ROLLOUT), ours(resumable=True)
     sn.sb3.load_checkpoint(path, resumed)
     assert weights(resumed.learn(2 * ROLLOUT, reset_num_timesteps=False)) == weights(unbroken)
+
+
+def test_a_file_with_a_hard_link_is_not_written_over_either(tmp_path):
+    path, model = tmp_path / "run.pt", ours(resumable=True).learn(ROLLOUT)
+    sn.sb3.save_checkpoint(path, model)
+    (best := tmp_path / "best.pt").hardlink_to(path)
+    before = path.read_bytes()
+    sn.sb3.save_checkpoint(path, model.learn(ROLLOUT, reset_num_timesteps=False))
+    assert best.read_bytes() == before != path.read_bytes()
 
 
 def test_a_callback_can_save_only_between_updates(tmp_path):
@@ -111,6 +126,35 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path):
         sn.sb3.save_checkpoint(path, ours().learn(ROLLOUT))
     with pytest.raises(TypeError, match="save_replay_buffer"):
         sn.sb3.save_checkpoint(path, DQN("MlpPolicy", model.env, buffer_size=9))
+
+
+@pytest.mark.parametrize(
+    ("normalizing", "policy", "message"),
+    [
+        ({"norm_obs": False}, {}, r"norm_obs in VecNormalize \[True\], but here there is \[False"),
+        ({"gamma": 0.5}, {}, "gamma in VecNormalize"),
+        ({}, {"optimizer_class": torch.optim.RMSprop}, "the optimiser 'Adam'"),
+    ],
+)
+def test_so_is_another_normaliser_or_optimiser(normalizing, policy, message, tmp_path):
+    def make(normalizing, policy):
+        envs = VecNormalize(sn.sb3.make_vec(Levels, 2, resumable=True), **normalizing)
+        return PPO("MlpPolicy", envs, policy_kwargs=policy, **SETTINGS)
+
+    sn.sb3.save_checkpoint(tmp_path / "run.pt", make({}, {}).learn(ROLLOUT))
+    with pytest.raises(ValueError, match=message):
+        sn.sb3.load_checkpoint(tmp_path / "run.pt", make(normalizing, policy))
+
+
+def test_a_state_that_leaves_out_sb3s_wrappers_says_so_and_is_no_checkpoint(tmp_path):
+    model = theirs(resumable=True).learn(ROLLOUT)
+    with pytest.warns(UserWarning, match=r"only forwards state_dict\(\).*save_checkpoint"):
+        state = model.get_env().state_dict()
+    with pytest.warns(UserWarning, match="only forwards load_state_dict"):
+        model.get_env().load_state_dict(state)
+    torch.save(state, tmp_path / "run.pt")
+    with pytest.raises(ValueError, match=r"checkpoint, as save_checkpoint\(\) makes"):
+        sn.sb3.load_checkpoint(tmp_path / "run.pt", model)
 
 
 def test_a_wrapper_that_is_not_known_is_named(tmp_path):

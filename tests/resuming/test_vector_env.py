@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from tests.resuming.runs import advance, assert_resumes
 from tests.shard.batched_toys import Stacked
 from tests.shard.test_real_envs import factory_of
 from tests.toys import Toy
+
+REAL = ("simple_spread", "pursuit", "multiwalker", "pistonball", "battle")
 
 
 def masks(env, agent):
@@ -95,16 +98,21 @@ def test_on_another_backend(workers, env):
 @pytest.mark.parametrize(
     ("name", "mode", "options"),
     [
-        *(("simple_spread", mode, {}) for mode in MODES),
+        *((name, mode, {}) for name in REAL for mode in MODES),
         ("simple_spread", "SameStep", {"direct": False}),
         ("simple_reference", "NextStep", {"agent_id": True}),
-        *zip(["pursuit", "multiwalker", "pistonball"], MODES, [{}] * 3, strict=True),
-        *(("battle", mode, {}) for mode in MODES),
     ],
 )
 def test_real_envs(name, mode, options):
     make = resumable(factory_of(name), 2, autoreset_mode=mode, **options)
     assert assert_resumes(make, [2, 11, 14], 22) or mode == "Disabled"
+
+
+@pytest.mark.filterwarnings("error::UserWarning:supersuit_next")
+@pytest.mark.parametrize(("name", "mode"), list(zip(REAL, cycle(MODES))))
+def test_real_envs_in_other_processes(workers, name, mode):
+    make = resumable(factory_of(name), 2, autoreset_mode=mode)
+    assert assert_resumes(make, [14], 22, partial(make, **workers)) or mode == "Disabled"
 
 
 def test_set_attr_inside_a_batched_game():
@@ -237,6 +245,17 @@ def test_an_edit_that_a_load_does_not_undo_is_named():
             envs.load_state_dict(state)
 
 
+def test_so_is_one_that_may_be_why_a_game_does_not_replay():
+    with resumable(Levels)() as envs, resumable(Levels)() as new:
+        envs.reset(seed=0)
+        envs.set_attr("bonus", 1.0)
+        observations = advance(envs, 0)[0]
+        state = envs.state_dict()
+        with pytest.raises(ValueError, match=r"a new vector env, since set_attr .* \['bonus'\]"):
+            envs.load_state_dict(state)
+        assert_bytes(new.load_state_dict(state)[0], observations)
+
+
 def test_a_batched_env_takes_no_state_from_get_state():
     def named():
         (env := Saver()).metadata["name"] = "Stacked"
@@ -298,8 +317,17 @@ def test_torch_reads_a_state_as_weights_only():
 
 
 def test_plain_data_comes_back_in_its_own_types():
-    value = {(1, "a"): [2**70, np.float32(0.1), b"", {3}, -0.0, np.inf, np.zeros((0, 2), "u1")]}
-    assert repr(unpack("kind", pack("kind", value))) == repr(value)
+    value = {
+        (1, "a"): [2**70, np.float32(0.1), b"", b"a\0", {3}, -0.0, np.inf, np.zeros((0, 2), "u1")]
+    }
+    assert repr(unpack("kind", pack("kind", value), "pack")) == repr(value)
+
+
+def test_an_array_keeps_the_order_of_its_axes_in_memory():
+    value = np.arange(120).reshape(2, 3, 4, 5).transpose(0, 3, 1, 2)
+    loaded, strided = unpack("kind", pack("kind", [value, value[::-1, ::2]]), "pack")
+    assert_bytes([loaded, strided], [value, value[::-1, ::2]])
+    assert loaded.strides == value.strides
 
 
 def test_a_state_holds_only_the_games_under_way():

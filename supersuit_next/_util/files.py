@@ -57,10 +57,11 @@ def loading(path: FilePath, kind: str, newest: int, writer: str) -> Iterator[dic
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, atomic: bool = False) -> Iterator[Path]:
     """Give a path to write to, whose content becomes that of `path` only once all has gone well.
 
-    Links, the mode and the owner stay as they are.
+    Symbolic links and the mode stay as they are. So do hard links and the owner, which takes a
+    copy over the old file. A kill can cut that short, so `atomic` gives those two up instead.
     """
     with explained(f"write {path}"):
         target = Path(os.path.realpath(path))
@@ -76,7 +77,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            if old and _identity(old) != _identity(draft.stat()):
+            if old and not atomic and _identity(old) != _identity(draft.stat()):
                 shutil.copyfile(draft, target)
             else:
                 draft.replace(target)
