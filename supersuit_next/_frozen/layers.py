@@ -13,7 +13,8 @@ from supersuit_next import wrappers
 from supersuit_next._api import interface
 from supersuit_next._api.policies.players import MODEL_CHECKS, Seats
 from supersuit_next._api.teams.env import TeamsVecEnv
-from supersuit_next._frozen.stages import Preprocessing, snapshot
+from supersuit_next._data.spaces import SpaceTree
+from supersuit_next._frozen.stages import Preprocessing, stages_of
 from supersuit_next._util.arguments import brief, choose
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, notify
 
@@ -24,7 +25,10 @@ _HARMLESS = (
 )
 _OURS = (wrappers.NormalizeObservation, wrappers.FrameStackObservation)
 _CURES = {
-    "VecFrameStack": "Train with sn.wrappers.FrameStackObservation under the adapter in its place",
+    "VecFrameStack": (
+        "An agent's first stacks there can hold earlier padding rows, which are not zeros. Train "
+        "with sn.wrappers.FrameStackObservation under the adapter in its place"
+    ),
     "NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place",
 }
 
@@ -33,7 +37,7 @@ class _Effect(Enum):
     """What a wrapper does to observations and actions."""
 
     NONE = auto()
-    CARRIED = auto()  # it has a `Stage`
+    CARRIED = auto()  # some `Stage`s do the same
     OTHER = auto()
     UNKNOWN = auto()
 
@@ -61,7 +65,7 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
                 f"observations or actions. {_CURES.get(name, cure)}."
             )
         if effect is _Effect.CARRIED:
-            stages.append(snapshot(layer))
+            stages += stages_of(layer)
         if effect is _Effect.UNKNOWN or (effect is _Effect.CARRIED and _is_subclass(layer)):
             notify(
                 f"A FrozenPolicy does not know {name}, and leaves out its own code. If that "
@@ -162,6 +166,8 @@ def _effect(layer: Any) -> _Effect:
         if layer.norm_obs if isinstance(layer, sb3.VecNormalize) else not layer.skip:
             return _Effect.CARRIED
         return _Effect.UNKNOWN if _is_subclass(layer) else _Effect.NONE
+    elif isinstance(layer, sb3.VecFrameStack):
+        return _Effect.CARRIED if _pads_with_zeros(layer.venv) else _Effect.OTHER
     else:
         harmless = kind in (sb3.VecMonitor, sb3.VecCheckNan, sb3.VecVideoRecorder)
         names = ("observation_space", "action_space")
@@ -169,6 +175,12 @@ def _effect(layer: Any) -> _Effect:
         return _Effect.NONE
     same = all(getattr(layer, name) == getattr(_inner(layer), name) for name in names)
     return _Effect.UNKNOWN if same else _Effect.OTHER
+
+
+def _pads_with_zeros(venv: Any) -> bool:
+    """`VecFrameStack` stacks padding rows too. Only zeros look the same as a stack that is new."""
+    shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv))
+    return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
 
 
 def _is_subclass(layer: Any) -> bool:

@@ -22,8 +22,8 @@ from supersuit_next._frozen import layers, stored
 from supersuit_next._frozen.stages import Preprocessing, StagedPlayer
 from supersuit_next._util.arguments import brief, choose
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.states import State, capture, restore
 from supersuit_next._util.files import FilePath
+from supersuit_next._util.states import State, capture, restore
 
 
 class FrozenPolicy(LibraryPolicy):
@@ -35,9 +35,10 @@ class FrozenPolicy(LibraryPolicy):
     spaces it was trained on, and each place where it plays has its own stacks and memory.
 
     It carries `pad`, `agent_id`, `NormalizeObservation` and `FrameStackObservation`, and SB3's
-    `VecNormalize` and `VecTransposeImage`. Any other wrapper that is seen to change observations
-    or actions is refused, and one that may is named in a warning. What the env's factory does is
-    a part of the env.
+    `VecNormalize`, `VecTransposeImage` and `VecFrameStack`: the last only where padding rows reach
+    it as zeros, so not outside a `VecNormalize`. Any other wrapper that is seen to change
+    observations or actions is refused, and one that may is named in a warning. What the env's
+    factory does is a part of the env.
 
     Args:
         policy: A function or a model, as `Policy` describes them. It is not copied.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from supersuit_next._api.policies.players import Move, Player, Request
@@ -64,6 +65,19 @@ class Stack(NamedTuple):
         return stacks
 
 
+class Join(NamedTuple):
+    """What SB3's `VecFrameStack` does besides a `Stack`: it puts the frames on one axis."""
+
+    tree: SpaceTree
+    first: list[bool]  # by leaf: that is a frame's first axis, and not its last
+
+    def apply(self, request: Request) -> Any:
+        """The batch, without its axis of frames."""
+        parts = (leaf.pick(request.observations).swapaxes(0, 1) for leaf in self.tree.leaves)
+        pairs = zip(parts, self.first, strict=True)
+        return self.tree.nest(np.concatenate(frames, 1 if first else -1) for frames, first in pairs)
+
+
 class Transpose(NamedTuple):
     """SB3's `VecTransposeImage`."""
 
@@ -77,7 +91,7 @@ class Transpose(NamedTuple):
         return self.tree.nest(np.moveaxis(part, -1, 1) if image else part for part, image in pairs)
 
 
-Stage: TypeAlias = Normalize | Stack | Transpose
+Stage: TypeAlias = Normalize | Stack | Join | Transpose
 
 
 class Preprocessing(NamedTuple):
@@ -95,22 +109,35 @@ class Preprocessing(NamedTuple):
         ]
 
 
-def snapshot(layer: Any) -> Stage:
-    """The stage of a wrapper that is of one of the four kinds, as it stands now."""
+def stages_of(layer: Any) -> list[Stage]:
+    """A snapshot of one of the wrappers that the stages stand for."""
     if isinstance(layer, FrameStackObservation):
-        return Stack(layer._tree, layer.stack_size, copy.deepcopy(layer._before))
+        return [Stack(layer._tree, layer.stack_size, copy.deepcopy(layer._before))]
     if isinstance(layer, NormalizeObservation):
-        tree, clip = layer._tree, layer.clip
-        found = [leaf.pick(layer.obs_rms) for leaf in tree.leaves]
-    else:
-        tree = SpaceTree(copy.deepcopy(layer.venv.observation_space))
-        if hasattr(type(layer), "transpose_observations"):
-            keys = layer.image_space_keys if tree.nested else None
-            return Transpose(tree, [keys is None or x.path[0] in keys for x in tree.leaves])
-        clip, rms = layer.clip_obs, layer.obs_rms
-        found = [rms.get(leaf.path[0]) if tree.nested else rms for leaf in tree.leaves]
-    statistics = [each and Moments(np.array(each.mean), np.array(each.var)) for each in found]
-    return Normalize(tree, statistics, float(layer.epsilon), None if clip is None else float(clip))
+        statistics = [leaf.pick(layer.obs_rms) for leaf in layer._tree.leaves]
+        return [_normalize(layer._tree, statistics, layer.epsilon, layer.clip)]
+
+    tree = SpaceTree(copy.deepcopy(layer.venv.observation_space))  # the rest are SB3's
+
+    def by_leaf(whole: Any) -> list[Any]:
+        return [whole.get(leaf.path[0]) if tree.nested else whole for leaf in tree.leaves]
+
+    if hasattr(type(layer), "transpose_observations"):
+        images = dict.fromkeys(layer.image_space_keys, True) if tree.nested else True
+        return [Transpose(tree, [*map(bool, by_leaf(images))])]
+    if stacker := vars(layer).get("stacked_obs"):
+        stackers = by_leaf(stacker.sub_stacked_observations if tree.nested else stacker)
+        stacked = SpaceTree(batch_space(tree.space, stacker.n_stack))
+        return [
+            Stack(tree, stacker.n_stack, [0] * len(stackers)),
+            Join(stacked, [each.channels_first for each in stackers]),
+        ]
+    return [_normalize(tree, by_leaf(layer.obs_rms), layer.epsilon, layer.clip_obs)]
+
+
+def _normalize(tree: SpaceTree, running: list[Any], epsilon: Any, clip: Any) -> Normalize:
+    statistics = [each and Moments(np.array(each.mean), np.array(each.var)) for each in running]
+    return Normalize(tree, statistics, float(epsilon), None if clip is None else float(clip))
 
 
 class StagedPlayer(Player):

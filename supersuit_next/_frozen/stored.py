@@ -10,14 +10,28 @@ from gymnasium import Space, spaces
 
 from supersuit_next._data.layout import Agent, Unification
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._frozen.stages import Moments, Normalize, Preprocessing, Stack, Stage, Transpose
+from supersuit_next._frozen.stages import (
+    Join,
+    Moments,
+    Normalize,
+    Preprocessing,
+    Stack,
+    Stage,
+    Transpose,
+)
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.states import State, pack, unpack
 from supersuit_next._util.files import FilePath, loading, read_path, replacing
+from supersuit_next._util.states import State, pack, unpack
 
 _FORMAT = "supersuit_next preprocessing"
 _VERSION = 1
-_STAGES: dict[str, Any] = {"normalize": Normalize, "stack": Stack, "transpose": Transpose}
+_WRITER = "FrozenPolicy.save"
+_STAGES: dict[str, Any] = {
+    "normalize": Normalize,
+    "stack": Stack,
+    "join": Join,
+    "transpose": Transpose,
+}
 
 
 def save(preprocessing: Preprocessing, path: FilePath) -> None:
@@ -47,10 +61,11 @@ def save(preprocessing: Preprocessing, path: FilePath) -> None:
 
 def load(path: FilePath) -> Preprocessing:
     """Read what `save` wrote."""
-    with loading(path, _FORMAT, _VERSION, "FrozenPolicy.save") as stored:
+    with loading(path, _FORMAT, _VERSION, _WRITER) as stored:
         try:
             packed = stored["content"]
-            content = unpack(_FORMAT, {**packed, "data": base64.b64decode(packed["data"])}, "save")
+            packed["data"] = base64.b64decode(packed["data"])
+            content = unpack(_FORMAT, packed, _WRITER)
             unification = Unification(
                 _by_agent(content["observation_spaces"]),
                 _by_agent(content["action_spaces"]),

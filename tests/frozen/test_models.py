@@ -105,10 +105,32 @@ def test_sb3s_own_wrappers_are_carried(space, norm_obs, tmp_path):
     assert_allclose(play_parallel(factory(), frozen, expected.seeds), expected.returns, rtol=1e-5)
 
 
-def test_sb3s_frame_stack_is_refused():
-    envs = vec_env.VecFrameStack(sn.sb3.make_vec(Toy), 2)
-    with pytest.raises(TypeError, match=r"VecFrameStack.*FrameStackObservation under the adapter"):
-        sn.FrozenPolicy(zeros, envs)
+@pytest.mark.parametrize("order", [None, "first"])
+@pytest.mark.parametrize("space", [IMAGE, spaces.Dict(image=IMAGE, near=spaces.Box(-1, 2, (2,)))])
+def test_sb3s_frame_stack_is_carried_through_births_and_deaths(space, order, tmp_path):
+    factory = partial(Toy, lives="random", observation_space=space)
+    envs = vec_env.VecFrameStack(SB3VecEnv(sn.make_vec(factory, **TRAINING)), 3, order)
+    policy, plain, seen = Hasher(sn.make_vec(factory)), factory(), envs.reset()
+    sn.FrozenPolicy(policy, envs).save(tmp_path / "a.json")
+    frozen, rows = sn.FrozenPolicy.load(tmp_path / "a.json", policy), envs.venv.vector_env
+    padding = 0
+    for _ in range(40):
+        if rows.game_began[0]:
+            observations = plain.reset(seed=rows.seeds[0])[0]
+            frozen.reset()
+        actions = frozen.act({agent: observations[agent] for agent in plain.agents})
+        expected = policy(seen)
+        assert actions == {a: expected[plain.possible_agents.index(a)] for a in plain.agents}
+        padding += 3 - len(actions)
+        observations, seen = plain.step(actions)[0], envs.step(expected)[0]
+    assert padding > 5
+
+
+def test_but_not_over_padding_that_it_would_show():
+    positive = partial(Toy, observation_space=spaces.Box(1, 2, (2,)))
+    for inner in (vec_env.VecNormalize(sn.sb3.make_vec(Toy)), sn.sb3.make_vec(positive)):
+        with pytest.raises(TypeError, match=r"VecFrameStack.*Observation under the adapter"):
+            sn.FrozenPolicy(zeros, vec_env.VecFrameStack(inner, 2))
 
 
 @pytest.mark.parametrize(
