@@ -1,0 +1,43 @@
+"""What version 1 stored goes on as the run that wrote it. Those files are never written again."""
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import supersuit_next as sn
+from tests.resuming.runs import shown
+from tests.resuming.stored import runs
+from tests.shard.test_particles import assert_bytes
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.usefixtures("no_clock")
+@pytest.mark.parametrize("name", runs.RUNS)
+def test_a_version_1_state(name):
+    state = torch.load(runs.FOLDER / "states_v1.pt", weights_only=True)[name]
+    assert state["version"] == 1
+    unbroken, observations = runs.played_to_the_stop(name)
+    assert not (unbroken.game_began | unbroken.game_ended).all()  # some are in mid-game
+    with unbroken, runs.RUNS[name]() as resumed:
+        assert_bytes(resumed.load_state_dict(state)[0], observations)
+        ended = 0
+        for step in range(runs.STOP, runs.STOP + 12):
+            assert_bytes(shown(resumed), shown(unbroken))
+            assert_bytes(runs.advance(resumed, step), runs.advance(unbroken, step))
+            ended += resumed.game_ended.sum()
+    assert ended > 2
+
+
+def test_a_version_1_checkpoint():
+    unbroken, resumed = runs.model().learn(5 * runs.ROLLOUT), runs.model(seed=1)
+    sn.sb3.load_checkpoint(runs.FOLDER / "checkpoint_v1.pt", resumed)
+    assert resumed.num_timesteps == 3 * runs.ROLLOUT
+    resumed.learn(2 * runs.ROLLOUT, reset_num_timesteps=False)
+    assert_bytes(resumed.env.get_original_obs(), unbroken.env.get_original_obs())
+    assert_allclose(resumed.rollout_buffer.observations, unbroken.rollout_buffer.observations)
+    returns = [[info["r"] for info in model.ep_info_buffer] for model in (resumed, unbroken)]
+    assert returns[0] == returns[1] != []
+    # Another processor than the one that trained the stored weights may round in another way.
+    weights = [model.policy.parameters_to_vector() for model in (resumed, unbroken)]
+    assert_allclose(*weights, atol=1e-5)
