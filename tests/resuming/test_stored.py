@@ -5,9 +5,9 @@ import torch
 from numpy.testing import assert_allclose
 
 import supersuit_next as sn
+from tests.reference import assert_bytes
 from tests.resuming.runs import shown
 from tests.resuming.stored import runs
-from tests.shard.test_particles import assert_bytes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
