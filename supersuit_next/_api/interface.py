@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from supersuit_next._api.copies import Copies, CopyAccess
 from supersuit_next._api.policies.players import Policy
 from supersuit_next._api.policies.runner import PolicyRunner
-from supersuit_next._api.teams.env import TeamRows, TeamsVecEnv
+from supersuit_next._api.teams.env import TeamPart, TeamsVecEnv
+from supersuit_next._api.teams.view import TeamView
 from supersuit_next._api.turn_based.view import SeatView, Unplayed
 from supersuit_next._api.vector_env import MultiAgentVecEnv
 from supersuit_next._api.view import View
-from supersuit_next._data.layout import Unification
+from supersuit_next._data.layout import TeamRule, Unification
 from supersuit_next._data.spaces import SpaceTree
 from supersuit_next._shard import queries
 
@@ -31,9 +32,18 @@ def unadapted(envs: object) -> Any:
     return envs
 
 
-def team_rows(teams: TeamsVecEnv) -> dict[str, TeamRows]:
+def team_parts(teams: TeamsVecEnv) -> dict[str, TeamPart]:
     """For each team, a vector env that only describes its rows."""
     return teams._named(teams._parts)
+
+
+def default_teams(envs: MultiAgentVecEnv) -> TeamRule | None:
+    """The rule for a caller who gives none: the rows of one side are all in that team."""
+    if isinstance(envs, SeatView):
+        return str
+    if isinstance(envs, TeamView | TeamPart):
+        return dict.fromkeys(envs.possible_agents, envs.team)
+    return None
 
 
 def result_count(envs: MultiAgentVecEnv) -> int:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Team, TeamRule, name_prefix
+from supersuit_next._data.layout import Team, TeamRule, group_agents, name_prefix
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
@@ -76,6 +76,13 @@ def team_rule(teams: TeamRule | None) -> TeamRule:
             f"team to its agents, or a function from agent to team, got {brief(teams)}."
         )
     return name_prefix if teams is None else teams
+
+
+def team_columns(agents: Sequence[Any], rule: TeamRule | None) -> dict[str, list[int]]:
+    """For each team of a `teams=` argument, the places of its agents in `agents`."""
+    places = {agent: place for place, agent in enumerate(agents)}
+    teams = group_agents(agents, team_rule(rule))
+    return {team: [places[agent] for agent in members] for team, members in teams.items()}
 
 
 def by_team(what: str, value: Any, names: Sequence[Any], kind: str = "teams") -> list[Any]:

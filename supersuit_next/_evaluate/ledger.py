@@ -116,7 +116,7 @@ class EpisodeRecorder(MultiAgentVecWrapper):
         return result
 
 
-class Dealer(EpisodeRecorder):
+class ResettingRecorder(EpisodeRecorder):
     """A recorder that chooses which copies to reset, so that the wrappers on it need not."""
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:

@@ -11,18 +11,18 @@ import numpy as np
 
 from supersuit_next._api.interface import autoreset_suspended
 from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.selection import team_columns
 from supersuit_next._api.teams.env import TeamsVecEnv
 from supersuit_next._api.turn_based.env import TurnBasedVecEnv
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.layout import TeamRule
 from supersuit_next._evaluate.results import Evaluation
-from supersuit_next._evaluate.tables import Table, seat
+from supersuit_next._evaluate.rollouts import Rollout, make_rollout
 from supersuit_next._util.arguments import brief, choose, count, number
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.seeding import per_copy, seed_array
 from supersuit_next.wrappers import TeamsWrapper
 from supersuit_next.wrappers._base import AnyVectorEnv
-from supersuit_next.wrappers._statistics import team_columns
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -67,30 +67,30 @@ def evaluate(
         progress: Whether to draw a progress bar on standard error.
     """
     games = count("episodes", episodes, least=1)
-    table = seat(envs, policy, games, deterministic=deterministic)
-    base, ledger = table.base, table.ledgers[0]
-    columns = team_columns(base.possible_agents, table.teams if teams is None else teams)
+    rollout = make_rollout(envs, policy, games, deterministic=deterministic)
+    base, ledger = rollout.base, rollout.ledgers[0]
+    columns = team_columns(base.possible_agents, rollout.teams if teams is None else teams)
     level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
     shown = choose("progress", progress, (True, False))
     _check_reset_arguments(seed, options, base.num_copies)
 
-    with autoreset_suspended(base), table.opened(), _progress_bar(games, shown) as advance:
+    with autoreset_suspended(base), rollout.opened(), _progress_bar(games, shown) as advance:
         while ledger.played < games:
-            if ledger.due.any() and not (table.in_rounds and ledger.playing.any()):
-                table.reset(seed, dict(options or {}))
+            if ledger.due.any() and not (rollout.in_rounds and ledger.playing.any()):
+                rollout.reset(seed, dict(options or {}))
                 seed = None
             else:
-                table.step()
+                rollout.step()
             advance(ledger.played)
-    return _result(table, columns, level)
+    return _result(rollout, columns, level)
 
 
-def _result(table: Table, columns: dict[str, list[int]], confidence: float) -> Evaluation:
-    agents, first = list(table.base.possible_agents), table.ledgers[0]
+def _result(rollout: Rollout, columns: dict[str, list[int]], confidence: float) -> Evaluation:
+    agents, first = list(rollout.base.possible_agents), rollout.ledgers[0]
     places = {agent: place for place, agent in enumerate(agents)}
     returns = np.zeros((len(first.lengths), len(agents)))
     final_infos: list[dict[Any, dict[str, Any]]] = [{} for _ in returns]
-    for ledger in table.ledgers:
+    for ledger in rollout.ledgers:
         returns[:, [places[agent] for agent in ledger.agents]] = ledger.returns
         for infos, own in zip(final_infos, ledger.final_infos, strict=True):
             infos |= own
@@ -100,7 +100,7 @@ def _result(table: Table, columns: dict[str, list[int]], confidence: float) -> E
         returns=returns,
         team_returns={team: returns[:, each].sum(axis=1) for team, each in columns.items()},
         lengths=first.lengths,
-        copies=np.arange(len(returns)) % table.base.num_copies,
+        copies=np.arange(len(returns)) % rollout.base.num_copies,
         seeds=seed_array(seeds) if seeds else None,
         restarted=first.restarted,
         confidence=confidence,

@@ -20,7 +20,7 @@ from supersuit_next.wrappers import (
 from supersuit_next.wrappers._base import vector_layers
 
 
-class Stack:
+class WrapperStack:
     """The env that `evaluate` was given, taken apart.
 
     Attributes:

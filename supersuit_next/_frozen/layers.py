@@ -45,7 +45,7 @@ class _Effect(Enum):
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     """A snapshot of what `envs` does. What is left out of it is refused, or named in a warning."""
     if isinstance(envs, TeamsVecEnv | wrappers.TeamsWrapper):
-        rows = interface.team_rows(envs) if isinstance(envs, TeamsVecEnv) else envs.by_team
+        rows = interface.team_parts(envs) if isinstance(envs, TeamsVecEnv) else envs.by_team
         envs, team = rows[choose("team", team, list(rows))], None
     *layers, base = _layers(envs)
     if (found := interface.unification(base)) is None:

@@ -2,20 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface
-from supersuit_next._api.selection import team_rule
-from supersuit_next._api.teams.env import TeamRows
-from supersuit_next._api.teams.view import TeamView
-from supersuit_next._api.turn_based.view import SeatView
-from supersuit_next._api.vector_env import MultiAgentVecEnv, StepResult
+from supersuit_next._api.selection import team_columns
+from supersuit_next._api.vector_env import StepResult
 from supersuit_next._data.infos import InfoBatch, spread
-from supersuit_next._data.layout import TeamRule, group_agents
+from supersuit_next._data.layout import TeamRule
 from supersuit_next._util.arguments import count
 from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next._util.states import State
@@ -80,7 +76,7 @@ class RecordEpisodeStatistics(TakesTeams):
         if stats_key == game_key:
             raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
         self.stats_key, self._game_key = stats_key, game_key
-        rule = default_teams(self._base) if teams is None else teams
+        rule = interface.default_teams(self._base) if teams is None else teams
         self._teams = team_columns(self.possible_agents, rule)
         rows, copies = self.num_envs, self._base.num_copies
 
@@ -189,22 +185,6 @@ class RecordEpisodeStatistics(TakesTeams):
     def _begin_games(self, began: Flags) -> None:
         self._game_returns[self._by_row(began)] = self._game_lengths[began] = 0
         self._game_start_times[began] = time.perf_counter()
-
-
-def default_teams(envs: MultiAgentVecEnv) -> TeamRule | None:
-    """The rule for a caller who gives none: one team's rows are all in that team."""
-    if isinstance(envs, SeatView):
-        return str
-    if isinstance(envs, TeamView | TeamRows):
-        return dict.fromkeys(envs.possible_agents, envs.team)
-    return None
-
-
-def team_columns(agents: Sequence[Any], rule: TeamRule | None) -> dict[str, list[int]]:
-    """For each team, the places of its agents in `agents`."""
-    places = {agent: place for place, agent in enumerate(agents)}
-    teams = group_agents(agents, team_rule(rule))
-    return {team: [places[agent] for agent in members] for team, members in teams.items()}
 
 
 def _report(infos: InfoBatch, argument: str, key: str, values: dict[str, Any], rows: Flags) -> None:

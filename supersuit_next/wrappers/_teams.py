@@ -62,7 +62,7 @@ class TeamsWrapper(Resumable):
             )
         self.env = env
         self.unwrapped: TeamsVecEnv = env if isinstance(env, TeamsVecEnv) else env.unwrapped
-        inner = interface.team_rows(env) if isinstance(env, TeamsVecEnv) else env.by_team
+        inner = interface.team_parts(env) if isinstance(env, TeamsVecEnv) else env.by_team
         self.by_team: dict[str, MultiAgentVecWrapper] = {
             team: _checked(wrapper(rows, *args, **kwargs), rows) for team, rows in inner.items()
         }

@@ -71,7 +71,7 @@ def make_teams(
     return TeamsVecEnv(start_engine(env, num_copies, num_workers, env_kwargs, options, rule))
 
 
-class TeamRows(MultiAgentVecEnv):
+class TeamPart(MultiAgentVecEnv):
     """Describes one team's rows in a `TeamsVecEnv`, and can be neither stepped nor reset."""
 
     def __init__(self, _engine: Engine, _team: int) -> None:
@@ -107,7 +107,7 @@ class TeamsVecEnv(CopyAccess):
         super().__init__(_engine)
         self._control = Control()
         self._names = [team.name for team in _engine.layout.teams]
-        self._parts = parts = [TeamRows(_engine, i) for i in range(len(self._names))]
+        self._parts = parts = [TeamPart(_engine, i) for i in range(len(self._names))]
         self.possible_agents: list[Any] = list(_engine.layout.agents)
         self.teams = self._named(part.possible_agents for part in parts)
         self.num_envs = self._named(part.num_envs for part in parts)

@@ -13,17 +13,16 @@ from supersuit_next._api.turn_based.env import TurnBasedVecEnv
 from supersuit_next._api.turn_based.match import Match
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.layout import TeamRule
-from supersuit_next._evaluate.ledger import Dealer, EpisodeRecorder, Ledger
-from supersuit_next._evaluate.stack import Stack, rebuilt, spared
+from supersuit_next._evaluate.ledger import EpisodeRecorder, Ledger, ResettingRecorder
+from supersuit_next._evaluate.stack import WrapperStack, rebuilt, spared
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next.wrappers import TeamsWrapper
 from supersuit_next.wrappers._base import nearest
-from supersuit_next.wrappers._statistics import default_teams
 
 
-class Table(Protocol):
-    """A vector env with its policies seated. Making one checks them, and disturbs no game.
+class Rollout(Protocol):
+    """A vector env with the policies that play it. Making one checks them, and disturbs no game.
 
     Attributes:
         base: The vector env under any wrappers.
@@ -47,25 +46,25 @@ class Table(Protocol):
         """Ask the policies, and step every copy."""
 
 
-def seat(envs: Any, policy: Any, games: int, *, deterministic: bool) -> Table:
-    """The table for this kind of vector env."""
+def make_rollout(envs: Any, policy: Any, games: int, *, deterministic: bool) -> Rollout:
+    """The rollout for this kind of vector env."""
     if isinstance(envs, TeamsVecEnv | TeamsWrapper):
-        return _Teams(envs, policy, games, deterministic)
+        return _TeamsRollout(envs, policy, games, deterministic)
     if isinstance(envs, TurnBasedVecEnv):
-        return _Games(envs, policy, games, deterministic)
-    return _Rows(envs, policy, games, deterministic)
+        return _GamesRollout(envs, policy, games, deterministic)
+    return _RowsRollout(envs, policy, games, deterministic)
 
 
-class _Rows:
+class _RowsRollout:
     """One batch and one policy, through any wrappers."""
 
     def __init__(self, envs: Any, policy: Any, games: int, deterministic: bool) -> None:
-        self._stack = stack = Stack(envs)
+        self._stack = stack = WrapperStack(envs)
         self.base, self.in_rounds = stack.base, stack.in_rounds
-        self.teams = default_teams(stack.base)
-        self._dealer = Dealer(stack.base, games)
-        self.ledgers = [self._dealer.ledger]
-        self._top = stack.wrappers[0] if stack.wrappers else self._dealer
+        self.teams = interface.default_teams(stack.base)
+        self._recorder = ResettingRecorder(stack.base, games)
+        self.ledgers = [self._recorder.ledger]
+        self._top = stack.wrappers[0] if stack.wrappers else self._recorder
         if isinstance(policy, Mapping) and not (callable(policy) or hasattr(policy, "predict")):
             raise VecEnvTypeError(
                 f"Expected one policy for all the rows, got {brief(policy)}. For one per side, "
@@ -74,7 +73,7 @@ class _Rows:
         self._runner = interface.policy_runner(stack.base, policy, self._top, deterministic, envs)
 
     def opened(self) -> AbstractContextManager[object]:
-        return rebuilt(self._stack.wrappers, self._dealer)
+        return rebuilt(self._stack.wrappers, self._recorder)
 
     def reset(self, seed: Seed, options: dict[str, Any]) -> None:
         self._observations, _ = self._top.reset(seed=seed, options=options or None)
@@ -84,13 +83,13 @@ class _Rows:
         shown = self._stack.for_policy(self._observations)
         masks = nearest(self._top, "action_masks")
         move = self._runner.propose(
-            shown, masks, interface.policy_rows(self.base), self._dealer.live
+            shown, masks, interface.policy_rows(self.base), self._recorder.live
         )
         self._observations, *_ = self._top.step(move.actions)
         move.played()
 
 
-class _Teams:
+class _TeamsRollout:
     """A batch and a policy for each team."""
 
     in_rounds = False
@@ -139,7 +138,7 @@ class _Teams:
             move.played()
 
 
-class _Games:
+class _GamesRollout:
     """Turn-based games, with a policy for each player."""
 
     in_rounds = False
