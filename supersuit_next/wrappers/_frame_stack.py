@@ -29,7 +29,7 @@ class FrameStackObservation(TakesTeams):
     padding in every frame. Each part of a Dict or Tuple is stacked. Each must have a fixed size.
 
     Args:
-        env: The vector env.
+        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
         stack_size: How many observations a stack holds.
         padding_type: What stands for the time before an agent's first observation: `"reset"` for
             that observation, `"zero"`, or an observation of your own.

@@ -26,7 +26,7 @@ class NormalizeObservation(Normalizer, TakesTeams):
     whatever is under the key `"action_mask"`.
 
     Args:
-        env: The vector env.
+        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
         epsilon: Added to the variance, so that nothing is divided by 0.
         clip: If given, results are kept between `-clip` and `clip`.
 

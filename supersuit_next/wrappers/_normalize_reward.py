@@ -21,7 +21,7 @@ class NormalizeReward(Normalizer, TakesTeams):
     return starts from 0 with each episode of its agent, however the last one ended.
 
     Args:
-        env: The vector env.
+        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
         gamma: The discount.
         epsilon: Added to the variance, so that nothing is divided by 0.
         clip: If given, results are kept between `-clip` and `clip`.

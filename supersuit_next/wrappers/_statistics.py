@@ -34,7 +34,7 @@ class RecordEpisodeStatistics(TakesTeams):
     length 0. It has no step, and so is in no infos.
 
     Args:
-        env: The vector env.
+        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
         buffer_length: How many of the latest episodes, and games, the queues keep.
         stats_key: The info key for episodes.
         game_key: The info key for games, or None to keep them out of the infos.

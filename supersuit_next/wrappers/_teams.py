@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from supersuit_next._api import interface
 from supersuit_next._api.resumable import Resumable
+from supersuit_next._api.selection import by_team
 from supersuit_next._api.teams.env import ReadyTeams, TeamsResult, TeamsVecEnv
 from supersuit_next._api.vector_env import Seed
 from supersuit_next._data.infos import InfoBatch
@@ -31,7 +32,7 @@ class TeamsWrapper(Resumable):
 
     Given an env of teams, the statistics, stacking and normalising wrappers return one of these. It
     offers all that the env does but `view`. An attribute of the wrappers, such as `obs_rms`, reads
-    as a dict by team. Set it to such a dict, or to one value for all.
+    as a dict by team. Set it to such a dict, with every team, or to one value for all.
 
     Args:
         env: What `make_teams` gave, bare or in other `TeamsWrapper`s.
@@ -94,9 +95,13 @@ class TeamsWrapper(Resumable):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in TeamsWrapper.__slots__:
             return super().__setattr__(name, value)
-        dealt = isinstance(value, Mapping) and value.keys() == self.by_team.keys()
-        for team, layer in self.by_team.items():
-            setattr(layer, name, value[team] if dealt else value)
+        teams, values = list(self.by_team), [value] * len(self.by_team)
+        # A dict is one value for all only where a dict belongs, as in a Dict space's `obs_rms`.
+        nests = isinstance(getattr(self._first, name, None), Mapping)
+        if isinstance(value, Mapping) and not (nests and value.keys().isdisjoint(teams)):
+            values = by_team(name, value, teams)
+        for layer, own in zip(self.by_team.values(), values, strict=True):
+            setattr(layer, name, own)
 
     @property
     def single_observation_space(self) -> spaces.Dict:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import supersuit_next as sn
 from supersuit_next import wrappers
@@ -90,6 +91,19 @@ def test_freezing_sharing_and_saving(tmp_path):
     first.by_team["red"].save(tmp_path / "red.json")
     view.load(tmp_path / "red.json")
     assert view.obs_rms.count == count
+
+
+def test_a_dict_is_dealt_to_every_team_or_refused():
+    nested = spaces.Dict(x=spaces.Box(0, np.inf, (2,)))
+    envs = NormalizeObservation(sn.make_teams(partial(two_teams, observation_space=nested)))
+    for short in ({"red": False}, {"rde": False}):  # as one value for all, either would be true
+        with pytest.raises(ValueError, match=r"each of the teams \['red', 'blue'\].*add"):
+            envs.update_running_mean = short
+    envs.update_running_mean = {"blue": True, "red": False}
+    envs.reset(seed=0)
+    assert envs.obs_rms["red"]["x"].count < 1 < envs.obs_rms["blue"]["x"].count
+    envs.obs_rms = envs.obs_rms["blue"]
+    assert envs.obs_rms["red"]["x"].count > 1
 
 
 def test_a_users_subclass_may_take_an_env_of_teams_for_itself():
