@@ -3,6 +3,7 @@
 A case is the words of the advice, a call that gets it, and that call again with each cure.
 """
 
+import copy
 import threading
 import warnings
 from functools import partial
@@ -20,11 +21,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 import supersuit_next as sn
 from supersuit_next import compat, sb3, wrappers
+from tests.api.turn_based import games
 from tests.compat.script_envs import ObservesTheLiving, Short, Traffic
 from tests.shard.batched_toys import Stacked
 from tests.toys import Toy
 
 CASES = []
+RANDOM = sn.RandomPolicy(seed=0)
 BOX = spaces.Box(-1, 1, (2,))
 DICT = spaces.Dict(x=BOX)
 FLAT = partial(sn.observation_lambda_v0, change_observation_fn=lambda obs, space: obs["x"])
@@ -46,7 +49,8 @@ def actions_for(envs):
 def play(call):
     """Make the call. If it gives a vector env, play past the end of a game or two."""
     envs = call()
-    if isinstance(envs, VectorEnv | VecEnv | sn.TeamsVecEnv | wrappers.TeamsWrapper):
+    kinds = VectorEnv, VecEnv, sn.TeamsVecEnv, wrappers.TeamsWrapper, sn.TurnBasedVecEnv
+    if isinstance(envs, kinds):
         try:
             envs.reset()
             for _ in range(9):
@@ -232,6 +236,169 @@ case(
     "such as RandomPolicy()",
     lambda: GAMES().view("player_1"),
     lambda: GAMES().view("player_1", opponents=sn.RandomPolicy()),
+    lambda: GAMES().view("player_1", opponents={"player_2": sn.RandomPolicy()}),
+)
+UNEQUAL_SEATS = partial(sn.make_turn_based, partial(games.Chaos, unequal=True))
+case("Pass pad=True to pad them to a common space.", UNEQUAL_SEATS, lambda: UNEQUAL_SEATS(pad=True))
+case("Use make_turn_based", partial(sn.make_teams, tictactoe_v3.env), GAMES)
+
+
+def seat_view(opponent=RANDOM, **options):
+    return GAMES(**options).view("player_2", opponent)
+
+
+for clone in (lambda: copy.copy(GAMES()), lambda: sn.concat_vec_envs(seat_view(), 2)):
+    case("Call make_turn_based again", clone, partial(GAMES, 2))
+case(
+    "or a view of a team or seat",
+    lambda: wrappers.NormalizeReward(GAMES()),
+    lambda: wrappers.NormalizeReward(seat_view()),
+)
+case(
+    "for turn-based games view(seat, opponents)",
+    lambda: sb3.SB3VecEnv(GAMES(autoreset_mode="SameStep")),
+    lambda: sb3.SB3VecEnv(seat_view(autoreset_mode="SameStep")),
+)
+case(
+    "or make_turn_based gives",
+    lambda: sn.evaluate(seat_view(), {"player_1": RANDOM, "player_2": RANDOM}),
+    lambda: sn.evaluate(GAMES(), {"player_1": RANDOM, "player_2": RANDOM}),
+)
+case(
+    "Choose one of ['player_1']",
+    lambda: seat_view().set_opponent("player_2", RANDOM),
+    lambda: seat_view().set_opponent("player_1", RANDOM),
+)
+case(
+    "Use step(), or send() and recv() of the turn-based env",
+    lambda: then(seat_view(), lambda view: view.send([0])),
+    seat_view,
+    lambda: then(GAMES(), lambda envs: envs.send([0]), lambda envs: envs.recv()),
+)
+
+
+def after_a_move_of_the_games(*steps):
+    view = (envs := GAMES()).view("player_2", RANDOM)
+    then(view, lambda _: step(envs), *steps)
+
+
+def after_a_failed_opponent(*steps):
+    def fail(view):
+        view.set_opponent("player_1", lambda observations: None)
+        with pytest.raises(sn.VecEnvError, match="got None"):
+            step(view)
+        view.set_opponent("player_1", RANDOM)
+
+    then(seat_view(), fail, *steps)
+
+
+for after in (after_a_move_of_the_games, after_a_failed_opponent):
+    case("Call its reset()", partial(after, step), partial(after, lambda view: view.reset(), step))
+case(
+    "The games cannot go on: call reset()",
+    lambda: seat_view(lambda observations: None),
+    partial(after_a_failed_opponent, lambda view: view.reset(), step),
+)
+
+
+def waiting(seat="p1", max_wait=20, **rules):
+    return sn.make_turn_based(partial(games.Opening, **rules)).view(seat, RANDOM, max_wait=max_wait)
+
+
+case(
+    "a seat that gets to move, or with a higher max_wait",
+    partial(waiting, opening=30),
+    partial(waiting, "p0", opening=30),
+    partial(waiting, max_wait=99, opening=30),
+)
+
+
+def after_leaving(limit):
+    """The learner makes one move and is out, while the others play on."""
+    return sn.make_turn_based(partial(games.Retires, limit=limit)).view("p0", RANDOM, max_wait=20)
+
+
+case("give it a time limit", partial(after_leaving, None), partial(after_leaving, 9))
+case(
+    "Set positions up in the env's reset(), through its options",
+    lambda: then(GAMES(), lambda envs: envs.set_attr("agent_selection", "player_2"), step),
+    lambda: then(sn.make_turn_based(games.Chaos), lambda e: e.reset(options={"board": 7}), step),
+)
+# Each of these envs is Chaos, less what the advice asks for.
+for words, broken in {
+    "Make step() call self._was_dead_step(action)": partial(games.Lingers, end=1),
+    "Make reset() begin a game that has a move": games.Stillborn,
+    "Select a player who is in the game": games.SelectsAStranger,
+    "Keep it listed until its step(None)": partial(games.Vanishes, limit=1, end=0, leave=0),
+    "zeroes the mover's _cumulative_rewards": partial(games.Stale, end=0, leave=0, limit=99),
+    "make step(None) clear env.rewards": partial(games.PaysTwice, end=1),
+}.items():
+    rules = getattr(broken, "keywords", {})
+    case(words, *(partial(sn.make_turn_based, e) for e in (broken, partial(games.Chaos, **rules))))
+
+# Policies.
+
+
+class Classifier:
+    def predict(self, observations):
+        return observations["action_mask"].argmax(axis=1)
+
+
+class Doubled(stock.TransformAction):
+    def __init__(self, env):
+        super().__init__(env, lambda actions: actions // 2, single_action_space=spaces.Discrete(8))
+
+
+class DoubledWithMasks(Doubled):
+    def action_masks(self):
+        return self.env.action_masks().repeat(2, axis=1)
+
+
+POOL = sn.OpponentPool([RANDOM, Classifier().predict])
+case("Begin with [sn.RandomPolicy()]", partial(sn.OpponentPool, []), partial(seat_view, POOL))
+case(
+    "Add each of its policies instead",
+    lambda: sn.OpponentPool([POOL]),
+    lambda: seat_view(sn.OpponentPool(POOL.policies)),
+)
+case("a RandomPolicy() or", partial(seat_view, sn.RandomPolicy), seat_view)
+case(
+    "pass the method itself: model.predict",
+    partial(seat_view, Classifier()),
+    partial(seat_view, Classifier().predict),
+)
+case(
+    "an action_masks() of its own",
+    lambda: sn.evaluate(Doubled(sn.make_vec(Toy)), RANDOM),
+    lambda: sn.evaluate(DoubledWithMasks(sn.make_vec(Toy)), RANDOM),
+)
+case(
+    "add ['player_2']",
+    lambda: sn.evaluate(GAMES(), {"player_1": RANDOM}),
+    lambda: sn.evaluate(GAMES(), {"player_1": RANDOM, "player_2": RANDOM}),
+)
+case(
+    "Step and reset the env of all the teams, or make a view",
+    lambda: wrappers.NormalizeReward(sn.make_teams(Toy)).by_team["agent"],
+    lambda: wrappers.NormalizeReward(sn.make_teams(Toy)),
+    lambda: wrappers.NormalizeReward(sn.make_teams(Toy).view("agent")),
+)
+
+
+def resume(*changes):
+    (saved := seat_view(POOL, resumable=True)).reset(seed=0)
+    view = seat_view(pool := sn.OpponentPool([RANDOM]), resumable=True)
+    for change in changes:
+        change(view, pool)
+    view.load_state_dict(saved.state_dict())
+    step(view)
+
+
+case(
+    "with set_opponent or a pool's add",
+    resume,
+    partial(resume, lambda view, pool: view.set_opponent("player_1", POOL)),
+    partial(resume, lambda view, pool: pool.add(Classifier().predict)),
 )
 
 # Workers.
@@ -451,7 +618,6 @@ case(
 
 # Evaluation.
 
-RANDOM = sn.RandomPolicy(seed=0)
 case(
     "such as teams=str",
     lambda: sn.evaluate(sn.make_vec(Toy), RANDOM, 2).outcomes,
@@ -482,7 +648,7 @@ def test_the_advice_works(words, call, cures):
         warnings.filterwarnings("error", category=UserWarning, module="supersuit_next|tests")
         with pytest.raises((sn.VecEnvError, UserWarning)) as caught:
             play(call)
-        assert words in str(caught.value)
+        assert words in " ".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
         assert cures
         for cure in cures:
             play(cure)

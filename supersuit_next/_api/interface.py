@@ -151,6 +151,11 @@ def opponent_returns(envs: MultiAgentVecEnv) -> dict[str, NDArray[np.float64]]:
     return envs._opponent_returns() if isinstance(envs, View) else {}
 
 
+def seat_returns(envs: MultiAgentVecEnv) -> NDArray[np.float64] | None:
+    """For a seat's view: the learner's return in each copy, added up as its opponents' are."""
+    return envs._returns_after(0) if isinstance(envs, SeatView) else None
+
+
 @contextmanager
 def autoreset_suspended(envs: CopyAccess) -> Iterator[None]:
     """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""

@@ -114,8 +114,8 @@ def make_layout(
         Team(
             name,
             agents,
-            _shared_space("observation", first.observation_spaces, name, agents, old_names),
-            _shared_space("action", first.action_spaces, name, agents, old_names),
+            _shared_space("observation", first, name, old_names),
+            _shared_space("action", first, name, old_names),
             takes_nan=all(spec.replaces_nan for spec in specs),
             takes_turns=first.turn_based,
         )
@@ -198,22 +198,17 @@ def _team_by_agent(rule: Mapping[Any, Any], agents: Sequence[Agent]) -> dict[Age
     return team_of
 
 
-def _shared_space(
-    kind: str,
-    spaces: Mapping[Agent, Space[Any]],
-    team: str,
-    agents: Sequence[Agent],
-    old_names: bool,
-) -> SpaceTree:
+def _shared_space(kind: str, spec: CopySpec, team: str, old_names: bool) -> SpaceTree:
+    spaces = spec.action_spaces if kind == "action" else spec.observation_spaces
+    agents = spec.teams[team]
     space = spaces[agents[0]]
     for agent in agents:
         if spaces[agent] is not space and spaces[agent] != space:
-            regroup = (
-                f"split team {team!r} with teams="
-                if team
-                else "use make_teams to get a batch per team"
-            )
-            cure = f"Pass pad=True to pad them to a common space, or {regroup}"
+            cure = "Pass pad=True to pad them to a common space"
+            if team:
+                cure += f", or split team {team!r} with teams="
+            elif not spec.turn_based:
+                cure += ", or use make_teams to get a batch per team"
             if old_names:
                 wrapper = "pad_action_space_v0" if kind == "action" else "pad_observations_v0"
                 cure = f"Wrap the env in {wrapper} first, to pad them to a common space"

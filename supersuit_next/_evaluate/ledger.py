@@ -58,10 +58,14 @@ class Ledger:
         if "restarted" in infos:
             self.restarted[games] |= self._by_copy(infos["restarted"])[self.playing]
 
-    def unplayed(self, copy: int, reward: float, restarted: bool, info: dict[str, Any]) -> None:
+    def unplayed(self, copy: int, restarted: bool, info: dict[str, Any]) -> None:
         """The copy's turn-based game has ended before the one agent's first move."""
-        self.returns[self._game[copy]], self.restarted[self._game[copy]] = reward, restarted
+        self.restarted[self._game[copy]] = restarted
         self.finish(copy, 0, info)
+
+    def set_returns(self, copies: Flags, returns: NDArray[np.float64]) -> None:
+        """Replace the one agent's returns in these copies' games. `returns` has every copy's."""
+        self.returns[self._game[copies], 0] = returns[copies]
 
     def finish(self, copy: int, place: int, info: dict[str, Any]) -> None:
         """An agent has left the copy's game with this info."""
@@ -99,8 +103,8 @@ class EpisodeRecorder(MultiAgentVecWrapper):
         self.ledger.begin(change.began, infos)
         if unplayed := interface.unplayed(self._base):
             for game in unplayed:
-                self.ledger.unplayed(*game)
-            self.ledger.end(change.began > change.live, interface.opponent_returns(self._base))
+                self.ledger.unplayed(game.copy, game.restarted, game.info)
+            self._end_games(change.began > change.live)
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
@@ -112,8 +116,14 @@ class EpisodeRecorder(MultiAgentVecWrapper):
             for row, info in zip(rows.tolist(), last, strict=True):
                 self.ledger.finish(row // self._width, row % self._width, info)
         if np.count_nonzero(change.ended):
-            self.ledger.end(change.ended, interface.opponent_returns(self._base))
+            self._end_games(change.ended)
         return result
+
+    def _end_games(self, ended: Flags) -> None:
+        # A seat's reward is a sum over moves, rounded to float32, which could break a tie.
+        if (returns := interface.seat_returns(self._base)) is not None:
+            self.ledger.set_returns(ended, returns)
+        self.ledger.end(ended, interface.opponent_returns(self._base))
 
 
 class ResettingRecorder(EpisodeRecorder):

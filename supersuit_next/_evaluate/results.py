@@ -47,6 +47,7 @@ class Evaluation:
         restarted: For each game: whether its copy failed, so `on_failure="restart"` cut it short.
         confidence: The level of the intervals.
         opponent_returns: On a view, the return of each other side in each game. Otherwise None.
+            If the learner changes seats, `"opponent_1"` is the player after it, and so on.
         final_infos: For each game, a dict from agent to the info with which it finished. It is
             None in a result that an earlier release saved.
     """

@@ -1,12 +1,12 @@
 """How each kind of vector env is reset and stepped in an evaluation."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
 from supersuit_next._api import interface
+from supersuit_next._api.policies.players import by_side, is_by_side
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.teams.env import TeamsVecEnv
 from supersuit_next._api.turn_based.env import TurnBasedVecEnv
@@ -65,7 +65,7 @@ class _RowsRollout:
         self._recorder = ResettingRecorder(stack.base, games)
         self.ledgers = [self._recorder.ledger]
         self._top = stack.wrappers[0] if stack.wrappers else self._recorder
-        if isinstance(policy, Mapping) and not (callable(policy) or hasattr(policy, "predict")):
+        if is_by_side(policy):
             raise VecEnvTypeError(
                 f"Expected one policy for all the rows, got {brief(policy)}. For one per side, "
                 "evaluate what make_teams or make_turn_based gives."
@@ -107,14 +107,12 @@ class _TeamsRollout:
         self.ledgers = [recorder.ledger for recorder in self._recorders.values()]
         self._top = self._wrappers[0] if self._wrappers else self._bottom
         names = list(envs.teams)
-        given = policy if isinstance(policy, Mapping) else dict.fromkeys(names, policy)
+        policies = by_team("policy", by_side("policy", policy, names), names)
         self._runners = {
             team: interface.policy_runner(
                 shown.unwrapped, each, shown, deterministic, tops.get(team)
             )
-            for (team, shown), each in zip(
-                self._top.by_team.items(), by_team("policy", given, names), strict=True
-            )
+            for (team, shown), each in zip(self._top.by_team.items(), policies, strict=True)
         }
 
     def opened(self) -> AbstractContextManager[object]:

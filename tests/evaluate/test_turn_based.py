@@ -58,6 +58,23 @@ def test_a_view_agrees_and_scores_a_pool_that_may_never_move():
     assert min(counts) > 0 and (view.lengths == 0).any() and (view.lengths == whole.lengths).any()
 
 
+class Cooperative(Chaos):
+    def _accumulate_rewards(self):
+        self.rewards = dict.fromkeys(self.agents, 0.1 if len(self.agents) == 3 else 0)
+        super()._accumulate_rewards()
+
+
+@pytest.mark.parametrize("seat", ["p1", PLAYERS])
+def test_rounding_breaks_no_tie(seat):
+    random = sn.RandomPolicy()
+    with sn.make_turn_based(partial(Cooperative, leave=0, blinds=0, limit=20), 4) as envs:
+        whole = sn.evaluate(envs, random, 40, seed=0)
+        view = sn.evaluate(envs.view(seat, random), random, 40, seed=0)
+    assert {share.mean for result in (whole, view) for share in result.draws.values()} == {1}
+    assert_same(view.returns[:, 0], whole.returns[:, 0])
+    assert view.returns.min() > 0 and (view.lengths == 0).any()
+
+
 def test_a_game_counts_once_for_a_pool_in_two_seats():
     pool = sn.OpponentPool([policy])
     with sn.make_turn_based(Chaos, 3) as envs:

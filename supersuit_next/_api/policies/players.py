@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -121,8 +121,22 @@ def check_policy(policy: Any, name: str) -> None:
     if isinstance(policy, type) or not (callable(function) or isinstance(policy, LibraryPolicy)):
         raise VecEnvTypeError(
             f"Expected {name} to be a function from a batch of observations to a batch of actions, "
-            f"a Stable-Baselines3 model, a RandomPolicy() or an OpponentPool, got {brief(policy)}."
+            f"a Stable-Baselines3 model, a FrozenPolicy, a RandomPolicy() or an OpponentPool, got "
+            f"{brief(policy)}."
         )
+
+
+def is_by_side(policy: Any) -> bool:
+    """Whether it is a dict of policies. A policy may itself be a mapping, as of its layers."""
+    return isinstance(policy, Mapping) and not (callable(policy) or hasattr(policy, "predict"))
+
+
+def by_side(what: str, policy: Any, sides: Iterable[Any]) -> Mapping[Any, Policy]:
+    """Read an argument that is a dict by team or by player, one policy for all `sides`, or None."""
+    if policy is None or is_by_side(policy):
+        return dict(policy or {})
+    check_policy(policy, f"{what}, unless it is a dict with a policy for each side,")
+    return dict.fromkeys(sides, policy)
 
 
 def policy_identity(policy: Any, name: str) -> State:

@@ -134,7 +134,7 @@ class TeamsVecEnv(CopyAccess):
     def view(
         self,
         team: str,
-        opponents: Mapping[str, Policy] | None = None,
+        opponents: Policy | Mapping[str, Policy] | None = None,
         *,
         deterministic: bool = False,
     ) -> TeamView:
@@ -142,12 +142,11 @@ class TeamsVecEnv(CopyAccess):
 
         Args:
             team: The team whose rows it has.
-            opponents: A `Policy` for every other team. Each is called once per step, on all of its
-                team's rows, and may keep the observations.
+            opponents: One `Policy` for all other teams, or a dict by team. It is called once per
+                step for each of its teams, on all that team's rows, and may keep the observations.
             deterministic: Whether models take their likeliest action, rather than sampling one.
         """
-        given = {} if opponents is None else opponents
-        return TeamView(self._engine, self._control, team, given, deterministic)
+        return TeamView(self._engine, self._control, team, opponents, deterministic)
 
     def reset(
         self, *, seed: Seed = None, options: ResetOptions = None

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._api.policies.players import Move, Policy
+from supersuit_next._api.policies.players import Move, Policy, by_side
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.vector_env import Seed, StepResult
 from supersuit_next._api.view import Control, View
@@ -39,7 +39,7 @@ class TeamView(View):
         _engine: Engine,
         _control: Control,
         team: str,
-        opponents: Mapping[str, Policy],
+        opponents: Policy | Mapping[str, Policy] | None,
         deterministic: bool,
     ) -> None:
         names = [each.name for each in _engine.layout.teams]
@@ -50,8 +50,8 @@ class TeamView(View):
             f"view of team {team!r} has missed their observations"
         )
         self._others = {name: index for index, name in enumerate(names) if name != team}
-        policies = by_team("opponents", opponents, list(self._others))
-        for name, policy in zip(self._others, policies, strict=True):
+        given = by_side("opponents", opponents, others := list(self._others))
+        for name, policy in zip(others, by_team("opponents", given, others), strict=True):
             self.set_opponent(name, policy)
 
     def set_opponent(self, team: str, policy: Policy, *, deterministic: bool | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from supersuit_next._api.policies.players import Policy
+from supersuit_next._api.policies.players import Policy, by_side
 from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.selection import by_team
 from supersuit_next._api.turn_based.env import TurnBasedVecEnv
@@ -20,8 +20,7 @@ class Match:
     ) -> None:
         self._games, self._engine, self._rows = games, games._engine, games._rows
         players, (self._team,) = games.possible_agents, self._engine.layout.teams
-        given = policy if isinstance(policy, Mapping) else dict.fromkeys(players, policy)
-        policies = by_team("policy", given, players, kind="players")
+        policies = by_team("policy", by_side("policy", policy, players), players, kind="players")
         self._seats: dict[PolicyRunner, list[int]] = {}
         for each in {id(each): each for each in policies}.values():
             places = [place for place, seated in enumerate(policies) if seated is each]

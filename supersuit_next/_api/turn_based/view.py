@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._api.copies import Copies
-from supersuit_next._api.policies.players import Move, Policy
+from supersuit_next._api.policies.players import Move, Policy, by_side
 from supersuit_next._api.policies.runner import PolicyRunner
 from supersuit_next._api.selection import chosen_copies
 from supersuit_next._api.turn_based.rows import CopyRows, Indices
@@ -72,8 +72,8 @@ class SeatView(View):
     ) -> None:
         self._players = players = list(_engine.layout.agents)
         super().__init__(_engine, _control, 0, len(players), deterministic)
-        several = isinstance(seat, list | tuple) and seat not in players
-        seats = [self._place("seat", each) for each in (seat if several and seat else [seat])]
+        several = isinstance(seat, list | tuple) and seat and self._find(seat) is None
+        seats = [self._place("seat", each) for each in (seat if several else [seat])]
         self._seats = np.array(seats, np.int64)  # successive games take them in turn
         self._max_wait = count("max_wait", max_wait, least=1)
         self.possible_agents = [players[seats[0]] if len(set(seats)) == 1 else "learner"]
@@ -89,14 +89,12 @@ class SeatView(View):
         self._moved = np.zeros(self.num_copies, np.bool_)  # it has had a move
         self.row_agents = [players[place] for place in self._seat]
 
-        needed = [each for place, each in enumerate(players) if {place} != set(seats)]
-        if opponents is None or isinstance(opponents, Mapping):
-            by_seat = dict(opponents or {})
-        else:
-            by_seat = dict.fromkeys(needed, opponents)
-        for player, policy in by_seat.items():
-            self.set_opponent(player, policy)
-        if missing := [player for player in needed if player not in by_seat]:
+        self._others = [place for place in range(len(players)) if {place} != set(seats)]
+        needed = [players[place] for place in self._others]
+        for player, policy in by_side("opponents", opponents, needed).items():
+            if self._place("opponent's seat", player) in self._others:  # a dict may serve any view
+                self.set_opponent(player, policy)
+        if missing := [players[place] for place in self._others if place not in self._opponents]:
             raise VecEnvValueError(
                 f"Expected an opponent for each of the seats {needed}, but {missing} have none. "
                 "Pass opponents= one policy for all, such as RandomPolicy(), or a dict by seat."
@@ -109,11 +107,16 @@ class SeatView(View):
         unless it has a seat already.
 
         Args:
-            seat: One of the players.
+            seat: Any player that the learner is not in every game.
             policy: Any `Policy`.
             deterministic: Whether a model takes its likeliest action. None is as in `view`.
         """
         place = self._place("opponent's seat", seat)
+        if place not in self._others:
+            raise VecEnvValueError(
+                f"The learner has the seat {seat!r} in every game, so an opponent there would "
+                f"never move. Choose one of {[self._players[each] for each in self._others]}."
+            )
         runner = self._runner(policy, 0, deterministic, f"the opponent in seat {seat!r}")
         # A policy in several seats is called once for them all.
         same = (each for each in self._runners() if each.plays_as(runner))
@@ -278,32 +281,41 @@ class SeatView(View):
             raise
 
     def _opponent_returns(self) -> dict[str, NDArray[np.float64]]:
-        width, returns = len(self._players), {}
+        width, fixed, returns = len(self._players), len(set(self._seats)) == 1, {}
         for after in range(1, width):  # if the learner changes seats, they are counted from it
-            places = (self._seat + after) % width
-            fixed = len(set(self._seats)) == 1
-            name = str(self._players[places[0]]) if fixed else f"opponent_{after}"
-            returns[name] = self._returns[self._rows.everyone, places]
+            place = (self._seats[0] + after) % width
+            name = self._side_name(place) if fixed else f"opponent_{after}"
+            returns[name] = self._returns_after(after)
         return returns
+
+    def _returns_after(self, places: int) -> NDArray[np.float64]:
+        """For each copy: the return of the player who sits that far after the learner."""
+        return self._returns[self._rows.everyone, (self._seat + places) % len(self._players)]
 
     def _learner_rows(self) -> Indices:
         return self._rows.everyone * len(self._players) + self._seat
 
+    def _find(self, player: Any) -> int | None:
+        try:  # by hash, because `==` between a list and a NumPy id gives an array
+            return {each: place for place, each in enumerate(self._players)}.get(player)
+        except TypeError:
+            return None
+
     def _place(self, what: str, player: Any) -> int:
-        if not any(isinstance(player, type(each)) and player == each for each in self._players):
+        if (place := self._find(player)) is None:
             raise VecEnvValueError(
                 f"Expected the {what} to be one of the players {self._players}, got "
                 f"{brief(player)}."
             )
-        return self._players.index(player)
+        return place
 
     def _starved(self, copy: int) -> VecEnvStateError:
         games = sum(game.copy == copy for game in self._unplayed)
         return VecEnvStateError(
             f"Copy {copy}: the seat {self.row_agents[copy]!r} has had no move and no result in "
             f"{self._max_wait} moves of the opponents, during which {games} games ended without "
-            "it. Choose a seat that gets to move, give the game a time limit, or raise max_wait. "
-            "Then call reset()."
+            "it. Make a view of a seat that gets to move, or with a higher max_wait."
+            + ("" if games else " If a game can go on for ever, give it a time limit.")
         )
 
 

@@ -165,7 +165,8 @@ class _Side:
         if not isinstance(env, ParallelEnv):
             raise VecEnvTypeError(
                 f"Expected env_fn to return a ParallelEnv, got {type(env).__name__}. For an AEC "
-                "env, return aec_to_parallel(env)."
+                "env whose agents act in cycles, return aec_to_parallel(env). For a turn-based "
+                "game, compare runs of make_turn_based with and without direct=False."
             )
         stack.callback(env.close)
         self.env = direct_driver(env, direct)

@@ -217,6 +217,6 @@ def _cannot_pad(spaces: SpaceByAgent, role: Role, need: str) -> VecEnvValueError
         examples.setdefault(str(space), agent)
     found = "; ".join(f"{agent!r} has {space}" for space, agent in examples.items())
     return VecEnvValueError(
-        f"To be padded, {role} spaces must {need}, but {found}. Convert them first, or put "
-        "these agents in separate teams with make_teams."
+        f"To be padded, {role} spaces must {need}, but {found}. Convert them first, or in a "
+        "parallel env put these agents in separate teams with make_teams."
     )

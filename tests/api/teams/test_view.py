@@ -238,6 +238,17 @@ def test_no_opponent_is_called_out_of_turn():
         assert len(spies["blue"].seen) == 1
 
 
+def test_one_opponent_may_play_all_other_teams():
+    policy = sn.RandomPolicy()
+    with sn.make_teams(three_teams, 2) as teams:
+        one, each = (
+            sn.evaluate(teams.view("red", opponents), policy, 6, seed=0)
+            for opponents in (policy, {"blue": policy, "judge": policy})
+        )
+    assert_same(vars(one), vars(each))
+    assert list(one.opponent_returns) == ["blue", "judge"] and one.opponent_returns["blue"].any()
+
+
 def test_bad_input_lists_the_choices():
     class Classifier:
         def predict(self, observations):
@@ -253,7 +264,7 @@ def test_bad_input_lists_the_choices():
                 teams.view, "red", {"blue": zeros}
             ),
             r"drop \['red'\]": partial(teams.view, "red", {**spies, "red": zeros}),
-            "opponents to be a dict": partial(teams.view, "red", zeros),
+            "opponents, unless it is a dict": partial(teams.view, "red", [zeros, zeros]),
             r"\['blue', 'judge'\], got 'red'": partial(view.set_opponent, "red", zeros),
             "team 'blue' to be a function": partial(view.set_opponent, "blue", "model.zip"),
             "model.predict": partial(view.step, [0, 0]),

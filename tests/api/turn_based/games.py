@@ -125,3 +125,77 @@ def checked(**kwargs):
     """Under the wrappers of PettingZoo's classic envs."""
     env = wrappers.TerminateIllegalWrapper(Chaos(**kwargs), illegal_reward=-3)
     return wrappers.OrderEnforcingWrapper(wrappers.AssertOutOfBoundsWrapper(env))
+
+
+class Opening(Chaos):
+    """The first player makes all of the opening moves."""
+
+    def __init__(self, opening, limit=None):
+        super().__init__(limit=limit, leave=0, end=0)
+        self.opening = opening
+
+    def _next(self):
+        super()._next()
+        if self.moves < self.opening:
+            self.agent_selection = self.agents[0]
+
+
+class Retires(Opening):
+    """The first player leaves after the first move."""
+
+    def __init__(self, limit):
+        super().__init__(1, limit)
+
+    def _next(self):
+        super()._next()
+        if self.moves and "p0" in self.agents:
+            self.terminations["p0"] = True
+
+
+# Games that break the AEC interface.
+
+
+class Lingers(Chaos):
+    def _was_dead_step(self, action):
+        pass
+
+
+class Vanishes(Chaos):
+    def _deads_step_first(self):
+        if all(self.terminations.values()) or all(self.truncations.values()):
+            self.agents = []
+
+
+class Stillborn(Chaos):
+    def reset(self, seed=None, options=None):
+        super().reset(seed, options)
+        self.agents = []
+
+
+class SelectsAStranger(Chaos):
+    def reset(self, seed=None, options=None):
+        super().reset(seed, options)
+        self.agents.remove(self.agent_selection)
+
+
+class Stale(Chaos):
+    """Its `rewards` mislead, but `last` is right."""
+
+    def step(self, action):
+        super().step(action)
+        self.rewards = dict.fromkeys(self.agents, self.moves + len(self.agents))
+
+
+class PaysTwice(Chaos):
+    def step(self, action):
+        super().step(action)
+        self.rewards = dict.fromkeys(self.agents, 1)
+        super()._accumulate_rewards()
+
+    def _accumulate_rewards(self):
+        pass
+
+
+class Vectors(Chaos):
+    def _accumulate_rewards(self):
+        self.rewards = {agent: np.ones(2) for agent in self.agents}

@@ -12,7 +12,7 @@ from pettingzoo.utils import wrappers
 
 import supersuit_next as sn
 from supersuit_next._envs import provenance
-from tests.api.turn_based.games import Chaos, checked
+from tests.api.turn_based.games import Chaos, Lingers, Stale, Vanishes, Vectors, checked
 from tests.api.turn_based.loop import check_moves, plain_games, policy, row, same
 
 
@@ -111,30 +111,6 @@ def test_refused_actions_step_nothing():
         with pytest.raises(ValueError, match=r"row 2 \(copy 2, agent 'player_2'\) is 9"):
             games.step([1, 1, 9])
         assert games.step([1, 1, 1])[0]["observation"].sum() == 6
-
-
-class Lingers(Chaos):
-    def _was_dead_step(self, action):
-        pass
-
-
-class Vanishes(Chaos):
-    def _deads_step_first(self):
-        if all(self.terminations.values()):
-            self.agents = []
-
-
-class Stale(Chaos):
-    """Its `rewards` mislead, but `last` is right."""
-
-    def step(self, action):
-        super().step(action)
-        self.rewards = dict.fromkeys(self.agents, 1)
-
-
-class Vectors(Chaos):
-    def _accumulate_rewards(self):
-        self.rewards = {agent: np.ones(2) for agent in self.agents}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 from PIL import Image
 
 import supersuit_next as sn
-from tests.api.turn_based.games import Chaos
+from tests.api.turn_based.games import Chaos, Opening
 from tests.api.turn_based.loop import plain_games, policy, seat_games
 
 MODES = ["NextStep", "SameStep", "Disabled"]
@@ -230,6 +230,19 @@ def test_bad_seats_and_opponents(seat, opponents, message):
         games.view(seat, opponents)
 
 
+@pytest.mark.parametrize(
+    ("players", "seats"),
+    [(list(np.arange(3)), [1, 0]), ([2, 1, 0], np.int64(1)), ([(0, 0), (0, 1), (1, 0)], (0, 1))],
+)
+def test_players_need_not_be_strings(players, seats):
+    env = Chaos()
+    env.possible_agents, env.sizes = players, dict.fromkeys(players, 3)
+    with sn.make_turn_based(lambda: env) as games:
+        view = games.view(seats, policy)
+        assert view.row_agents == [players[1]]
+        assert sum(result[2].sum() for result in play(view, 20, [0]))
+
+
 def test_wrong_batch_sizes():
     with sn.make_turn_based(tictactoe.env, 3) as games:
         view = games.view("player_1", lambda observations: [1, 1])
@@ -259,16 +272,10 @@ def test_an_error_names_the_seat_in_which_the_opponent_failed():
     assert "seat 'player_2'" in note
 
 
-class Hogged(Chaos):
-    def _next(self):
-        super()._next()
-        self.agent_selection = self.agents[0]
-
-
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("limit", "games_ended"), [(None, 0), (5, r"\d+")])
 def test_a_seat_that_never_moves_is_an_error(mode, limit, games_ended):
-    make = partial(Hogged, limit=limit, leave=0, end=0)
+    make = partial(Opening, opening=np.inf, limit=limit)
     with sn.make_turn_based(make, 2, autoreset_mode=mode) as games:
         message = f"seat 'p1' has had no move.* 50 moves.* {games_ended} games ended"
         with pytest.raises(sn.VecEnvError, match=message):
