@@ -18,6 +18,7 @@ from benchmarks.timing import print_table, time_interleaved
 from benchmarks.workloads import Idle
 
 MIB = 2**20
+PLAIN = {"direct": False}  # batched, simple_spread would leave workers next to nothing to share
 
 
 def per_row():
@@ -106,7 +107,7 @@ def crowded():
 
     counts = (0, 2, 4, 8)
     with Rivals(simple_spread_v4.parallel_env, 16) as rivals:
-        alone = {count: rivals.ours(num_workers=count) for count in counts}
+        alone = {count: rivals.ours(num_workers=count, **PLAIN) for count in counts}
         steps = {(count, 0): step for count, step in alone.items()}
         for threads in (1, 2):
             steps |= {
@@ -131,7 +132,7 @@ def ceiling():
     twin.start()
     rounds = []
     with make() as rivals:
-        alone, on_workers = rivals.ours(), rivals.ours(num_workers=2)
+        alone, on_workers = rivals.ours(**PLAIN), rivals.ours(num_workers=2, **PLAIN)
         ours.recv()
         for _ in range(40):
             base = _rate(alone)
@@ -159,7 +160,7 @@ def _rate(step):
 
 def _serve_rates(pipe, make):
     with make() as rivals:
-        step = rivals.ours()
+        step = rivals.ours(**PLAIN)
         pipe.send("ready")
         while pipe.recv():
             pipe.send(_rate(step))
