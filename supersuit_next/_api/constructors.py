@@ -43,7 +43,7 @@ def make_vec(
         num_workers: How many processes to spread them over, at most one per copy. 0 keeps them in
             this process, and `"auto"` times a throwaway copy and chooses. No result depends on it.
         env_kwargs: The factory's arguments: a dict, or one per copy. Each env gets its own deep
-            copy of them.
+            copy of them. In this process, parts that cannot be copied, such as a lock, are shared.
         **options: See `Options`.
     """
     return MultiAgentVecEnv(start_engine(env, num_copies, num_workers, env_kwargs, options))

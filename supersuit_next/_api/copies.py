@@ -130,7 +130,8 @@ class CopyAccess(StaysOpen, Resumable):
     ) -> tuple[Any, ...]:
         """Call a method once on each copy, looking through its wrappers, and return the results.
 
-        As in Gymnasium, an attribute that is no method is returned as it is.
+        As in Gymnasium, an attribute that is no method is returned as it is. `reset`, `step` and
+        `close` are refused, since they would leave the rows out of date.
         """
         if name in ("reset", "step", "close"):
             raise VecEnvValueError(

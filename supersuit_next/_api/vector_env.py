@@ -118,7 +118,8 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
                 A list has one seed or None per copy. With None, a first reset draws fresh entropy
                 and later ones continue each copy's stream.
             options: A dict, or one per copy, for this reset only. A dict's `"reset_mask"`, a bool
-                per row, limits the reset to the copies whose live rows are all selected.
+                per row, limits the reset to the copies whose live rows are all selected. Each env
+                gets its own copy of its options.
         """
         register_infos_with_torch()
         mask, options = take_reset_mask(options, lambda given: read_mask(given, self.num_envs))
@@ -176,7 +177,16 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         They come from `observation["action_mask"]`, `info["action_mask"]` or the env's own
         `action_masks()`. A row with none, and a padding row, may take any action that its agent
         has. A mask is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete, and `2 * n` for
-        MultiBinary.
+        MultiBinary. Any other size is an error, and so are other values, such as logits.
+
+        Both `action_mask` and `action_masks` work in each place, and in an observation wherever
+        its space declares them. The env's may be an attribute or a method. That may take the
+        agent, or give every agent's mask, as a dict or in the order of `possible_agents`. Such a
+        dict may also stand beside the agents' observations or infos. If a wrapper drops the masks
+        that the env's observations have, there is a warning.
+
+        After the first call the masks come with every result, so asking costs no trip to a worker.
+        The env's method is then called after each `step`, `reset` and `call`.
         """
         return self._engine.action_masks(self._team, chosen_copies(copies, self.num_copies))
 

@@ -47,6 +47,8 @@ def evaluate(
     Each copy gets its share of the games in advance, so short games are not favoured. A game costs
     exactly one `reset` of its copy, and none follows a copy's last. Games under way are dropped,
     and `envs` must be reset before it is stepped again, so evaluate on envs kept for the purpose.
+    Autoreset is suspended meanwhile, and restored even after an error. With a deterministic policy,
+    the same seed and number of copies give the same games on every backend and in every mode.
 
     The policy sees observations through the wrappers, but returns are the env's own. Running means
     stand still, and `RecordEpisodeStatistics` does not record these games.

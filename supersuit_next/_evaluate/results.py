@@ -39,12 +39,15 @@ class Evaluation:
 
     Attributes:
         agents: The agent of each column of `returns`.
-        returns: Games x agents: the reward that each agent got while it was in the game.
+        returns: Games x agents: the reward that each agent got while it was in the game, or 0 if it
+            never joined.
         team_returns: For each team, the sum of its agents' returns in each game.
         lengths: The steps of each game. A step of a turn-based env is one move.
         copies: The copy that played each game.
         seeds: With `reseed_episodes=True`, the seed that replays each game. Otherwise None.
+            They are int64, or uint64 or Python ints if they need it.
         restarted: For each game: whether its copy failed, so `on_failure="restart"` cut it short.
+            Such games are counted, and the table says so.
         confidence: The level of the intervals.
         opponent_returns: On a view, the return of each other side in each game. Otherwise None.
             If the learner changes seats, `"opponent_1"` is the player after it, and so on.

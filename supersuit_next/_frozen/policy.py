@@ -38,7 +38,8 @@ class FrozenPolicy(LibraryPolicy):
     `VecNormalize`, `VecTransposeImage` and `VecFrameStack`: the last only where padding rows reach
     it as zeros, so not outside a `VecNormalize`. Any other wrapper that is seen to change
     observations or actions is refused, and one that may is named in a warning. What the env's
-    factory does is a part of the env.
+    factory does is a part of the env. A bare SB3 model whose `get_env()` shows that it needs this
+    gets a warning.
 
     Args:
         policy: A function or a model, as `Policy` describes them. It is not copied.

@@ -1,4 +1,4 @@
-"""The file that holds a `Preprocessing`. docs/policies.md describes it."""
+"""The file that holds a `Preprocessing`. docs/formats.md describes it."""
 
 import base64
 import json

@@ -1,6 +1,6 @@
 """Saved states: what goes into one, and its stored format, from which no code is ever run.
 
-docs/resuming.md describes the format. The names in each class's `_SAVED` are a part of it, and so
+docs/formats.md describes the format. The names in each class's `_SAVED` are a part of it, and so
 are the keys and values of each identity. To change one, raise `VERSION` and convert older states as
 they are read: those in tests/resuming/stored must go on loading.
 """

@@ -34,13 +34,21 @@ def color_reduction_v0(env: EnvT, mode: str = "full") -> EnvT:
 
 
 def resize_v1(env: EnvT, x_size: int, y_size: int, linear_interp: bool = True) -> EnvT:
-    """Resize images to `y_size` rows of `x_size`. Linear interpolation needs the extra `image`."""
+    """Resize images to `y_size` rows of `x_size`. Linear interpolation needs the extra `image`.
+
+    Linear interpolation is OpenCV's, on SuperSuit's grid. Nearest needs no OpenCV. Any number of
+    channels works.
+    """
     kind = images.ResizeBilinear if linear_interp else images.ResizeNearest
     return wrap(env, kind, x_size, y_size)
 
 
 def dtype_v0(env: EnvT, dtype: DTypeLike) -> EnvT:
-    """Convert Box observations to `dtype`, without rescaling them."""
+    """Convert Box observations to `dtype`, without rescaling them.
+
+    Fractions are dropped, and infinite bounds become an integer dtype's limits. Bounds or an
+    observation that would wrap round are an error.
+    """
     return wrap(env, arrays.Cast, dtype)
 
 
@@ -50,17 +58,23 @@ def flatten_v0(env: EnvT) -> EnvT:
 
 
 def reshape_v0(env: EnvT, shape: tuple[int, ...]) -> EnvT:
-    """Give Box observations another shape of the same size."""
+    """Give Box observations another shape of the same size, which may hold a -1."""
     return wrap(env, arrays.Reshape, shape, False)
 
 
 def normalize_obs_v0(env: EnvT, env_min: float = 0.0, env_max: float = 1.0) -> EnvT:
-    """Map float observations linearly from their finite bounds to `env_min` and `env_max`."""
+    """Map float observations linearly from their finite bounds to `env_min` and `env_max`.
+
+    Bounds so wide that their distance overflows are an error.
+    """
     return wrap(env, arrays.Normalize, env_min, env_max)
 
 
 def frame_stack_v1(env: EnvT, stack_size: int = 4, stack_dim: int = -1) -> EnvT:
-    """Stack the latest observations, oldest first, on axis 0 or -1. A stack starts with zeros."""
+    """Stack the latest observations, oldest first, on axis 0 or -1. A stack starts with zeros.
+
+    It takes a Box of one to three dimensions, on either axis, or a Discrete with any `start`.
+    """
     return wrap(env, history.StackFrames, stack_size, stack_dim, False)
 
 
@@ -75,7 +89,10 @@ def max_observation_v0(env: EnvT, memory: int) -> EnvT:
 
 
 def delay_observations_v0(env: EnvT, delay: int) -> EnvT:
-    """Observe what happened `delay` steps ago, and zeros until then."""
+    """Observe what happened `delay` steps ago, and zeros until then.
+
+    Discrete and nested spaces work too. An `"action_mask"` in the observation is delayed with it.
+    """
     return wrap(env, history.DelayObservation, delay)
 
 
@@ -120,6 +137,8 @@ def clip_reward_v0(env: EnvT, lower_bound: float = -1, upper_bound: float = 1) -
 def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: Any = None) -> EnvT:
     """Hold each action for `num_frames` steps, and add up the rewards.
 
+    The env needs no `np_random`, and may change the actions that it gets.
+
     Args:
         env: The env to wrap.
         num_frames: A count, or (not on AEC envs) an inclusive range to draw each count from.
@@ -151,7 +170,11 @@ def observation_lambda_v0(
     """Observe `change_observation_fn(observation, old_space[, agent])`.
 
     The new space is `change_obs_space_fn(old_space[, agent])`. For a Box it may be left out, and
-    is then the Box between the changed bounds.
+    is then the Box between the changed bounds. If it leaves out the `"action_mask"`,
+    `action_masks()` warns.
+
+    The agent is passed if the function has a parameter for it: one with no default, a default of
+    None, or "agent" in its name. So `lambda obs, space, k=k: ...` keeps its `k`.
     """
     return wrap(env, functions.MapObservation, change_observation_fn, change_obs_space_fn)
 
@@ -161,7 +184,8 @@ def action_lambda_v1(
 ) -> EnvT:
     """Give the env `change_action_fn(action, old_space[, agent])`.
 
-    The new space is `change_space_fn(old_space[, agent])`.
+    The new space is `change_space_fn(old_space[, agent])`. The agent is passed as in
+    `observation_lambda_v0`.
     """
     return wrap(env, functions.MapAction, change_action_fn, change_space_fn)
 
@@ -174,7 +198,8 @@ def reward_lambda_v0(env: EnvT, change_reward_fn: Callable[[Any], Any]) -> EnvT:
 def black_death_v3(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Keep absent agents in the game, with zeros for observations and rewards, until it ends.
 
-    On the last step each agent gets the flag with which it finished.
+    On the last step each agent gets the flag with which it finished. Agents that join late are
+    covered, and Discrete and nested spaces work too.
     """
     if isinstance(env, ParallelEnv):
         return BlackDeath(env)
@@ -189,13 +214,22 @@ def black_death_v3(env: MultiAgentEnvT) -> MultiAgentEnvT:
 
 
 def pad_observations_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
-    """Pad every agent's observations with zeros, to one common space."""
+    """Pad every agent's observations with zeros, to one common space.
+
+    Nested spaces and mixed dtypes work. An `"action_mask"` is kept even if the space does not
+    declare it. It is padded at its end, so MultiDiscrete actions of unequal sizes need the vector
+    env's `pad=True` instead.
+    """
     spaces = {agent: env.observation_space(agent) for agent in possible_agents(env)}
     return wrap(env, padding.PadObservation, padding.common_space(spaces, "observation"))
 
 
 def pad_action_space_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
-    """Give every agent one action space. Extra cells are dropped; extra choices mean the first."""
+    """Give every agent one action space. Extra cells are dropped; extra choices mean the first.
+
+    Nested spaces work. Box actions arrive in the agent's dtype, or as they are if it cannot hold
+    them. An array of neither the padded shape nor the agent's is an error.
+    """
     spaces = {agent: env.action_space(agent) for agent in possible_agents(env)}
     return wrap(env, padding.PadAction, padding.common_space(spaces, "action"))
 
@@ -203,7 +237,8 @@ def pad_action_space_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
 def agent_indicator_v0(env: MultiAgentEnvT, type_only: bool = False) -> MultiAgentEnvT:
     """Add a one-hot of the agent to its observations: as cells of a vector, or image channels.
 
-    With `type_only`, agents named `<type>_<number>` share their type's one-hot.
+    With `type_only`, agents named `<type>_<number>` share their type's one-hot. Agents' spaces may
+    differ. A Dict gains the key `"agent_id"`, and a Tuple a last item.
     """
     kinds = {agent: _type_of(agent) if type_only else agent for agent in possible_agents(env)}
     labels = {kind: label for label, kind in enumerate(dict.fromkeys(kinds.values()))}

@@ -76,6 +76,9 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     `step_async`, `step_wait`, `send` and `recv` go through the wrapper as `step` does. They are
     refused if a wrapper underneath lacks them, since they would bypass it.
 
+    After a step or reset beneath it, a wrapper refuses to go on until it gets a full `reset`. It
+    warns if a wrapper under it takes several steps in one call.
+
     A subclass overrides `_after_reset(observations, infos, change)`, which returns the
     observations, and `_after_step(result, change)`, which returns the five results. Both get a
     `Change`. The arrays that they get may be views, so must be neither kept nor changed.

@@ -28,6 +28,9 @@ class FrameStackObservation(TakesTeams):
     anew at a reset and at a birth, `infos["final_obs"]` is stacked too, and a padding row is
     padding in every frame. Each part of a Dict or Tuple is stacked. Each must have a fixed size.
 
+    An `"action_mask"` in the observation is stacked too, while `action_masks()` stays current. The
+    last stack of an agent that leaves with no last observation is padding.
+
     Args:
         env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
         stack_size: How many observations a stack holds.

@@ -24,11 +24,13 @@ class RecordEpisodeStatistics(TakesTeams):
 
     `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, the
     agent's reward while in the game, `"l"`, how many actions it took, and `"t"`, the seconds.
-    Padding and reset steps are not counted, and an episode that `reset` cuts short is dropped.
+    Padding and reset steps are not counted, and an episode that `reset` cuts short is dropped. A
+    reward on the step of an agent's birth is in its return, but that step is not in its length.
 
     `infos["game"]` has `"r"`, the total of all agents, `"l"`, the steps, `"t"`, and `"teams"`, a
     total for each team. They are in the first row of the copy, which `infos["_game"]` marks, so
-    one mark is one game.
+    one mark is one game. On a view, the totals cover the viewed team. Both keys are at the top
+    level of the infos, in SAME_STEP too.
 
     A turn-based game that ends before a view's first move is in the counts and the queues, with
     length 0. It has no step, and so is in no infos.

@@ -31,6 +31,9 @@ class RecordVideo(MultiAgentVecWrapper):
     missing, since its copy has been reset by then. A `state_dict` holds the games' numbers and no
     frames, so a video that is under way is not taken up by the run that loads it.
 
+    Frames wait in the temporary directory, compressed. A GIF is held in memory while it is encoded,
+    and plays at 50 frames per second at most.
+
     Args:
         env: A vector env whose `render_mode` is `"rgb_array"`.
         video_folder: The folder for files named `{name_prefix}-episode-{n}.{video_format}`. A path

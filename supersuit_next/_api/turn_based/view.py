@@ -47,7 +47,11 @@ class SeatView(View):
 
     A step plays the learner's move, and then the opponents' until it is the learner's turn again.
     Its reward is all that the learner was paid meanwhile. An episode is a game: if the learner
-    leaves early, the rest is played out within that step.
+    leaves early, the rest is played out within that step, and the last observation is its own. If
+    an opponent fails, the view needs a `reset`.
+
+    A game that ends before the learner's first move is followed by another: by autoreset, with
+    `autoreset_options`, or in DISABLED mode within the same `reset`.
 
     Attributes:
         possible_agents: The seat, or `["learner"]` if it takes several.
