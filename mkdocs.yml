@@ -3,18 +3,12 @@ site_description: PettingZoo parallel environments as one fast Gymnasium vector 
 use_directory_urls: false # so that the built pages link to each other without a server
 
 nav:
-  - Start:
-      - Overview: index.md
+  - Getting started:
+      - Install and first games: index.md
+      - rows.md
       - tutorials.md
       - migration.md
-      - own-envs.md
-  - Basics:
-      - rows.md
-      - infos.md
-      - seeding.md
-      - copies.md
-      - errors.md
-  - Training:
+  - How to train:
       - sb3.md
       - trainers.md
       - teams.md
@@ -23,13 +17,21 @@ nav:
       - state-and-masks.md
       - wrappers.md
       - evaluation.md
+  - How to run envs:
+      - own-envs.md
+      - copies.md
+      - seeding.md
+      - errors.md
       - resuming.md
-  - Speed:
-      - performance.md
       - batched.md
       - direct-drive.md
       - ray.md
-  - api.md
+  - Reference:
+      - api.md
+      - infos.md
+      - workers.md
+      - formats.md
+      - performance.md
   - Development:
       - tour.md
       - Contributing: contributing.md
