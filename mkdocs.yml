@@ -58,6 +58,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [extra.css]
+
 markdown_extensions:
   - admonition
   - pymdownx.highlight
