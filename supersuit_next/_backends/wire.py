@@ -162,10 +162,8 @@ class ShardEnd:
         return command
 
     def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:
-        reply, buffers = self._shard.run(command), self._shard.buffers
-        if type(command) is Build:
-            envs = [built.source for built in self._shard.built.values()]
-            patches.report_lost(None if reply.errors else envs)  # a lost patch may be the cause
+        reply = self._build(command) if type(command) is Build else self._shard.run(command)
+        buffers = self._shard.buffers
         if self._notices:
             reply.warnings += self._notices
             self._notices.clear()
@@ -185,6 +183,13 @@ class ShardEnd:
                 f"worker. Make it plain data, or {_STAY_HERE}."
             ) from None
         return data, bulk if any(bulk) else []
+
+    def _build(self, command: Build) -> Reply:
+        patches.note_imports()
+        reply = self._shard.run(command)
+        envs = [built.source for built in self._shard.built.values()]
+        patches.report_lost(None if reply.errors else envs)  # a lost patch may be the cause
+        return reply
 
     def _written(self, buffers: Buffers, command: WritesRows, reply: Reply) -> list[RowSnapshot]:
         """The rows that the command wrote and that the caller cannot see."""

@@ -11,9 +11,10 @@ from mpe2.simple_spread.simple_spread import Scenario
 from pettingzoo.butterfly import knights_archers_zombies_v11
 
 import supersuit_next as sn
-from tests.compat import script_envs
-from tests.compat.script_envs import Computed, Short, Traffic
+from tests.compat import script_envs, script_settings
+from tests.compat.script_envs import Computed, Connected, Short, Traffic
 from tests.reference import assert_same
+from tests.shard.batched_toys import Stacked
 
 pytestmark = pytest.mark.filterwarnings("error:Your process has patched")
 
@@ -48,11 +49,12 @@ def test_a_factory_is_told_and_can_make_them_itself(workers, monkeypatch):
     monkeypatch.undo()
 
     def make():
-        script_envs.PRIZE, Short.bonus = 100.0, 1000.0
+        script_envs.PRIZE, Short.bonus, script_envs.tip = 100.0, 1000.0, lambda: 10.0
         return Short()
 
+    monkeypatch.setattr(script_envs, "tip", lambda: 10.0)
     monkeypatch.setattr(script_envs, "PRIZE", 100.0)
-    assert rewards(sn.make_vec(make, 2, **workers)).tolist() == [1100] * 4
+    assert rewards(sn.make_vec(make, 2, **workers)).tolist() == [1110] * 4
 
 
 def test_a_patch_that_only_the_factory_makes_is_not_missed():
@@ -100,6 +102,26 @@ def test_state_is_no_patch():
     for source in (env, Short):
         with sn.make_vec(source, num_workers=1) as envs:
             assert envs.call("state")[0].all()  # it loads its own library, and has its own PID
+
+
+def test_state_never_travels_without_its_cause(monkeypatch):
+    assert Connected().reward() == 1 and script_settings.is_open
+    assert rewards(sn.make_vec(Connected(), num_workers=1)).tolist() == [1, 1]
+    monkeypatch.setattr(script_settings, "level", 3)  # as `set_level` does
+    with pytest.warns(UserWarning, match=r"patched tests.compat.script_settings.level, but"):
+        sn.make_vec(Connected(), num_workers=1).close()
+
+    def make():
+        script_settings.set_level(3)
+        return Connected()
+
+    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [3, 3]
+
+
+def test_a_patch_to_a_batched_env_is_missed_aloud(monkeypatch):
+    monkeypatch.setattr(Stacked, "promote", lambda self: 0)
+    with pytest.warns(UserWarning, match="Stacked.promote"):
+        sn.make_vec(Stacked, num_workers=1).close()
 
 
 @pytest.mark.parametrize("module", [simple_spread_v4, knights_archers_zombies_v11])

@@ -1,12 +1,15 @@
 """Envs that do what those of public scripts do. Workers import this module."""
 
 import os
+from itertools import repeat
 from math import prod
 from random import uniform
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+
+from tests.compat import script_settings as settings
 
 PRIZE = 1.0
 RULES = {"toll": 0.0}
@@ -21,6 +24,10 @@ _library_is_loaded = False
 
 def tip():
     return 0.0
+
+
+def reward_a_helper(helper):
+    helper.bonus = 1.0  # which is not the env's
 
 
 def load_library():
@@ -75,6 +82,15 @@ class Computed(Short):
 
     def reward(self):
         return AREA + prod(GOAL) + uniform(0, 0) - self.fee
+
+
+class Connected(Short):
+    """It opens its simulator once a process, and notes that in another module."""
+
+    def reward(self):
+        if not settings.is_open:
+            settings.is_open, settings.simulator = True, repeat(1)
+        return settings.level * next(settings.simulator)
 
 
 class Traffic(Short):
