@@ -12,11 +12,11 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._api.copies import CopyAccess
 from supersuit_next._backends.patches import Patches
-from supersuit_next._backends.registries import look_up
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.particles.instances import is_mpe2s_factory
+from supersuit_next._envs.registries import look_up
 from supersuit_next._util import pickling
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import own_copy

@@ -52,7 +52,7 @@ class WorkerHandle:
         answered: Answers up to this ticket have come, or are no longer wanted.
     """
 
-    def __init__(self, copies: range, index: int, memories: list[Any], registries: bytes) -> None:
+    def __init__(self, copies: range, index: int, memories: list[Any], inheritance: bytes) -> None:
         self._copies = copies
         self.sent = self.answered = 0
         self._killed = False
@@ -67,7 +67,7 @@ class WorkerHandle:
                 ours.close()
                 raise
         self.channel = Channel(ours)
-        self.channel.send(0, registries)
+        self.channel.send(0, inheritance)
         startup = (copies, index, sock, *memories, system.LINUX)
         path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
         if self._process.stdin:

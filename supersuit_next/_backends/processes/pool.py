@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from supersuit_next._backends import heartbeat
+from supersuit_next._backends.inheritance import export_inheritance
 from supersuit_next._backends.processes.channel import CALLER_SPIN, WORKER_SPIN, wait
 from supersuit_next._backends.processes.handle import WorkerHandle
 from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
 from supersuit_next._backends.protocol import Answer, Backend, Progress, split
-from supersuit_next._backends.registries import export_registries
 from supersuit_next._backends.wire import CallerEnd
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
@@ -35,7 +35,7 @@ class Processes(Backend):
         _check_room_for(num_workers)
         self.shards = split(num_copies, num_workers)
         self._wire = CallerEnd(self.shards)
-        self._registries = export_registries()
+        self._inheritance = export_inheritance()
         self._workers: list[WorkerHandle] = []
         self._memories: list[SharedMemory] = []  # for the rows, and for the heartbeats
         self._next_poll = self._answered_at = 0.0
@@ -143,7 +143,7 @@ class Processes(Backend):
 
     def _start(self, shard: int) -> WorkerHandle:
         handles = [each.handle for each in self._memories]
-        return WorkerHandle(self.shards[shard], shard, handles, self._registries)
+        return WorkerHandle(self.shards[shard], shard, handles, self._inheritance)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:

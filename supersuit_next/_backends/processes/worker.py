@@ -6,10 +6,10 @@ import socket
 import traceback
 
 from supersuit_next._backends import heartbeat
+from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wait
 from supersuit_next._backends.processes.system import Handle
-from supersuit_next._backends.registries import import_registries
 from supersuit_next._backends.wire import ShardEnd
 from supersuit_next._data.buffers import Buffers, buffer_size
 from supersuit_next._data.layout import Layout
@@ -28,8 +28,8 @@ def _serve(copies: range, index: int, sock: socket.socket, rows: Handle, beats: 
         message = channel.take()
         if message is None:
             wait((channel,), WORKER_SPIN, None)
-        elif message[0] == 0:  # the first is no command: it holds the caller's registries
-            import_registries(message[1])
+        elif message[0] == 0:  # the first is no command: it holds what it inherits
+            import_inheritance(message[1])
         else:  # there is no bulk, since only Python objects are outside the shared memory
             channel.send(message[0], end.serve(*message)[0])
 

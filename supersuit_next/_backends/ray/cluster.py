@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from supersuit_next._backends import heartbeat
+from supersuit_next._backends.inheritance import export_inheritance
 from supersuit_next._backends.processes.handle import ONE_THREAD
 from supersuit_next._backends.ray import remote
 from supersuit_next._backends.ray.remote import Setup, split_path
-from supersuit_next._backends.registries import export_registries
 from supersuit_next._util.arguments import brief, seconds
 from supersuit_next._util.errors import (
     VecEnvOSError,
@@ -135,5 +135,5 @@ def _setup(options: Mapping[str, Any]) -> Setup:
         *split_path(),
         environ={k: os.environ[k] for k in ONE_THREAD if k in os.environ and k not in explicit},
         environ_defaults=dict.fromkeys(ONE_THREAD, str(max(1, int(options["num_cpus"] or 1)))),
-        registries=export_registries(),
+        inheritance=export_inheritance(),
     )

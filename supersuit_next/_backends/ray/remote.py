@@ -25,7 +25,7 @@ class Setup(NamedTuple):
     path_after: list[str]
     environ: dict[str, str]
     environ_defaults: dict[str, str]
-    registries: bytes
+    inheritance: bytes
 
 
 class EnvWorker:
@@ -38,7 +38,7 @@ class EnvWorker:
         before, after = split_path()
         sys.path[:] = dict.fromkeys([*before, *setup.path_before, *after, *setup.path_after])
         module = importlib.import_module("supersuit_next._backends.ray.worker")
-        self._end, address = module.open_shard(copies, setup.registries)
+        self._end, address = module.open_shard(copies, setup.inheritance)
         return sys.modules["ray"].get_runtime_context().get_node_id(), address
 
     def serve(self, message: bytes) -> Any:

@@ -7,15 +7,15 @@ import sys
 import tempfile
 
 from supersuit_next._backends import heartbeat
+from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.ray.remote import Address
-from supersuit_next._backends.registries import import_registries
 from supersuit_next._backends.wire import ShardEnd
 from supersuit_next._data.buffers import Buffers
 
 
-def open_shard(copies: range, registries: bytes) -> tuple[ShardEnd, Address]:
+def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, Address]:
     """The shard's end of the wire, and where a probe on this node finds its heartbeat."""
-    import_registries(registries)
+    import_inheritance(inheritance)
     descriptor, path = tempfile.mkstemp(prefix="supersuit_next-")
     os.write(descriptor, bytes(heartbeat.SIZE))
     if sys.platform == "linux":  # the file needs no name, so a killed actor leaves nothing behind

@@ -108,7 +108,7 @@ def test_at_random_moments_of_a_run(tmp_path, workers):
 
 def test_at_random_moments_of_construction_rebuilding_and_closing(tmp_path):
     code = """
-    from supersuit_next._backends.registries import export_registries
+    from supersuit_next._backends.inheritance import export_inheritance
 
     def work():
         with sn.make_vec(rig.factories(1), num_workers=1, on_failure="restart") as envs:
@@ -118,7 +118,7 @@ def test_at_random_moments_of_construction_rebuilding_and_closing(tmp_path):
 
     me = psutil.Process()
     seconds, descriptors = timed(work), me.num_fds()
-    starting = timed(export_registries) + 0.005  # until the worker has been spawned
+    starting = timed(export_inheritance) + 0.005  # until the worker has been spawned
     count = 0
     for within in [starting] * 3 + [seconds] * 3:
         count += interrupted(work, within)

@@ -1,14 +1,9 @@
-"""Looking up registered envs, and carrying them to a worker, so that `make(id)` works there too.
-
-A survey of what the caller may have patched goes along.
-"""
+"""The envs that PettingZoo and Gymnasium have registered."""
 
 import contextlib
 import dataclasses
 import importlib
-import pickle
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,8 +12,6 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from supersuit_next._backends import patches
-from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvValueError
 
 _PETTINGZOO_HAS_IDS = hasattr(pettingzoo, "parallel_registry")  # since 1.27
@@ -66,30 +59,6 @@ def look_up(name: str, kind: str = "parallel") -> tuple[Callable[..., Any], Any]
         ) from error
 
 
-def export_registries() -> bytes:
-    """Each entry pickled apart, so that one that cannot travel does not stop the others."""
-    exported = []
-    for registry in _registries():
-        entries = {}
-        for name, spec in list(registry.items()):
-            with contextlib.suppress(Exception):
-                entries[name] = pickling.dumps(_deferred(portable(spec)))
-        exported.append(entries)
-    return pickle.dumps((exported, patches.export_survey()))
-
-
-def import_registries(exported: bytes | bytearray) -> None:
-    """Register here what `export_registries` gave."""
-    # An env package that is imported later registers its envs again.
-    warnings.filterwarnings("ignore", ".*Overriding environment")
-    registries, survey = pickle.loads(exported)
-    patches.import_survey(survey)
-    for registry, entries in zip(_registries(), registries, strict=True):
-        for name, data in entries.items():
-            with contextlib.suppress(Exception):
-                registry[name] = pickling.loads(data)
-
-
 def portable(spec: Any) -> Any:
     """An entry that also works in a worker, whose `__main__` is not the user's script."""
     module, _, name = str(spec.entry_point).partition(":")
@@ -98,22 +67,8 @@ def portable(spec: Any) -> Any:
     return spec
 
 
-def _deferred(spec: Any) -> Any:
-    """Unpickling an entry point imports its package, which a worker may have no use for.
-
-    Gymnasium reads the attributes of its entry points, so they stay as they are.
-    """
-    if not isinstance(spec, gymnasium.envs.registration.EnvSpec) and callable(spec.entry_point):
-        entry_point = partial(_load_and_call, pickling.dumps(spec.entry_point))
-        return dataclasses.replace(spec, entry_point=entry_point)
-    return spec
-
-
-def _load_and_call(pickled: bytes, /, **kwargs: Any) -> Any:
-    return pickling.loads(pickled)(**kwargs)
-
-
-def _registries() -> list[dict[str, Any]]:
+def registries() -> list[dict[str, Any]]:
+    """Each library's entries by id."""
     if not _PETTINGZOO_HAS_IDS:
         return [gymnasium.registry]
     return [gymnasium.registry, pettingzoo.parallel_registry, pettingzoo.aec_registry]

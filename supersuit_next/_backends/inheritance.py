@@ -1,0 +1,56 @@
+"""What a forked worker would inherit, and ours is sent as it starts.
+
+That is the registered envs, so that `make(id)` works there too, and a survey of possible patches.
+"""
+
+import contextlib
+import dataclasses
+import pickle
+import warnings
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from supersuit_next._backends import patches
+from supersuit_next._envs.registries import portable, registries
+from supersuit_next._util import pickling
+
+
+def export_inheritance() -> bytes:
+    """The bytes for `import_inheritance`. An entry that cannot be pickled does not stop the others."""
+    exported = []
+    for registry in registries():
+        entries = {}
+        for name, spec in list(registry.items()):
+            with contextlib.suppress(Exception):
+                entries[name] = pickling.dumps(_deferred(portable(spec)))
+        exported.append(entries)
+    return pickle.dumps((exported, patches.export_survey()))
+
+
+def import_inheritance(exported: bytes | bytearray) -> None:
+    """In a worker: take over what `export_inheritance` gave."""
+    # An env package that is imported later registers its envs again.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    tables, survey = pickle.loads(exported)
+    patches.import_survey(survey)
+    for registry, entries in zip(registries(), tables, strict=True):
+        for name, data in entries.items():
+            with contextlib.suppress(Exception):
+                registry[name] = pickling.loads(data)
+
+
+def _deferred(spec: Any) -> Any:
+    """Unpickling an entry point imports its package, which a worker may have no use for.
+
+    Gymnasium reads the attributes of its entry points, so they stay as they are.
+    """
+    if not isinstance(spec, gymnasium.envs.registration.EnvSpec) and callable(spec.entry_point):
+        entry_point = partial(_load_and_call, pickling.dumps(spec.entry_point))
+        return dataclasses.replace(spec, entry_point=entry_point)
+    return spec
+
+
+def _load_and_call(pickled: bytes, /, **kwargs: Any) -> Any:
+    return pickling.loads(pickled)(**kwargs)
