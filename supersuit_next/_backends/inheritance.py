@@ -18,7 +18,7 @@ from supersuit_next._util import pickling
 
 
 def export_inheritance() -> bytes:
-    """The bytes for `import_inheritance`. An entry that cannot be pickled does not stop the others."""
+    """Each entry is pickled apart, so that one that cannot travel does not stop the others."""
     exported = []
     for registry in registries():
         entries = {}

@@ -16,11 +16,11 @@ _MUTATORS = frozenset({"add", "append", "clear", "extend", "pop", "remove", "set
 _PURE_CALLS = frozenset({"array", "asarray", "dict", "float", "int", "list", "sqrt", "tuple"})
 
 
-def is_state(place: Place, modules: Iterable[str]) -> bool:
-    """Whether a function in one of these modules may write it, as a flag, a counter or a cache."""
+def is_state(place: Place, writers: Iterable[str]) -> bool:
+    """Whether a function of its module, or of `writers`, may set it as a flag, count or cache."""
     holder = place.holder()
-    for module in modules:
-        if module in sys.modules and is_near(module, place.module):
+    for module in (place.module, *writers):
+        if is_near(module, place.module):
             names = [name for name, value in vars(sys.modules[module]).items() if value is holder]
             names += ["", "cls", "__class__", place.owner or place.module.rpartition(".")[2]]
             if any((name, place.name) in _writes(module) for name in names):
@@ -28,7 +28,7 @@ def is_state(place: Place, modules: Iterable[str]) -> bool:
     return False
 
 
-def is_own_doing(place: Place, what: str, modules: Iterable[str]) -> bool:
+def is_own_doing(place: Place, what: str, writers: Iterable[str]) -> bool:
     """Whether the source accounts for `what`, the description of the caller's value.
 
     It does if it says just that, or calls something whose result may differ by process, or makes it
@@ -46,7 +46,7 @@ def is_own_doing(place: Place, what: str, modules: Iterable[str]) -> bool:
             if describe(first := ast.literal_eval(value)) == what:
                 return True
             starts_empty |= not first
-    return starts_empty and is_state(place, modules)
+    return starts_empty and is_state(place, writers)
 
 
 def _parse(module: str) -> ast.Module:

@@ -59,7 +59,8 @@ def note_imports() -> None:
 
 def report_lost(envs: Iterable[Any] | None) -> None:
     """In a worker: warn of the caller's patches that these envs lack, or with None that any do."""
-    if lost := _missing(_behind(_callers if envs is None else _roots(envs))):
+    roots = _callers if envs is None else _roots(envs)
+    if lost := _missing(_behind(roots), reach(roots)):
         notify(
             f"Your process has patched {', '.join(sorted(map(str, lost)))}, but a worker is a new "
             "interpreter, and its envs run without that. Pass a function that makes the patch and "
@@ -71,7 +72,7 @@ class Patches:
     """All that may be a patch to an env's code, to be made again beside its clones."""
 
     def __init__(self, env: Any) -> None:
-        roots = _roots([env])
+        roots = self._roots = _roots([env])
         self._surveys = {module: survey(module) for module in reach(roots)}
         self._imports = [
             module
@@ -88,12 +89,12 @@ class Patches:
         for module in self._imports:
             with contextlib.suppress(ImportError):  # its classes then travel by value
                 importlib.import_module(module)
-        for place in self._values.keys() & _missing(self._surveys):
-            # A flag or a handle must never be set without its cause.
-            if not is_state(place, self._surveys):
+        writers = reach(self._roots)  # as it is here, where no patch leads to the patcher's module
+        for place in self._values.keys() & _missing(self._surveys, writers):
+            if not is_state(place, writers):  # a flag must never be set without its cause
                 with contextlib.suppress(Exception):
                     setattr(place.holder(), place.name, pickling.loads(self._values[place]))
-        self._imports, self._surveys = [], {}
+        self._roots, self._imports, self._surveys = set(), [], {}
 
 
 def _roots(envs: Iterable[Any]) -> set[str]:
@@ -105,13 +106,13 @@ def _behind(roots: Iterable[str]) -> dict[str, Survey]:
     return {module: each for root in roots for module, each in _callers.get(root, {}).items()}
 
 
-def _missing(surveys: dict[str, Survey]) -> list[Place]:
+def _missing(surveys: dict[str, Survey], writers: list[str]) -> list[Place]:
     """The places, among those imported here, in which the caller has a patch that we lack."""
     return [
         place
         for each in surveys.values()
         for place, what in each.items()
-        if _lacks(place, what) and not is_own_doing(place, what, surveys)
+        if _lacks(place, what) and not is_own_doing(place, what, writers)
     ]
 
 
