@@ -5,8 +5,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from supersuit_next._api import interface
+from supersuit_next.compat._shell import Shell, consecutive_seeds
 from supersuit_next.compat._subclasses import warn_of_skipped
-from supersuit_next.compat._vector_classes import Shell, consecutive_seeds
 from supersuit_next.sb3 import SB3VecEnv
 
 # SuperSuit's adapter passes these on to its vector env. Ours answers them itself.

@@ -16,11 +16,11 @@ from supersuit_next._util.arguments import brief, choose, count
 from supersuit_next._util.errors import VecEnvTypeError, import_extra
 from supersuit_next._util.limits import count_copies
 from supersuit_next.compat._old_names import no_tensorflow
+from supersuit_next.compat._shell import copies_in
 from supersuit_next.compat._vector_classes import (
     ConcatVecEnv,
     MarkovVectorEnv,
     ProcConcatVec,
-    copies_in,
     shell_of,
 )
 

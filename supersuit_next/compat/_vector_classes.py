@@ -1,216 +1,25 @@
-"""The classes of `supersuit.vector`: our vector env behind SuperSuit's interface."""
+"""The classes of `supersuit.vector`, which differ only in how their copies are made."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
-from gymnasium import Space, spaces
-from gymnasium.vector import VectorEnv
-from numpy.typing import NDArray
+from gymnasium import Space
 
 from supersuit_next._api import interface, same_step
 from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
-from supersuit_next._api.copies import StaysOpen
 from supersuit_next._api.sources import factories
-from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._envs.building import unwrap
-from supersuit_next._util.arguments import brief, count, is_users, refuse_own_methods
-from supersuit_next._util.copying import own_copy
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError, notify
-from supersuit_next._util.options import OLD_NAMES, ResetOptions
-from supersuit_next._util.seeding import per_copy
-from supersuit_next.compat._subclasses import own_methods, warn_of_skipped
+from supersuit_next._api.vector_env import MultiAgentVecEnv
+from supersuit_next._util.arguments import brief, count
+from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.options import OLD_NAMES
+from supersuit_next.compat._shell import ListStep, Member, Shell, copies_in
 
-_S = TypeVar("_S", bound="Shell")
+_S = TypeVar("_S", bound=Shell)
 Factories: TypeAlias = Iterable[Callable[[], Any]]
 AnySpace: TypeAlias = Space[Any] | None
-Infos: TypeAlias = list[dict[str, Any]]
-ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
 
 _OPTIONS: dict[str, Any] = {"autoreset_mode": "SameStep", OLD_NAMES: True}
-_HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
-
-
-class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
-    """SuperSuit's contract: unbatched spaces, same-step resets, a list of infos, seeds `s + i`.
-
-    Attributes:
-        vector_env: The `MultiAgentVecEnv` inside, for `call`, `get_attr`, `seeds` and the like.
-    """
-
-    _lent_an_env = False  # which the script may then have changed
-
-    def __init__(self, vector_env: MultiAgentVecEnv, sources: Sequence[Any] = ()) -> None:
-        self.vector_env = vector_env
-        self._sources = list(sources) if vector_env.num_copies > 1 else []
-        self.num_envs = vector_env.num_envs
-        self.observation_space = self.single_observation_space = vector_env.single_observation_space
-        self.action_space = self.single_action_space = vector_env.single_action_space
-        self.metadata = vector_env.metadata
-        self.render_mode = vector_env.render_mode
-        self._actions: Any = None
-        if hooks := _HOOKS.intersection(own_methods(self)):
-            notify(
-                f"This {type(self).__name__} has its own {min(hooks)}(), which is never called. "
-                "Move that into a wrapper of the parallel env."
-            )
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("par_env", "gym_env") and vars(self).get(name, value) is not value:
-            notify(
-                f"Replacing {name} does not change the env that is stepped. Wrap or replace the "
-                "env before it is made into a vector env."
-            )
-        super().__setattr__(name, value)
-
-    def reset(  # type: ignore[override]
-        self, seed: Seed = None, options: ResetOptions = None
-    ) -> tuple[Any, Infos]:
-        """Begin new games. Copy `i` gets `seed + i`, wherever it runs."""
-        if isinstance(seed, int | np.integer):
-            seed = consecutive_seeds(seed, self.vector_env.num_copies)
-        observations, infos = self.vector_env.reset(seed=seed, options=options)
-        return observations, self._listed(infos, self.num_envs)
-
-    def step(self, actions: Any) -> ListStep:  # type: ignore[override]
-        """Step every copy, and reset those whose game ends.
-
-        The info of an agent that finishes has `"terminal_observation"`, and also the keys of the
-        reset that follows. If those replace any of its own, `"final_info"` has all its own. A row
-        that holds padding has `"agent_mask": False`.
-        """
-        return self._converted(self.vector_env.step(actions))
-
-    def step_async(self, actions: Any) -> None:
-        """Start a step."""
-        if self._steps_by_itself():
-            self._actions = own_copy(actions)
-        else:
-            self.vector_env.step_async(actions)
-
-    def step_wait(self) -> ListStep:
-        """Wait for the step that `step_async` started, and return what `step` does."""
-        if self._steps_by_itself():
-            return self.step(self._actions)
-        return self._converted(self.vector_env.step_wait())
-
-    def render(self) -> Any:
-        """Render the first copy."""
-        return interface.frames(self.vector_env, 0)[0]
-
-    def close_extras(self, **kwargs: Any) -> None:
-        """Close each copy once, and end the workers."""
-        self.vector_env.close(**kwargs)
-
-    def env_is_wrapped(self, wrapper_class: type, indices: None = None) -> list[bool]:
-        """For each row: whether its copy is in such a wrapper. `indices` is ignored."""
-        return interface.rows_wrapped(self.vector_env, wrapper_class)
-
-    def _steps_by_itself(self) -> bool:
-        """Whether `step_wait` must call a subclass's `step`, as SuperSuit's does."""
-        return is_users(self, "step") and not isinstance(self, ProcConcatVec)
-
-    def _converted(self, result: StepResult, first_row: int = 0) -> ListStep:
-        infos = self._listed(result[4], len(result[1]), first_row, result[2])
-        return (*result[:4], infos)
-
-    def _listed(self, batch: InfoBatch, rows: int, first: int = 0, terminated: Any = ()) -> Infos:
-        live = batch.pop("agent_mask")
-        del batch["_agent_mask"]
-        infos, endings = same_step.split_infos(batch, rows)
-        if endings:
-            envs = self.vector_env
-            plays_on = live & ~envs.game_began[envs.row_copies[first : first + rows]]
-            # Whoever bootstraps at a time limit must not take padding for an observation.
-            unobserved = interface.unobserved(envs)[first : first + rows] & ~terminated
-        for row, (observation, last) in endings.items():
-            if not plays_on[row]:
-                lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
-                final = {} if unobserved[row] else {"terminal_observation": observation}
-                infos[row] = {**last, **final, **infos[row], **lost}
-        for row in np.flatnonzero(~live).tolist():
-            infos[row]["agent_mask"] = False
-        return infos
-
-
-class Member:
-    """One copy of a `ConcatVecEnv`, which can be reset, stepped and rendered by itself."""
-
-    # So that a method that is set on it is an error, rather than skipped.
-    __slots__ = (
-        "_copy",
-        "_envs",
-        "_rows",
-        "_whole",
-        "action_space",
-        "metadata",
-        "num_envs",
-        "observation_space",
-        "render_mode",
-    )
-
-    def __init__(self, whole: Shell, copy: int) -> None:
-        self._whole, self._envs, self._copy = whole, whole.vector_env, copy
-        self._rows = np.flatnonzero(self._envs.row_copies == copy)
-        self.num_envs = len(self._rows)
-        self.observation_space, self.action_space = whole.observation_space, whole.action_space
-        self.metadata, self.render_mode = whole.metadata, whole.render_mode
-
-    @property
-    def par_env(self) -> Any:
-        """The copy's env."""
-        self._whole._lent_an_env = True  # noqa: SLF001
-        return interface.local_env(self._envs, self._copy)
-
-    gym_env = par_env
-
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Infos]:
-        """Begin a new game in this copy. If the others have had none yet, they begin one too."""
-        envs, own = self._envs, slice(self._rows[0], self._rows[-1] + 1)
-        if envs.num_copies > 1 and not interface.result_count(envs):
-            envs.reset()
-        seeds = None if seed is None else [seed] * envs.num_copies
-        options = {**(options or {}), "reset_mask": envs.row_copies == self._copy}
-        observations, infos = Shell.reset(self._whole, seeds, options)
-        return _some_rows(self.observation_space, observations, own), infos[own]
-
-    def step(self, actions: Any) -> ListStep:
-        """Step this copy alone."""
-        self._envs.send(actions, self._rows)
-        return self._whole._converted(self._envs.recv()[:5], self._rows[0])  # noqa: SLF001
-
-    def render(self) -> Any:
-        """Render this copy."""
-        return interface.frames(self._envs, self._copy)[0]
-
-
-def _some_rows(space: Space[Any], batch: Any, rows: slice) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _some_rows(part, batch[key], rows) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_some_rows(*pair, rows) for pair in zip(space, batch, strict=True))
-    return batch[rows]
-
-
-@interface.unadapted.register
-def _without_shell(shell: Shell) -> MultiAgentVecEnv:
-    refuse_own_methods(shell, "a wrapper of the parallel env")
-    return shell.vector_env
-
-
-def _to_clone(shell: Shell) -> MultiAgentVecEnv:
-    envs = _without_shell(shell)
-    warn_of_skipped(shell, "its copies", "a wrapper of the parallel env")
-    return envs
-
-
-@unwrap.register
-def _only_copy(shell: Shell) -> tuple[Any, dict[str, Any]]:
-    env, options = unwrap(_to_clone(shell))
-    del options["autoreset_mode"]  # the user did not choose it, so it is not passed on
-    return env, options
 
 
 class MarkovVectorEnv(Shell):
@@ -254,9 +63,9 @@ class ConcatVecEnv(Shell):
         super().__init__(_start(functions, 0), functions)
 
     @property
-    def vec_envs(self) -> list[Member]:
+    def vec_envs(self) -> tuple[Member, ...]:
         """The copies. Each has `reset`, `step` and `render`, and its env as `par_env`."""
-        return [Member(self, copy) for copy in range(self.vector_env.num_copies)]
+        return tuple(Member(self, copy) for copy in range(self.vector_env.num_copies))
 
 
 class ProcConcatVec(Shell):
@@ -284,10 +93,11 @@ class ProcConcatVec(Shell):
         shares = [_Share(function) for function in _listed_factories(vec_env_constrs)]
         sources = [partial(share.make, 0) for share in shares]
         envs = _start(sources, len(shares))
-        if envs.num_envs != tot_num_envs:
-            with envs:
-                sizes = zip(shares, interface.look(envs, _size_of_share), strict=True)
-            sources = [partial(share.make, i) for share, size in sizes for i in range(size)]
+        with same_step.closed_on_error(envs):
+            sizes = dict(zip(shares, interface.look(envs, _size_of_share), strict=True))
+        if max(sizes.values()) > 1:
+            envs.close()
+            sources = [partial(share.make, i) for share in shares for i in range(sizes[share])]
             envs = _start(sources, len(shares))
         super().__init__(envs, sources)
         with same_step.closed_on_error(self.vector_env):
@@ -302,6 +112,9 @@ class ProcConcatVec(Shell):
         """Call `step_async` and `step_wait`, which a subclass may override, as in SuperSuit."""
         self.step_async(actions)
         return self.step_wait()
+
+    def _steps_by_itself(self) -> bool:
+        return False
 
 
 def MakeCPUAsyncConstructor(max_num_cpus: int) -> Callable[..., ConcatVecEnv | ProcConcatVec]:
@@ -322,26 +135,6 @@ def shell_of(kind: type[_S], sources: Sequence[Any], num_workers: int) -> _S:
     shell = kind.__new__(kind)
     Shell.__init__(shell, _start(sources, num_workers), sources)
     return shell
-
-
-def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]:
-    """SuperSuit's seed for each copy."""
-    per_copy(seed, 1)  # refuses what is no seed
-    return list(range(int(seed), int(seed) + num_copies))
-
-
-def copies_in(env: Any) -> list[Any]:
-    """What to make each of the copies in `env` from: itself, unless it holds several."""
-    if isinstance(env, Shell) and env.vector_env.num_copies > 1:
-        ways = interface.edited_by(_to_clone(env)) + ["vec_envs"] * env._lent_an_env  # noqa: SLF001
-        if ways:
-            notify(
-                f"The copies of this {type(env).__name__} are made again from their sources, so "
-                f"whatever was changed through {' or '.join(ways)} is lost. Pass a function that "
-                "builds one env and changes it, or change the copies of the result."
-            )
-        return list(env._sources)  # noqa: SLF001 (this module's own)
-    return [env]
 
 
 def _start(sources: Sequence[Any], num_workers: int) -> MultiAgentVecEnv:

@@ -120,6 +120,18 @@ def test_proc_concat_vec_builds_nothing_here(sizes):
         assert_same(envs.reset(3), concat(supersuit, InOrder(), sum(sizes)).reset(3))
 
 
+def test_too_low_a_count_of_rows_drops_no_copies():
+    with pytest.raises(ValueError, match="the copies have 4 rows"):
+        compat.ProcConcatVec([lambda: compat.ConcatVecEnv([Short] * 2)], None, None, 2, {})
+
+
+def test_proc_concat_vec_keeps_mpe2_batched():
+    make = partial(concat, ss, simple_spread_v4.parallel_env(), 2)
+    with closing(compat.ProcConcatVec([make], None, None, 6, {})) as envs:
+        envs.reset()
+        assert envs.vector_env.stepping.path == "batched"
+
+
 class Doubles(BaseParallelWrapper):
     def step(self, actions):
         observations, rewards, *rest = super().step(actions)
@@ -178,8 +190,16 @@ def test_what_is_swapped_in_is_not_skipped_in_silence():
     with pytest.warns(UserWarning, match="Replacing par_env") as said:
         one.par_env = Doubles(env)
     assert len(said) == 1
-    with pytest.raises(AttributeError, match="step"):
-        concat(ss, env, 2).vec_envs[0].step = print
+    envs = concat(ss, env, 2)
+    for name in ("step", "par_env", "observation_space"):
+        with pytest.raises(AttributeError, match=f"Cannot set {name}.*the member's par_env"):
+            setattr(envs.vec_envs[0], name, print)
+    with pytest.raises(TypeError, match="item assignment"):
+        envs.vec_envs[0] = one
+    envs.vec_envs[0].par_env.reward = lambda: 5
+    envs.reset()
+    assert envs.step([0] * 4)[1].tolist() == [5, 5, 1, 1]
+    assert envs.vec_envs[1].observation_space == envs.observation_space
 
 
 def test_an_env_that_holds_a_venv_is_no_sb3_wrapper():

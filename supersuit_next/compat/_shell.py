@@ -1,0 +1,232 @@
+"""Our vector env behind SuperSuit's interface: the whole of it, and one copy."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from supersuit_next._api import interface, same_step
+from supersuit_next._api.copies import StaysOpen
+from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._data.infos import InfoBatch
+from supersuit_next._envs.building import unwrap
+from supersuit_next._util.arguments import is_users, refuse_own_methods
+from supersuit_next._util.copying import own_copy
+from supersuit_next._util.errors import (
+    VecEnvAttributeError,
+    notify,
+)
+from supersuit_next._util.options import ResetOptions
+from supersuit_next._util.seeding import per_copy
+from supersuit_next.compat._subclasses import own_methods, warn_of_skipped
+
+Infos: TypeAlias = list[dict[str, Any]]
+ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
+
+_HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
+
+
+class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
+    """SuperSuit's contract: unbatched spaces, same-step resets, a list of infos, seeds `s + i`.
+
+    Attributes:
+        vector_env: The `MultiAgentVecEnv` inside, for `call`, `get_attr`, `seeds` and the like.
+    """
+
+    _lent_an_env = False  # which the script may then have changed
+
+    def __init__(self, vector_env: MultiAgentVecEnv, sources: Sequence[Any] = ()) -> None:
+        self.vector_env = vector_env
+        self._sources = list(sources) if vector_env.num_copies > 1 else []
+        self.num_envs = vector_env.num_envs
+        self.observation_space = self.single_observation_space = vector_env.single_observation_space
+        self.action_space = self.single_action_space = vector_env.single_action_space
+        self.metadata = vector_env.metadata
+        self.render_mode = vector_env.render_mode
+        self._actions: Any = None
+        if hooks := _HOOKS.intersection(own_methods(self)):
+            notify(
+                f"This {type(self).__name__} has its own {min(hooks)}(), which is never called. "
+                "Move that into a wrapper of the parallel env."
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("par_env", "gym_env") and vars(self).get(name, value) is not value:
+            notify(
+                f"Replacing {name} does not change the env that is stepped. Wrap or replace the "
+                "env before it is made into a vector env."
+            )
+        super().__setattr__(name, value)
+
+    def reset(  # type: ignore[override]
+        self, seed: Seed = None, options: ResetOptions = None
+    ) -> tuple[Any, Infos]:
+        """Begin new games. Copy `i` gets `seed + i`, wherever it runs."""
+        if isinstance(seed, int | np.integer):
+            seed = consecutive_seeds(seed, self.vector_env.num_copies)
+        observations, infos = self.vector_env.reset(seed=seed, options=options)
+        return observations, self._listed(infos, self.num_envs)
+
+    def step(self, actions: Any) -> ListStep:  # type: ignore[override]
+        """Step every copy, and reset those whose game ends.
+
+        The info of an agent that finishes has `"terminal_observation"`, and also the keys of the
+        reset that follows. If those replace any of its own, `"final_info"` has all its own. A row
+        that holds padding has `"agent_mask": False`.
+        """
+        return self._converted(self.vector_env.step(actions))
+
+    def step_async(self, actions: Any) -> None:
+        """Start a step."""
+        if self._steps_by_itself():
+            self._actions = own_copy(actions)
+        else:
+            self.vector_env.step_async(actions)
+
+    def step_wait(self) -> ListStep:
+        """Wait for the step that `step_async` started, and return what `step` does."""
+        if self._steps_by_itself():
+            return self.step(self._actions)
+        return self._converted(self.vector_env.step_wait())
+
+    def render(self) -> Any:
+        """Render the first copy."""
+        return interface.frames(self.vector_env, 0)[0]
+
+    def close_extras(self, **kwargs: Any) -> None:
+        """Close each copy once, and end the workers."""
+        self.vector_env.close(**kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: None = None) -> list[bool]:
+        """For each row: whether its copy is in such a wrapper. `indices` is ignored."""
+        return interface.rows_wrapped(self.vector_env, wrapper_class)
+
+    def _steps_by_itself(self) -> bool:
+        """Whether `step_wait` must call a subclass's `step`, as SuperSuit's does."""
+        return is_users(self, "step")
+
+    def _converted(self, result: StepResult, first_row: int = 0) -> ListStep:
+        infos = self._listed(result[4], len(result[1]), first_row, result[2])
+        return (*result[:4], infos)
+
+    def _listed(self, batch: InfoBatch, rows: int, first: int = 0, terminated: Any = ()) -> Infos:
+        live = batch.pop("agent_mask")
+        del batch["_agent_mask"]
+        infos, endings = same_step.split_infos(batch, rows)
+        if endings:
+            envs = self.vector_env
+            plays_on = live & ~envs.game_began[envs.row_copies[first : first + rows]]
+            # Whoever bootstraps at a time limit must not take padding for an observation.
+            unobserved = interface.unobserved(envs)[first : first + rows] & ~terminated
+        for row, (observation, last) in endings.items():
+            if not plays_on[row]:
+                lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
+                final = {} if unobserved[row] else {"terminal_observation": observation}
+                infos[row] = {**last, **final, **infos[row], **lost}
+        for row in np.flatnonzero(~live).tolist():
+            infos[row]["agent_mask"] = False
+        return infos
+
+
+class Member:
+    """One copy of a `ConcatVecEnv`, which can be reset, stepped and rendered by itself."""
+
+    def __init__(self, whole: Shell, copy: int) -> None:
+        self._whole, self._envs, self._copy = whole, whole.vector_env, copy
+        self._rows = np.flatnonzero(self._envs.row_copies == copy)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("observation_space", "action_space", "metadata", "render_mode"):
+            return getattr(self._whole, name)
+        raise AttributeError(f"A member of vec_envs has no {name!r}. Its env is its par_env.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise VecEnvAttributeError(
+                f"Cannot set {name} on a member of vec_envs, which the vector env does not go "
+                "through. Set it on the member's par_env, or wrap the env before it is made into "
+                "a vector env."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def num_envs(self) -> int:
+        """Its rows."""
+        return len(self._rows)
+
+    @property
+    def par_env(self) -> Any:
+        """The copy's env."""
+        self._whole._lent_an_env = True  # noqa: SLF001
+        return interface.local_env(self._envs, self._copy)
+
+    gym_env = par_env
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Infos]:
+        """Begin a new game in this copy. If the others have had none yet, they begin one too."""
+        envs, own = self._envs, slice(self._rows[0], self._rows[-1] + 1)
+        if envs.num_copies > 1 and not interface.result_count(envs):
+            envs.reset()
+        seeds = None if seed is None else [seed] * envs.num_copies
+        options = {**(options or {}), "reset_mask": envs.row_copies == self._copy}
+        observations, infos = Shell.reset(self._whole, seeds, options)
+        return _some_rows(self.observation_space, observations, own), infos[own]
+
+    def step(self, actions: Any) -> ListStep:
+        """Step this copy alone."""
+        self._envs.send(actions, self._rows)
+        return self._whole._converted(self._envs.recv()[:5], self._rows[0])  # noqa: SLF001
+
+    def render(self) -> Any:
+        """Render this copy."""
+        return interface.frames(self._envs, self._copy)[0]
+
+
+def _some_rows(space: Space[Any], batch: Any, rows: slice) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _some_rows(part, batch[key], rows) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_some_rows(*pair, rows) for pair in zip(space, batch, strict=True))
+    return batch[rows]
+
+
+@interface.unadapted.register
+def _without_shell(shell: Shell) -> MultiAgentVecEnv:
+    refuse_own_methods(shell, "a wrapper of the parallel env")
+    return shell.vector_env
+
+
+def _to_clone(shell: Shell) -> MultiAgentVecEnv:
+    envs = _without_shell(shell)
+    warn_of_skipped(shell, "its copies", "a wrapper of the parallel env")
+    return envs
+
+
+@unwrap.register
+def _only_copy(shell: Shell) -> tuple[Any, dict[str, Any]]:
+    env, options = unwrap(_to_clone(shell))
+    del options["autoreset_mode"]  # the user did not choose it, so it is not passed on
+    return env, options
+
+
+def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]:
+    """SuperSuit's seed for each copy."""
+    per_copy(seed, 1)  # refuses what is no seed
+    return list(range(int(seed), int(seed) + num_copies))
+
+
+def copies_in(env: Any) -> list[Any]:
+    """What to make each of the copies in `env` from: itself, unless it holds several."""
+    if isinstance(env, Shell) and env.vector_env.num_copies > 1:
+        ways = interface.edited_by(_to_clone(env)) + ["vec_envs"] * env._lent_an_env  # noqa: SLF001
+        if ways:
+            notify(
+                f"The copies of this {type(env).__name__} are made again from their sources, so "
+                f"whatever was changed through {' or '.join(ways)} is lost. Pass a function that "
+                "builds one env and changes it, or change the copies of the result."
+            )
+        return list(env._sources)  # noqa: SLF001 (this module's own)
+    return [env]
