@@ -374,9 +374,10 @@ class Engine:
     def identity(self) -> State:
         """What a vector env must share with this one to load its state."""
         if not self.settings.resumable:
+            how = "make_vec or sb3.make_vec, and " * self.settings.old_names
             raise VecEnvStateError(
                 "This vector env does not record its games, so it can neither save nor load a "
-                "state. Make it with resumable=True."
+                f"state. Make it with {how}resumable=True."
             )
         return saving.identity(self.layout, self.spec, self.settings)
 
