@@ -128,6 +128,8 @@ class Supervisor:
             if self.journal:
                 self.journal.note_edit(name, given)
             self.edits.attributes[name] = self.edits.attributes.pop(name, {}) | given
+        else:  # no copy is ever rebuilt, so no value is kept
+            self.edits.attributes.setdefault(name, {})
 
     def remember_call(self, name: str, copies: Iterable[int]) -> None:
         """Have a restart of these copies say that the call's effects are lost."""
