@@ -1,4 +1,4 @@
-"""What the notebooks share: a step budget, a progress bar, random play, plots and animations."""
+"""What the notebooks share: a step budget, a progress bar, plots and animations."""
 
 import math
 import os
@@ -9,9 +9,12 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 from IPython.display import Image
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from tqdm import tqdm
 
 import supersuit_next as sn
+
+BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} steps, {remaining} to go{postfix}"
 
 
 def budget(amount):
@@ -21,28 +24,25 @@ def budget(amount):
 
 def progress(label, steps):
     """A bar that counts agent steps."""
-    return tqdm(desc=label, total=steps, unit=" steps", unit_scale=True, file=sys.stdout)
+    return tqdm(desc=label, total=steps, unit_scale=True, bar_format=BAR, file=sys.stdout)
 
 
 def train(model, steps, label="training"):
-    """Train an SB3 model under a progress bar. Return (agent steps, mean return) pairs."""
-    model.set_env(model.get_env())  # begin with a reset, in case the env was used meanwhile
-    rollout, curve = model.n_steps * model.n_envs, []
+    """Train an SB3 model further under a progress bar. Return (agent steps, mean return) pairs."""
+    rollout, returns, curve = model.n_steps * model.n_envs, [], []
+
+    def after_step(local, _):
+        returns.extend(info["episode"]["r"] for info in local["infos"] if "episode" in info)
+        bar.update(model.n_envs)
+        if bar.n % rollout == 0 and returns:
+            curve.append((model.num_timesteps, np.mean(returns)))
+            bar.set_postfix({"return": f"{np.mean(returns):.2f}"}, refresh=False)
+            returns.clear()
+        return True
+
     with progress(label, math.ceil(steps / rollout) * rollout) as bar:
-        while bar.n < bar.total:
-            model.learn(rollout, reset_num_timesteps=False)
-            if model.ep_info_buffer:
-                latest = np.mean([episode["r"] for episode in model.ep_info_buffer])
-                curve.append((model.num_timesteps, latest))
-                bar.set_postfix({"return": f"{latest:.1f}"}, refresh=False)
-            bar.update(rollout)
+        model.learn(bar.total, after_step, reset_num_timesteps=False)
     return curve
-
-
-def random_policy(space, seed=0):
-    """A policy that ignores what it sees, and samples a batched action space."""
-    space.seed(seed)
-    return lambda observations: space.sample()
 
 
 def report(name, result):
@@ -52,15 +52,16 @@ def report(name, result):
     print(f"{name:<24}{mean:7.2f}   (95%: {low:.2f} to {high:.2f}, {games} games)")
 
 
-def plot_curves(curves, random_play=None):
-    """Plot named lists of (agent steps, mean return) pairs."""
+def plot_curves(curves, random_play=None, x="agent steps", y="return per agent, in training"):
+    """Plot named lists of (steps, value) pairs, and a line at the value of random play."""
     _, axes = plt.subplots(figsize=(6, 3), layout="constrained")
     for name, curve in curves.items():
         axes.plot(*np.reshape(curve, (-1, 2)).T, label=name)
     if random_play is not None:
-        axes.axhline(random_play.mean_return.mean, color="grey", ls="--", label="random play")
-    axes.xaxis.set_major_formatter(lambda steps, _: f"{steps / 1000:g}k")
-    axes.set(xlabel="agent steps", ylabel="return per agent, in training")
+        axes.axhline(random_play, color="grey", ls="--", label="random play")
+    axes.xaxis.set_major_locator(MaxNLocator(6))  # any more, and their labels overlap
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel=x, ylabel=y)
     axes.legend()
     plt.show()
 
