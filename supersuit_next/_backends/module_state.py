@@ -35,8 +35,8 @@ def is_own_doing(place: Place, what: str, writers: Iterable[str]) -> bool:
     state that starts empty. Other state may well be a setting, which a script changed by a setter.
     """
     tree = _parse(place.module)
-    scopes = [each for each in tree.body if getattr(each, "name", None) == place.owner] or [tree]
-    values = list(_assigned(scopes[-1], place.name))
+    owners = [each for each in tree.body if getattr(each, "name", None) == place.owner]
+    values = list(_assigned(owners[-1] if owners else tree, place.name))
     starts_empty = not values and not is_code(what)
     for value in values:
         calls = [_last_name(each.func) for each in ast.walk(value) if isinstance(each, ast.Call)]
