@@ -16,8 +16,6 @@ from tests.compat.script_envs import Computed, Connected, Short, Traffic
 from tests.reference import assert_same
 from tests.shard.batched_toys import Stacked
 
-pytestmark = pytest.mark.filterwarnings("error:Your process has patched")
-
 
 def rewards(envs):
     with closing(envs):

@@ -93,7 +93,6 @@ def test_the_warning_also_comes_from_recv():
             envs.send([0, 0], envs.recv(1).rows)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("factory", "seed"),
     [

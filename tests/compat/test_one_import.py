@@ -171,7 +171,6 @@ def test_methods_that_copies_would_lose():
         ("vec_envs", lambda envs: [setattr(each.par_env, "bonus", 5) for each in envs.vec_envs]),
     ],
 )
-@pytest.mark.filterwarnings("error")
 def test_changes_to_copies_that_are_made_again(way, edit):
     inner = concat(ss, Short(), 2)
     inner.reset(seed=0)

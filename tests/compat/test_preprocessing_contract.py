@@ -17,7 +17,6 @@ from tests.compat.preprocessing_cases import ALL, on_every_kind
 from tests.envs.transforms.toys import assert_equal, assert_in_spaces, play, spaces_of, toy
 
 # The checkers give advice on the toys' spaces and names.
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 CLONERS = [
     copy.deepcopy,
@@ -26,6 +25,7 @@ CLONERS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*NaN action")
 @on_every_kind(ALL)
 def test_clones_and_spaces(case, kind):
     env = case.make(compat, kind)
@@ -59,6 +59,10 @@ def test_a_clone_carries_on_mid_episode(case, kind):
             assert_equal(got, expected)
 
 
+# The checkers' remarks on the toys.
+@pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo.test.api_test")
+@pytest.mark.filterwarnings("ignore::UserWarning:gymnasium.utils.env_checker")
+@pytest.mark.filterwarnings("ignore:.*maximum and minimum values are equal")
 @on_every_kind(ALL)
 def test_api(case, kind):
     env = case.make(compat, kind)
@@ -107,6 +111,8 @@ def test_lambdas_survive_cloudpickle_on_a_real_env():
         lambda env: compat.frame_skip_v0(env, 3, default_action=0),
     ],
 )
+@pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo.test.api_test")
+@pytest.mark.filterwarnings("ignore:This environment does not have possible_agents")
 def test_envs_that_invent_agents(wrapper):
     parallel_api_test(wrapper(generated_agents_parallel_v0.parallel_env(max_cycles=30)), 40)
     api_test(wrapper(generated_agents_env_v0.raw_env(max_cycles=10)), 20)

@@ -301,7 +301,6 @@ def test_flatten_takes_any_array_that_can_flatten_itself():
     assert compat.flatten_v0(Giving(Tensor(), GREY)).reset()[0]["red_0"] == "flat"
 
 
-@pytest.mark.filterwarnings("error")
 def test_the_indicator_keeps_undeclared_keys_and_does_not_say_that_it_drops_them():
     env = compat.agent_indicator_v0(Giving({"x": 1, "note": "hi"}, Dict(x=Discrete(2))))
     assert env.reset()[0]["red_0"].keys() == {"x", "note", "agent_id"}

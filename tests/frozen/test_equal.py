@@ -25,7 +25,6 @@ from tests.frozen.helpers import (
 from tests.reference import MODES, assert_same
 from tests.toys import Toy
 
-pytestmark = pytest.mark.filterwarnings("error")
 close = partial(assert_allclose, rtol=1e-5)  # a vector env's rewards are float32
 SEEDED = {"reseed_episodes": True}
 BOTH = {"pad": True, "agent_id": True}

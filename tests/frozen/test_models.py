@@ -160,7 +160,6 @@ def test_a_bare_model_that_needs_preprocessing_warns(wrap, options, named):
             sn.FrozenPolicy(model, model.get_env().venv)
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_bare_model_that_needs_none_does_not(tmp_path):
     rows = sn.make_vec(two, pad=True, agent_id=True, **TRAINING)
     envs = vec_env.VecNormalize(SB3VecEnv(sn.wrappers.NormalizeReward(rows)), norm_obs=False)

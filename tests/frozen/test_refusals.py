@@ -61,7 +61,6 @@ def test_an_unknown_wrapper_is_named(wrapper):
     assert ("normalize" in repr(frozen)) == (wrapper is MyNormalizer)
 
 
-@pytest.mark.filterwarnings("error")
 def test_wrappers_of_rewards_and_reports_are_passed_over():
     envs = sn.wrappers.NormalizeReward(sn.wrappers.RecordEpisodeStatistics(sn.make_vec(Toy)))
     envs = stock.ClipReward(stock.NormalizeReward(envs), 0, 1)

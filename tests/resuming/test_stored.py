@@ -9,8 +9,6 @@ from tests.reference import assert_bytes
 from tests.resuming.runs import shown
 from tests.resuming.stored import runs
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 @pytest.mark.usefixtures("no_clock")
 @pytest.mark.parametrize("name", runs.RUNS)

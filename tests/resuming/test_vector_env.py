@@ -74,7 +74,6 @@ def curriculum(copy, episode):
     return {"level": copy + episode}
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("env", [Levels, Saver])
 def test_from_any_step_with_deaths_edits_and_a_curriculum(env, mode):
@@ -94,7 +93,6 @@ def test_on_another_backend(workers, env):
         assert_bytes(advance(other, 5), advance(envs, 5))
 
 
-@pytest.mark.filterwarnings("error::UserWarning:supersuit_next")
 @pytest.mark.parametrize(
     ("name", "mode", "options"),
     [
@@ -108,7 +106,6 @@ def test_real_envs(name, mode, options):
     assert assert_resumes(make, [2, 11, 14], 22) or mode == "Disabled"
 
 
-@pytest.mark.filterwarnings("error::UserWarning:supersuit_next")
 @pytest.mark.parametrize(("name", "mode"), list(zip(REAL, cycle(MODES))))
 def test_real_envs_in_other_processes(workers, name, mode):
     make = resumable(factory_of(name), 2, autoreset_mode=mode)
@@ -156,7 +153,6 @@ class SavedTuples(Scripted):
         self.t = state
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("env", [SavedRLlib, SavedTuples])
 def test_a_split_gymnasium_env_that_is_asked_keeps_who_is_out(env):
     assert assert_resumes(resumable(env, split_agents=True, agent_id=True), range(9), 14)

@@ -92,14 +92,12 @@ def reweight(view, step):
         view.pool.weights = [1, 3, 0.5]
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", MODES)
 def test_a_teams_view_with_a_pool(mode):
     make = partial(team, autoreset_mode=mode, with_state=True)
     assert assert_resumes(make, range(12), 20, meddle=reweight) > 3
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("env", [checked, SavedChaos])
 def test_turn_based_games(env, mode):
@@ -107,7 +105,6 @@ def test_turn_based_games(env, mode):
     assert assert_resumes(make, range(12), 20) > 2
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("env", [Chaos, partial(SavedChaos, masks="info")])
 def test_a_seats_view_with_a_pool_and_every_wrapper(env, mode):
@@ -132,7 +129,6 @@ def test_a_frozen_opponent_keeps_its_frames():
     assert assert_resumes(make, [2, 3, 9], 14)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 def test_connect_four():
     make = seats(games(connect_four_v3.env, autoreset_mode="SameStep"), ["player_0", "player_1"])
     assert assert_resumes(make, [3, 13], 20)

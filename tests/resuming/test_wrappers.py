@@ -43,7 +43,6 @@ def freeze(envs, step):
         envs.env.update_running_mean = False
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("make", [resumable(Levels), partial(TEAMS, resumable=True)])
 def test_all_our_wrappers_from_any_step(make, mode):
@@ -134,7 +133,6 @@ class Total(gym_wrappers.TransformReward):
         self.total = state
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "make",
     [

@@ -27,8 +27,6 @@ from tests.reference import assert_same
 from tests.sb3.toys import Masked
 from tests.toys import Toy
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:stable_baselines3")
-
 ON_POLICY = {"n_steps": 8, "batch_size": 24, "n_epochs": 1}
 OFF_POLICY = {"learning_starts": 24, "batch_size": 16, "buffer_size": 600, "train_freq": 4}
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)

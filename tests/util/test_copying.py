@@ -13,8 +13,6 @@ import pytest
 
 from supersuit_next._util.copying import detached, own_copy, snapshot
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 Pair = namedtuple("Pair", "log lock")
 
 

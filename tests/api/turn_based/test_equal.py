@@ -17,8 +17,6 @@ import supersuit_next as sn
 from tests.api.turn_based.games import Chaos, checked
 from tests.api.turn_based.loop import check_moves, check_view, policy
 
-pytestmark = pytest.mark.filterwarnings("error:The reward that last", "error:The env pays")
-
 MODES = ["NextStep", "SameStep", "Disabled"]
 
 
