@@ -1,5 +1,5 @@
 site_name: supersuit_next
-site_description: PettingZoo parallel environments as one fast Gymnasium vector environment.
+site_description: PettingZoo environments, parallel or turn-based, as one fast Gymnasium vector environment.
 use_directory_urls: false # so that the built pages link to each other without a server
 
 nav:
