@@ -1,5 +1,6 @@
 """A script's patches to an env's code reach its clones on workers, and are missed aloud else."""
 
+import importlib
 import subprocess
 import sys
 import threading
@@ -8,7 +9,6 @@ from contextlib import closing
 import pytest
 from mpe2 import simple_spread_v4
 from mpe2.simple_spread.simple_spread import Scenario
-from pettingzoo.butterfly import knights_archers_zombies_v11
 
 import supersuit_next as sn
 from tests.compat import script_envs, script_settings
@@ -122,8 +122,11 @@ def test_a_patch_to_a_batched_env_is_missed_aloud(monkeypatch):
         sn.make_vec(Stacked, num_workers=1).close()
 
 
-@pytest.mark.parametrize("module", [simple_spread_v4, knights_archers_zombies_v11])
-def test_a_real_env_that_has_been_played_is_not_taken_for_patched(module):
+@pytest.mark.parametrize(
+    "name", ["mpe2.simple_spread_v4", "pettingzoo.butterfly.knights_archers_zombies_v11"]
+)
+def test_a_real_env_that_has_been_played_is_not_taken_for_patched(name):
+    module = importlib.import_module(name)  # the oldest PettingZoo has no such module
     rewards(sn.make_vec(module, direct=False))
     assert len(rewards(sn.make_vec(module, num_workers=1))) >= 3
 
