@@ -16,7 +16,7 @@ from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.tictactoe import tictactoe
 
 import supersuit_next as sn
-from benchmarks.timing import print_table
+from benchmarks.timing import print_table, time_interleaved
 
 COPIES = 64
 
@@ -100,6 +100,18 @@ def race(make, contenders, rounds, seconds, clock):
     return {name: statistics.median(each[1:]) for name, each in rates.items()}
 
 
+def chess_on_workers(rounds):
+    """Both play the same moves in each round, because a move grows dearer as a game goes on."""
+    moves = 30
+    with ExitStack() as stack:
+        steps = {n: ours(chess.env, Chooser(chess.env), stack, num_workers=n) for n in (0, 2)}
+        plays = {n: lambda s=s: [s() and None for _ in range(moves)] for n, s in steps.items()}
+        seconds = time_interleaved(plays, rounds=rounds, round_seconds=0.0001)
+    one, two = (moves * COPIES / each for each in seconds.values())
+    row = ["chess", f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x"]
+    print_table(["moves per second", "one process", "two workers", "ratio (floor 1.6)"], [row])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11)
@@ -122,10 +134,7 @@ def main():
     print_table([f"moves per second, {COPIES} copies", *contenders], rows)
 
     if not arguments.cpu:
-        contenders = {"one process": ours, "two workers": lambda *args: ours(*args, num_workers=2)}
-        one, two = race(chess.env, contenders, arguments.rounds, 0.5, clock).values()
-        row = ["chess", f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x"]
-        print_table(["moves per second", *contenders, "ratio (floor 1.6)"], [row])
+        chess_on_workers(arguments.rounds)
 
 
 if __name__ == "__main__":
