@@ -17,7 +17,7 @@ from mpe2.all_modules import mpe_environments
 
 import supersuit_next as sn
 from benchmarks.rivals import Rivals
-from benchmarks.timing import print_table, time_interleaved
+from benchmarks.timing import print_table, time_runs
 
 SPREAD = simple_spread_v4.parallel_env
 GAME = 25  # steps, after which every scenario but one ends
@@ -35,14 +35,7 @@ print(f"{{time.perf_counter() - began:.2f}} {{memory() - before:,.0f}}")
 
 def per_step(steps, rounds):
     """The seconds per step, timed over whole games so that the resets count."""
-
-    def play(step):
-        for _ in range(GAME):
-            step()
-
-    games = {name: partial(play, step) for name, step in steps.items()}
-    seconds = time_interleaved(games, rounds=rounds, round_seconds=0.1)
-    return {name: each / GAME for name, each in seconds.items()}
+    return time_runs(steps, GAME, rounds=rounds, round_seconds=0.1)
 
 
 def padded(library, module):

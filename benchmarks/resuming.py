@@ -16,7 +16,7 @@ from pettingzoo.sisl import pursuit_v6
 import supersuit_next as sn
 from benchmarks.rivals import Rivals
 from benchmarks.soak import Walk
-from benchmarks.timing import print_table, time_interleaved
+from benchmarks.timing import print_table, time_runs
 
 ENVS = {  # name: (copies, factory, the steps after which it is saved)
     "knights_archers_zombies": (4, knights_archers_zombies_v11.parallel_env, 100),
@@ -37,10 +37,7 @@ def measure(copies, factory, steps, rounds):
         # Each game has a seed of its own in the last two, so those play the very same games.
         each = {"off": {}, "reseeded": {"reseed_episodes": True}, "on": {"resumable": True}}
         ways = {name: rivals.ours(**options) for name, options in each.items()}
-        games = {
-            name: lambda s=step: [s() and None for _ in range(26)] for name, step in ways.items()
-        }
-        seconds = time_interleaved(games, rounds=rounds, round_seconds=0.0001)
+        seconds = time_runs(ways, 26, rounds=rounds)
         step = rivals.stepping(envs := make())
         for _ in range(steps):
             step()

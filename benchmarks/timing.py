@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 
 def time_interleaved(
@@ -31,6 +32,23 @@ def time_interleaved(
         for name in names[first:] + names[:first]:
             samples[name].append(_seconds_per_call(steps[name], round_seconds, batches[name]))
     return {name: statistics.median(each) for name, each in samples.items()}
+
+
+def time_runs(
+    steps: Mapping[str, Callable[[], object]], length: int, *, rounds: int, round_seconds: float = 0
+) -> dict[str, float]:
+    """The median seconds per call, timed over runs of `length` calls, such as whole games.
+
+    With no `round_seconds` a round is one run, so every rival has made as many calls as the others.
+    """
+
+    def run(step: Callable[[], object]) -> None:
+        for _ in range(length):
+            step()
+
+    runs = {name: partial(run, step) for name, step in steps.items()}
+    seconds = time_interleaved(runs, rounds=rounds, round_seconds=round_seconds)
+    return {name: each / length for name, each in seconds.items()}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -16,7 +16,7 @@ from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.tictactoe import tictactoe
 
 import supersuit_next as sn
-from benchmarks.timing import print_table, time_interleaved
+from benchmarks.timing import print_table, time_runs
 
 COPIES = 64
 
@@ -102,12 +102,9 @@ def race(make, contenders, rounds, seconds, clock):
 
 def chess_on_workers(rounds):
     """Both play the same moves in each round, because a move grows dearer as a game goes on."""
-    moves = 30
     with ExitStack() as stack:
         steps = {n: ours(chess.env, Chooser(chess.env), stack, num_workers=n) for n in (0, 2)}
-        plays = {n: lambda s=s: [s() and None for _ in range(moves)] for n, s in steps.items()}
-        seconds = time_interleaved(plays, rounds=rounds, round_seconds=0.0001)
-    one, two = (moves * COPIES / each for each in seconds.values())
+        one, two = (COPIES / each for each in time_runs(steps, 30, rounds=rounds).values())
     row = ["chess", f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x"]
     print_table(["moves per second", "one process", "two workers", "ratio (floor 1.6)"], [row])
 

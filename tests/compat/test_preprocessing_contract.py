@@ -16,8 +16,6 @@ from supersuit_next import compat
 from tests.compat.preprocessing_cases import ALL, on_every_kind
 from tests.envs.transforms.toys import assert_equal, assert_in_spaces, play, spaces_of, toy
 
-# The checkers give advice on the toys' spaces and names.
-
 CLONERS = [
     copy.deepcopy,
     lambda env: pickle.loads(pickle.dumps(env)),
