@@ -588,7 +588,7 @@ def resumed(make, make_again=None, edit=lambda envs: None, **arguments):
     with closing(make()) as envs, closing((make_again or make)()) as other:
         envs.reset()
         edit(envs)
-        for _ in range(7):
+        for _ in range(12):  # more than any first game lasts, which even a Saver replays
             step(envs)
         other.load_state_dict(envs.state_dict(), **arguments)
         step(other)

@@ -66,6 +66,7 @@ def test_a_job_that_is_killed_while_it_saves_goes_on_from_the_last_checkpoint(tm
     script = f"""
 import os, signal, torch, supersuit_next as sn
 from tests.resuming.test_checkpoints import ROLLOUT, ours
+torch.set_num_threads({torch.get_num_threads()})  # the weights' last bits depend on it
 model = ours(resumable=True, num_workers=1).learn(ROLLOUT)
 sn.sb3.save_checkpoint({str(path)!r}, model)
 model.learn(ROLLOUT, reset_num_timesteps=False)
