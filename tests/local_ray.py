@@ -21,6 +21,7 @@ SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: do not look for an outside address
     "RAY_ENABLE_AUTO_CONNECT": "0",  # a stray call must not start a Ray with the defaults
+    "RAY_AUTH_MODE": "token",
 }
 
 
@@ -34,7 +35,7 @@ def local_ray(num_cpus, **options):
 
     # Ray's sockets go in here too, and their paths must be short.
     folder = tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True)
-    secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    secret = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with folder as home, mock.patch.dict(os.environ, secret, RAY_TMPDIR=home):
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         try:
