@@ -25,14 +25,12 @@ from supersuit_next._shard.commands import (
     Command,
     CutShort,
     Reply,
-    Reset,
     Step,
     WritesRows,
 )
 from supersuit_next._shard.shard import Shard
 from supersuit_next._util import pickling
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, hold_notices
-from supersuit_next._util.seeding import seed_globals
 
 Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
 
@@ -104,7 +102,7 @@ class ShardEnd:
         self._heartbeat = heartbeat
         self._ticket = 0  # of the command that it is in, if any
         self._notices = hold_notices()
-        self._shard = Shard(copies, buffers_for, heartbeat.beat)
+        self._shard = Shard(copies, buffers_for, heartbeat.beat, has_own_process=True)
         if ABANDON:
             signal.signal(ABANDON, self._abandon)
 
@@ -154,11 +152,6 @@ class ShardEnd:
         command, actions = message
         if self._shard.buffers is not None and actions is not None:
             self._shard.buffers.restore(actions)
-        if isinstance(command, Reset):
-            for copy, (seed, _) in zip(command.copies, command.args, strict=True):
-                if seed is not None:
-                    seed_globals(seed, copy)
-                    break
         return command
 
     def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import InfoTable, merge
 from supersuit_next._data.infos import InfoBatch, batch_table
-from supersuit_next._data.layout import Layout
+from supersuit_next._data.layout import Layout, Team
 from supersuit_next._engine.actions import ALL, Rows
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
@@ -65,6 +65,8 @@ class Batcher:
         # By team: the rows whose next action will be used, and those whose last one was.
         self._acting = [~each for each in self._everyone]
         self._acted = [~each for each in self._everyone]
+        self._seeds_shown: list[int | None] = []
+        self._seed_columns: list[tuple[NDArray[Any], NDArray[np.bool_]]] = []  # by team
         self._warned: set[str] = set()
         self.mode = settings.autoreset_mode
         self.resets_partly = False
@@ -164,7 +166,11 @@ class Batcher:
             marks = self._by_row(index, restarted)[rows]
             infos["restarted"], infos["_restarted"] = marks, marks.copy()
         if self._episodes:
-            self._add_seeds(index, infos, self._episodes.seeds, rows, everyone)
+            if self._episodes.seeds != self._seeds_shown:  # they change only as games begin
+                self._seeds_shown = list(self._episodes.seeds)
+                self._seed_columns = [_seed_column(self._seeds_shown, t) for t in self._teams]
+            seeds, seeded = self._seed_columns[index]
+            infos["episode_seed"], infos["_episode_seed"] = seeds[rows].copy(), seeded[rows].copy()
         if stepped and same_step and np.count_nonzero(b.finished[rows]):
             self._add_finals(index, infos, self._batch(index, finals, rows), rows)
         self.info_keys[index] = tuple(infos)
@@ -177,18 +183,14 @@ class Batcher:
         values = tree.rows(b.final_observations, numbers[finished].tolist())
         final_obs[finished] = np.fromiter(values, object, len(values))
         if self._episodes:
-            seeds = list(self._episodes.seeds)
+            by_copy = list(self._episodes.seeds)
             for copy in self.began:
-                seeds[copy] = self._episodes.earlier_seeds[copy]
-            self._add_seeds(index, final_info, seeds, rows, finished)
+                by_copy[copy] = self._episodes.earlier_seeds[copy]
+            seeds, seeded = _seed_column(by_copy, self._teams[index])
+            final_info["episode_seed"] = seeds[rows] * finished
+            final_info["_episode_seed"] = seeded[rows] & finished
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
-
-    def _add_seeds(
-        self, index: int, infos: InfoBatch, seeds: Sequence[int | None], rows: Rows, has: Any
-    ) -> None:
-        by_row = seed_array([seed or 0 for seed in seeds]).repeat(len(self._teams[index].agents))
-        infos["episode_seed"], infos["_episode_seed"] = by_row[rows] * has, has.copy()
 
     def _batch(self, index: int, tables: list[InfoTable], rows: Rows) -> InfoBatch:
         table = tables[0] if len(tables) == 1 else merge(tables)
@@ -208,3 +210,12 @@ class Batcher:
         marks = np.zeros_like(self._everyone[index])
         marks[self._teams[index].row_numbers(copies)] = True
         return marks
+
+
+def _seed_column(seeds: list[int | None], team: Team) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """For each of the team's rows: the seed of its game, and whether that has one."""
+    seeded = np.ones(len(seeds), np.bool_)
+    if None in seeds:
+        seeded[:] = [seed is not None for seed in seeds]
+    values = seed_array([seed or 0 for seed in seeds])
+    return values.repeat(len(team.agents)), seeded.repeat(len(team.agents))

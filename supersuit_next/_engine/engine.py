@@ -29,13 +29,12 @@ from supersuit_next._engine import phases, saving
 from supersuit_next._engine.actions import ALL, ActionWriter, Rows
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
-from supersuit_next._engine.episodes import EpisodePlan, Episodes, inherited_options
+from supersuit_next._engine.episodes import Episodes, inherited_options
 from supersuit_next._engine.journal import Edits
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
-from supersuit_next._engine.repeats import RepeatWatch
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import queries
@@ -45,6 +44,7 @@ from supersuit_next._shard.commands import (
     Command,
     Configure,
     GetState,
+    NewGame,
     Query,
     Reach,
     Step,
@@ -87,9 +87,6 @@ class Engine:
             self._supervisor.follow(settings := read_options(options))
             same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
             self._launch(backend, self._supervisor.build(factories, same_step), options)
-            equal = all(factory is factories[0] for factory in factories)
-            self._watch = RepeatWatch(self.layout, self.episodes, equal=equal)
-            self._watch.is_over = self.settings.reseed_episodes or self.settings.old_names
         except BaseException:
             self._finalizer()
             raise
@@ -211,7 +208,7 @@ class Engine:
             in_game = [team.in_game for team in self._buffers.teams]
             copies = copies_to_reset(masks, in_game, len(self._everyone))
         plans = self.episodes.plan_reset(copies, seed, options)
-        self._check_sendable([plan.args.options for plan in plans.values()])
+        self._check_sendable([plan.options for plan in plans.values()])
         if self.phase not in phases.AT_REST:
             self._settle()
             plans = self.episodes.plan_reset(copies, seed, options)
@@ -220,13 +217,7 @@ class Engine:
             self.batcher.resets_partly = True
         for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
-        steps = self._land(len(groups))
-        if (
-            self._supervisor.configure.autoreset_options is None
-            and self.episodes.standing_options()
-        ):
-            self._configure()  # no more seeds are invented, so shards need not ask for them
-        return self._collect(steps, None, stepped=False)
+        return self._collect(self._land(len(groups)), None, stepped=False)
 
     def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> None:
         for shard, own in groups:
@@ -258,10 +249,10 @@ class Engine:
             if not step.waiting:
                 for reply in step.replies:
                     if reply.began:
-                        self.episodes.begin(reply.began, step.plans)
+                        self.episodes.begin(reply.began, reply.seeds, step.plans)
                 self._landed.append(step)
 
-    def _begin(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
+    def _begin(self, step: PendingStep, plans: dict[int, NewGame]) -> None:
         if self._supervisor.stand_ins:
             self._supervisor.reseed(step, plans)
         self._scheduler.submit_resets(step, plans)
@@ -277,8 +268,6 @@ class Engine:
             has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
             self._checker.after(touched, stepped=stepped, has_finals=has_finals)
         self.phase = SENDING if self._out else READY
-        if self.batcher.began and not self._watch.is_over:
-            self._watch.see(self.batcher.began, self._buffers, partial(self.apply, "find its seed"))
         return batches
 
     def _check_step(self, copies: Sequence[int]) -> None:
@@ -457,7 +446,7 @@ class Engine:
             )
 
     def _configure(self) -> None:
-        options, masked = self.episodes.standing_options(), list(self._scheduler.masks)
+        options, masked = self.episodes.listed_options(), list(self._scheduler.masks)
         self._supervisor.configure = Configure(self.layout, self.batcher.mode, options, masked)
         self._supervisor.run(self._everyone, lambda own: self._supervisor.configure)
 

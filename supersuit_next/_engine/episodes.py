@@ -1,40 +1,26 @@
-"""The seed and the options of every reset. All are decided here, so no backend can change them."""
-
-from __future__ import annotations
+"""The seed and the options of every game."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from supersuit_next._data.layout import CopySpec
-from supersuit_next._shard.commands import EnvOptions, ResetArgs
+from supersuit_next._shard.commands import EnvOptions, NewGame
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import AutoresetOptions, Settings, dict_per_copy
-from supersuit_next._util.seeding import derive, entropy, mix, per_copy
-
-
-class EpisodePlan(NamedTuple):
-    """A planned episode. It counts only once its reset has succeeded."""
-
-    args: ResetArgs
-    number: int  # 0 for the episode of a seeded reset
-    root: int  # that reset's seed, from which the copy's later seeds derive
-    is_users: bool = False  # the caller chose the seed
-
-    def with_seed(self, seed: int) -> EpisodePlan:
-        """The same episode, begun with another seed."""
-        return self._replace(args=self.args._replace(seed=seed))
+from supersuit_next._util.seeding import derive, entropy, game_seed, mix, per_copy
 
 
 class Episodes:
-    """Counts each copy's episodes, and plans the next.
+    """Counts each copy's games, and plans the resets that the caller orders.
 
-    Clones must differ, so a first reset with no seed invents one for each copy. Some envs begin
-    every later game from the last seed that they got. Under our names `seeds` must replay the run,
-    so `RepeatWatch` warns of those. SuperSuit's names promise no replay: there a lone copy gets no
-    seed, and a copy that has had an invented one gets another for each game.
+    A shard does its own autoresets, with the seeds that `plan_autoreset` would give.
+
+    Clones must differ, so a first reset with no seed draws one for each copy. SuperSuit's names
+    are an exception for a lone copy. They also reseed every game only until the user gives a seed,
+    because a seeded run must play SuperSuit's games.
 
     Attributes:
         seeds: The seed that each copy last got.
@@ -46,8 +32,12 @@ class Episodes:
     _SAVED = ("seeds", "earlier_seeds", "roots", "numbers")
 
     def __init__(self, num_copies: int, settings: Settings) -> None:
-        self._reseed, self._old_names = settings.reseed_episodes, settings.old_names
-        self._user_seeded = [False] * num_copies
+        self._settings = settings
+        self._draws_first_seeds = (
+            settings.reseed_episodes or not settings.old_names or num_copies > 1
+        )
+        reseeds = settings.reseed_episodes or (settings.old_names and num_copies > 1)
+        self._reseeds = [reseeds] * num_copies
         self.seeds: list[int | None] = [None] * num_copies
         self.earlier_seeds = list(self.seeds)
         fresh = entropy()
@@ -65,16 +55,7 @@ class Episodes:
         """Each copy's autoreset options, or None if a function gives them."""
         return None if callable(self._options) else list(self._options)
 
-    def standing_options(self) -> list[EnvOptions | None] | None:
-        """The options with which shards may autoreset by themselves, or None if they may not."""
-        may_invent = self._reseed or (self._old_names and not all(self._user_seeded))
-        return None if may_invent else self.listed_options()
-
-    def invented_seed(self, copy: int) -> int | None:
-        """The seed that the copy last got, unless the caller has ever given it one."""
-        return None if self._user_seeded[copy] else self.seeds[copy]
-
-    def plan_reset(self, copies: Sequence[int], seed: Any, options: Any) -> dict[int, EpisodePlan]:
+    def plan_reset(self, copies: Sequence[int], seed: Any, options: Any) -> dict[int, NewGame]:
         """The episodes that the caller's `reset(seed=, options=)` starts."""
         options = _read_and_copy("options", options, len(self.seeds))
         if any(each and "reset_mask" in each for each in options):
@@ -84,48 +65,59 @@ class Episodes:
             )
         if seed is not None:
             seeds = per_copy(seed, len(self.seeds))
-            return {c: self._plan(c, seeds[c], options[c], is_users=True) for c in copies}
-        # Whatever was done to an env before it came here, its first episode is its own.
-        invents = self._reseed or not self._old_names or len(self.seeds) > 1
-        firsts = {c: self.roots[c] for c in copies if invents and self.numbers[c] < 0}
-        return {copy: self._plan(copy, firsts.get(copy), options[copy]) for copy in copies}
+            return {copy: self._as_given(copy, seeds[copy], options[copy]) for copy in copies}
+        return {copy: self._next(copy, options[copy]) for copy in copies}
 
-    def plan_autoreset(self, copy: int) -> EpisodePlan:
+    def plan_autoreset(self, copy: int) -> NewGame:
         """The episode that follows the copy's current one."""
         if not callable(self._options):
-            return self._plan(copy, None, self._options[copy])
+            return self._next(copy, self._options[copy])
         options = self._options(copy, self.numbers[copy] + 1)
         if options is not None and not isinstance(options, Mapping):
             raise VecEnvTypeError(
                 f"Expected the autoreset_options function to return a dict or None, but for copy "
                 f"{copy} it returned {brief(options)}."
             )
-        return self._plan(copy, None, None if options is None else dict(options))
+        return self._next(copy, None if options is None else dict(options))
 
-    def begin(self, copies: Iterable[int], plans: Mapping[int, EpisodePlan]) -> None:
-        """Record that episodes have begun. One with no plan had the standing options."""
-        for copy in copies:
-            self.numbers[copy] += 1
+    def begin(
+        self, copies: Iterable[int], seeds: Iterable[int | None], plans: Mapping[int, NewGame]
+    ) -> None:
+        """Record that games have begun with these seeds. A shard began those that have no plan."""
+        for copy, seed in zip(copies, seeds, strict=True):
             if copy in plans:
-                (seed, _), self.numbers[copy], self.roots[copy], is_users = plans[copy]
-                self._user_seeded[copy] |= is_users
-                self.earlier_seeds[copy] = self.seeds[copy]
-                self.seeds[copy] = self.seeds[copy] if seed is None else seed
+                _, _, self.roots[copy], self.numbers[copy], self._reseeds[copy] = plans[copy]
+            else:
+                self.numbers[copy] += 1
+            self.earlier_seeds[copy] = self.seeds[copy]
+            if seed is not None or self._settings.reseed_episodes:
+                self.seeds[copy] = seed
+
+    def current(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
+        """The copy's current game, which began with this seed and these options."""
+        return NewGame(seed, options, self.roots[copy], self.numbers[copy], self._reseeds[copy])
 
     def game_seed(self, copy: int) -> int:
         """A seed for whoever plays the copy's game. A game that is replayed has the same one."""
-        parts = self.seeds[copy] or 0, 0 if self._reseed else self.numbers[copy]
+        has_own_seed = self._settings.reseed_episodes and self._reseeds[copy]
+        parts = self.seeds[copy] or 0, 0 if has_own_seed else self.numbers[copy]
         return mix("high", *parts) << 31 | mix("low", *parts)
 
-    def _plan(
-        self, copy: int, seed: int | None, options: EnvOptions | None, *, is_users: bool = False
-    ) -> EpisodePlan:
+    def _as_given(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
+        """The game for the user's seed. None leaves this game and later ones to the env."""
         if seed is not None:
-            return EpisodePlan(ResetArgs(seed, options), 0, seed, is_users)
-        number, root = self.numbers[copy] + 1, self.roots[copy]
-        renews = self._reseed or (self._old_names and self.invented_seed(copy) is not None)
-        seed = mix(root, copy, number) if renews else None
-        return EpisodePlan(ResetArgs(seed, options), number, root)
+            return NewGame(seed, options, seed, 0, self._settings.reseed_episodes)
+        if self._settings.resumable:  # only a game that has a seed can be replayed
+            return self._next(copy, options)
+        return NewGame(None, options, self.roots[copy], self.numbers[copy] + 1, False)
+
+    def _next(self, copy: int, options: EnvOptions | None) -> NewGame:
+        root, number, reseeds = self.roots[copy], self.numbers[copy] + 1, self._reseeds[copy]
+        if number == 0:
+            seed = root if self._draws_first_seeds else None
+        else:
+            seed = game_seed(root, copy, number) if reseeds else None
+        return NewGame(seed, options, root, number, reseeds)
 
 
 def inherited_options(specs: Sequence[CopySpec]) -> dict[str, Any]:

@@ -66,11 +66,9 @@ class Journal:
         self._running, self.padded = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
         self._inside: dict[int, list[tuple[int, str, Any]]] = {}  # for games with an edit inside
 
-    def note(self, command: WritesRows, reply: Reply) -> None:
+    def note(self, command: WritesRows, reply: Reply, autoreset_options: Any) -> None:
         """Take in a command's effect, while the buffers still hold its actions and rewards."""
-        copies = command.copies
-        if reply.errors:
-            copies = [copy for copy in copies if copy not in reply.errors]
+        copies = reply.carried_out(command.copies)
         chosen = np.arange(copies.start, copies.stop) if type(copies) is range else np.array(copies)
         chosen = chosen.astype(np.intp, copy=False)
         self.entries[chosen] += 1
@@ -80,15 +78,16 @@ class Journal:
                 self._add_step(chosen[running])
                 if reply.ended:
                     self._running[reply.ended] = False
-            case Reset():
-                args = dict(zip(command.copies, command.args, strict=True))
-                self.forget(copies)
-                self._running[chosen] = True
-                for copy in copies:
-                    seed, options = args[copy]
-                    self.starts[copy] = seed, options and snapshot(options)
             case Clear() | CutShort():
                 self.forget(copies)
+        if reply.began:
+            options = autoreset_options
+            if isinstance(command, Reset):
+                options = {c: game.options for c, game in zip(*command, strict=True)}
+            self.forget(reply.began)
+            self._running[reply.began] = True
+            for copy, seed in zip(reply.began, reply.seeds, strict=True):
+                self.starts[copy] = seed, options[copy] and snapshot(options[copy])
 
     def note_edit(self, name: str, values: Mapping[int, Any]) -> None:
         """Take in a `set_attr`, before the `Edits` do."""

@@ -10,7 +10,7 @@ from supersuit_next._backends.protocol import Backend, worker_error
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import CopySpec, check_same, name_copies
-from supersuit_next._engine.episodes import EpisodePlan, Episodes
+from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.journal import Edits, Journal
 from supersuit_next._engine.replay import Make, Replay
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
@@ -18,7 +18,7 @@ from supersuit_next._envs.building import BUILD_OPTIONS
 from supersuit_next._envs.factories import Factory
 from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.budget import Budget
-from supersuit_next._shard.commands import Command, Reply
+from supersuit_next._shard.commands import Command, NewGame, Reply
 from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
 from supersuit_next._util.limits import available_memory
@@ -162,12 +162,12 @@ class Supervisor:
         if copies:
             self.scheduler.submit(step.shard, cmd.Step(copies), step)
 
-    def reseed(self, step: PendingStep, plans: dict[int, EpisodePlan]) -> None:
+    def reseed(self, step: PendingStep, plans: dict[int, NewGame]) -> None:
         """Give each stand-in a seed in place of the stream that its plan would continue."""
         self._report(step, plans)
         for copy in self.stand_ins.intersection(plans):
             if plans[copy].number:
-                plans[copy] = plans[copy].with_seed(self._seed(copy, plans[copy].root))
+                plans[copy] = plans[copy]._replace(seed=self._seed(copy, plans[copy].root))
 
     def recover(self, step: PendingStep) -> None:
         """Rebuild what the step's failed jobs lost, and send those copies their commands again.
@@ -199,8 +199,8 @@ class Supervisor:
                 again_as_it_was = copy not in self.stand_ins or (
                     killed and copy not in step.restarted
                 )
-                if plan.args.seed is None or not again_as_it_was:
-                    plans[copy] = plan.with_seed(self._seed(copy, plan.root))
+                if plan.seed is None or not again_as_it_was:
+                    plans[copy] = plan._replace(seed=self._seed(copy, plan.root))
         self.submit_step(step, sorted(again.keys() - plans.keys()))
         self._report(step, plans)
         self.scheduler.submit_resets(step, plans)
@@ -250,9 +250,9 @@ class Supervisor:
         self.stand_ins.difference_update(answer.began)
         self.scheduler.tells_all = self._restarts or self._resumable or bool(self.stand_ins)
         if self.journal:
-            self.journal.note(command, answer)
+            self.journal.note(command, answer, self.configure.autoreset_options)
         if self._restarts or (self._last_good and self.stand_ins):
-            self._keep_rows([copy for copy in command.copies if copy not in answer.errors])
+            self._keep_rows(list(answer.carried_out(command.copies)))
         else:
             self._last_good = None
 
@@ -334,7 +334,7 @@ class Supervisor:
     def _replay(self, copies: list[int]) -> Replay:
         assert self.journal is not None
         self._last_good = self._last_good or Buffers(self.configure.layout)
-        replay = Replay(self.journal, self._buffers, self._last_good, self._send_to)
+        replay = Replay(self.journal, self._episodes, self._buffers, self._last_good, self._send_to)
         self._replaying = set(copies)
         try:
             replay.run(copies)

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import Layout
+from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.journal import BEFORE, Edit, Journal
 from supersuit_next._engine.scheduler import Job
 from supersuit_next._shard import commands as cmd, queries
-from supersuit_next._shard.commands import Command, Reply, ResetArgs
+from supersuit_next._shard.commands import Command, Reply
 
 Make: TypeAlias = Callable[[list[int]], Command]
 Send: TypeAlias = Callable[[Iterable[int], Make], list[Job]]  # to the copies' shards, and waits
@@ -35,8 +36,11 @@ class Replay:
         failures: By copy: why its game did not replay.
     """
 
-    def __init__(self, journal: Journal, buffers: Buffers, expected: Buffers, send: Send) -> None:
+    def __init__(
+        self, journal: Journal, episodes: Episodes, buffers: Buffers, expected: Buffers, send: Send
+    ) -> None:
         self._journal, self._buffers, self._expected, self._send = journal, buffers, expected, send
+        self._episodes = episodes
         self.failures: dict[int, str] = {}
         self._replies: list[Reply] = []
 
@@ -95,7 +99,7 @@ class Replay:
         bases = self._journal.bases
 
         def reset(own: list[int]) -> Command:
-            return cmd.Reset(own, [ResetArgs(*starts[copy]) for copy in own])
+            return cmd.Reset(own, [self._episodes.current(copy, *starts[copy]) for copy in own])
 
         self._replies += self._do([c for c in copies if starts[c] and c not in bases], reset)
         based = [copy for copy in copies if copy in bases]

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 
 from supersuit_next._backends.protocol import Answer, Backend, worker_error
 from supersuit_next._data.layout import name_copies
-from supersuit_next._engine.episodes import EpisodePlan
 from supersuit_next._engine.masks import MaskStore
-from supersuit_next._shard.commands import Apply, Build, Clear, Command, Reply, Reset, Step
+from supersuit_next._shard.commands import Apply, Build, Clear, Command, NewGame, Reply, Reset, Step
 from supersuit_next._util.errors import StepTimeoutError, VecEnvError, WorkerError
 
 _LOOK_EVERY = 0.1  # seconds between looks at the workers' health
@@ -34,7 +33,7 @@ class PendingStep:
     waiting: int = 0  # how many of its commands are unanswered
     replies: list[Reply] = field(default_factory=list)
     due: list[int] = field(default_factory=list)  # copies that wait for their autoreset
-    plans: dict[int, EpisodePlan] = field(default_factory=dict)  # of its `Reset`s, by copy
+    plans: dict[int, NewGame] = field(default_factory=dict)  # of its `Reset`s, by copy
     # These stay empty unless something fails:
     failed: list[Job] = field(default_factory=list)  # not yet looked into
     errors: dict[int, VecEnvError] = field(default_factory=dict)  # to be raised, by copy
@@ -88,11 +87,11 @@ class Scheduler:
             step.waiting += 1
         return job
 
-    def submit_resets(self, step: PendingStep, plans: Mapping[int, EpisodePlan]) -> None:
+    def submit_resets(self, step: PendingStep, plans: Mapping[int, NewGame]) -> None:
         """Begin planned episodes as a part of `step`."""
         if copies := sorted(plans):
             step.plans |= plans
-            self.submit(step.shard, Reset(copies, [plans[copy].args for copy in copies]), step)
+            self.submit(step.shard, Reset(copies, [plans[copy] for copy in copies]), step)
 
     def poll(self, *, block: bool = True) -> None:
         """Take the answers that have come. With `block`, wait a little for one."""

@@ -25,6 +25,16 @@ class ResetArgs(NamedTuple):
     options: EnvOptions | None
 
 
+class NewGame(NamedTuple):
+    """How a copy's game begins, and how the shard finds the seeds of the games that follow it."""
+
+    seed: int | None
+    options: EnvOptions | None
+    root: int  # the seed of the copy's last seeded reset
+    number: int  # of this game, counted from 0 at that reset
+    reseeds: bool  # whether each later game gets a seed, which is derived from `root`
+
+
 class Build(NamedTuple):
     """Make these copies, closing any that they replace. The reply's values are their specs."""
 
@@ -39,8 +49,8 @@ class Configure(NamedTuple):
 
     layout: Layout
     mode: AutoresetMode
-    # The options of each copy's autoresets. None if each needs a seed or options that only the
-    # caller's process can give: the copy is then reported as `due`, and waits for its `Reset`.
+    # The options of each copy's autoresets. None if a function in the caller's process gives them:
+    # a copy whose game has ended is then reported as `due`, and waits for its `Reset`.
     autoreset_options: Sequence[EnvOptions | None] | None
     masked_teams: Sequence[int]  # whose action masks go with every reply
 
@@ -49,7 +59,7 @@ class Reset(NamedTuple):
     """Reset these copies. Rewards and flags are left as they are."""
 
     copies: Sequence[int]
-    args: Sequence[ResetArgs]
+    games: Sequence[NewGame]
 
 
 class Step(NamedTuple):
@@ -139,7 +149,14 @@ class Reply:
     masks: list[Masks] = field(default_factory=list)  # a later one wins
     ended: list[int] = field(default_factory=list)  # copies whose game ended
     began: list[int] = field(default_factory=list)  # copies that were reset
+    seeds: list[int | None] = field(default_factory=list)  # what each of `began` was given
     due: list[int] = field(default_factory=list)  # copies whose autoreset is still to be done
     values: dict[int, Any] = field(default_factory=dict)  # by copy
     errors: dict[int, VecEnvError] = field(default_factory=dict)  # by copy
     warnings: list[str] = field(default_factory=list)
+
+    def carried_out(self, copies: Sequence[int]) -> Sequence[int]:
+        """Those of the command's copies in which it worked, even if their autoreset then failed."""
+        if not self.errors:
+            return copies
+        return [copy for copy in copies if copy not in self.errors or copy in self.due]

@@ -8,7 +8,6 @@ from typing import Any
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
 from supersuit_next._util.copying import detached, own_copy
 from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error, notify
-from supersuit_next._util.fingerprints import holds
 
 
 def get_attribute(name: str, copy: int, env: Any) -> Any:
@@ -25,11 +24,6 @@ def has_layer(name: tuple[str, str], copy: int, env: Any) -> bool:
     """Whether any layer is an instance of the class with this module and name."""
     kinds = (kind for layer in layers(env) for kind in type(layer).__mro__)
     return any((kind.__module__, kind.__name__) == name for kind in kinds)
-
-
-def holds_seed(seed: int, copy: int, env: Any) -> bool:
-    """Whether the env has stored a seed, which is too large to be there by chance."""
-    return holds(env, seed)
 
 
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, env: Any) -> Any:

@@ -13,13 +13,14 @@ from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard import commands as cmd
 from supersuit_next._shard.batched import BatchedSimulator
-from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
+from supersuit_next._shard.commands import Command, Masks, NewGame, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.particles import ParticleSimulator
 from supersuit_next._shard.simulator import Simulator
 from supersuit_next._shard.turn_based import TurnBasedSimulator
 from supersuit_next._util.errors import EnvError, VecEnvError
+from supersuit_next._util.seeding import game_seed, seed_globals
 
 _MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 
@@ -31,6 +32,7 @@ class Shard:
         copies: The indices of its copies.
         buffers_for: Gives the buffers, which can be made only once the first copies are built.
         beat: Told each copy's index as work on it begins, so that a hang can be pinned on it.
+        has_own_process: Whether a seeded reset may also seed `random` and `numpy.random`.
 
     Attributes:
         buffers: None until the first `Configure`.
@@ -47,13 +49,20 @@ class Shard:
         copies: range,
         buffers_for: Callable[[Layout], Buffers],
         beat: Callable[[int], object] = int,
+        *,
+        has_own_process: bool = False,
     ) -> None:
+        self._has_own_process = has_own_process
         self._first = copies.start
         self._buffers_for = buffers_for
         self._beat = beat
         self.built = BuiltCopies()
         self.buffers: Buffers | None = None
-        self._unseeded: set[int] = set()  # never reset, so only the caller may begin their games
+        self._never_reset: set[int] = set()
+        # The last game that the caller began in each copy, and how many have followed it. A copy
+        # that is missing here is new or was cleared, so only the caller may begin its next game.
+        self._ordered: dict[int, NewGame] = {}
+        self._games_since: dict[int, int] = {}
         self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
     def run(self, command: Command) -> Reply:
@@ -62,8 +71,10 @@ class Shard:
         match command:
             case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
-            case cmd.Reset(copies, args):
-                self._reset(copies, args, reply)
+            case cmd.Reset(copies, games):
+                self._ordered.update(zip(copies, games, strict=True))
+                self._games_since.update(dict.fromkeys(copies, 0))
+                self._reset(copies, [ResetArgs(game.seed, game.options) for game in games], reply)
             case cmd.CutShort(copies, rows):
                 self._zero_outcomes(copies)
                 running = self._endings.cut_short(copies, rows)
@@ -72,6 +83,7 @@ class Shard:
                     self._add_masks(running, reply)
                     self._after_finishes(running, running, reply)
             case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
+                self._forget_seeds(copies)
                 self._pad(copies, reply)
             case cmd.Apply():
                 self._apply(command, reply)
@@ -89,7 +101,7 @@ class Shard:
                 self._build(command, reply)
             case cmd.Configure():
                 self._configure(command)
-                self._add_masks(sorted(self.built.keys() - self._unseeded), reply)
+                self._add_masks(sorted(self.built.keys() - self._never_reset), reply)
             case cmd.Close():
                 reply.errors = self.built.close(list(self.built), self._beat)
         return reply
@@ -152,25 +164,42 @@ class Shard:
 
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
         """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
-        options = self._rules.autoreset_options
-        if options is not None:
-            known = [copy for copy in copies if copy not in self._unseeded]
-            self._reset(known, [ResetArgs(None, options[copy]) for copy in known], reply)
+        if (options := self._rules.autoreset_options) is not None:
+            known = [copy for copy in copies if copy in self._ordered]
+            self._reset(known, [ResetArgs(self._next_seed(c), options[c]) for c in known], reply)
         reply.due += [copy for copy in copies if copy in self._idle]
+
+    def _next_seed(self, copy: int) -> int | None:
+        game = self._ordered[copy]
+        if not game.reseeds:
+            return None
+        since = self._games_since[copy] = self._games_since[copy] + 1
+        return game_seed(game.root, copy, game.number + since)
+
+    def _forget_seeds(self, copies: Sequence[int]) -> None:
+        for copy in copies:
+            self._ordered.pop(copy, None)
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)
         by_copy = dict(zip(copies, args, strict=True))
+        if self._has_own_process:
+            for copy, (seed, _) in by_copy.items():
+                if seed is not None:
+                    seed_globals(seed, copy)
+                    break
         for group in self._simulator.groups(copies):
             self._beat(group[0])
+            own = args if group is copies else [by_copy[copy] for copy in group]
             try:
-                self._simulator.reset(group, [by_copy[copy] for copy in group], reply)
+                self._simulator.reset(group, own, reply)
             except VecEnvError as error:
                 self._fail(group, error, reply, reply.infos)
                 continue
             self._idle.difference_update(group)
-            self._unseeded.difference_update(group)
+            self._never_reset.difference_update(group)
             reply.began += group
+            reply.seeds += [seed for seed, _ in own]
             self._add_masks(group, reply)
 
     def _apply(self, command: cmd.Apply, reply: Reply) -> None:
@@ -187,7 +216,7 @@ class Shard:
                 return query(copy, env)
 
         self._each(copies, ask, reply)
-        self._add_masks(sorted(set(copies) - self._unseeded), reply)
+        self._add_masks(sorted(set(copies) - self._never_reset), reply)
 
     def _each(self, copies: Sequence[int], ask: Callable[[int], Any], reply: Reply) -> None:
         for copy in copies:
@@ -220,6 +249,7 @@ class Shard:
     def _build(self, command: cmd.Build, reply: Reply) -> None:
         copies, factories, options, budget = command
         self.built.close(copies, self._beat)  # a broken env may well fail to close
+        self._forget_seeds(copies)
         waiting: defaultdict[int, deque[int]] = defaultdict(deque)  # by the id of their factory
         for copy in copies:
             waiting[id(factories[copy - self._first])].append(copy)
@@ -230,7 +260,7 @@ class Shard:
                 if copy not in self.built:
                     self.built.add(waiting[id(factory)], factory, options)
                 spec = self.built[copy].spec
-                self._unseeded.add(copy)
+                self._never_reset.add(copy)
                 if budget is not None:
                     budget.check(spec, len(reply.values), len(factories))
                 reply.values[copy] = spec
@@ -247,9 +277,9 @@ class Shard:
             self._simulator = self._choose_simulator(layout, buffers)
             self._outcomes = buffers.of(Part.OUTCOME)
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
-        for copy in sorted(self._unseeded & self.built.keys()):
+        for copy in sorted(self._never_reset & self.built.keys()):
             self._simulator.add(copy, self.built[copy])
-        self._idle |= self._unseeded
+        self._idle |= self._never_reset
 
     def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:
         if any(built.spec.turn_based for built in self.built.values()):

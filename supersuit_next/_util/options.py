@@ -40,10 +40,10 @@ class Options(TypedDict, total=False):
         split_agents: True gives a row to each agent of a `gymnasium.Env` whose Tuple or Dict spaces
             have an entry per agent, or that is in RLlib's style. Default: False, for one row.
         with_state: True collects each copy's `state()` at every step. Default: False.
-        reseed_episodes: True gives every episode a seed of its own, and reports it as
-            `infos["episode_seed"]`. Default: False.
+        reseed_episodes: True (the default) gives every game a seed of its own, and reports it as
+            `infos["episode_seed"]`. False seeds each copy once, as Gymnasium does.
         resumable: True records each game's seed and actions, for `state_dict`, and so that a
-            restart can replay the games that it lost. It implies `reseed_episodes`. Default: False.
+            restart can replay the games that it lost. Default: False.
         backend: What the workers are: `"processes"` (the default) or `"ray"` actors.
         ray_options: Ray's actor options, such as `num_cpus` or `runtime_env`, and
             `start_timeout`: the seconds to wait for the next actor to start. Default: 30.
@@ -85,7 +85,7 @@ class Settings:
     agent_id: bool = False
     split_agents: bool = False
     with_state: bool = False
-    reseed_episodes: bool = False
+    reseed_episodes: bool = True
     resumable: bool = False
     backend: str = "processes"
     ray_options: Mapping[str, Any] | None = None
@@ -122,7 +122,8 @@ def read_options(options: Mapping[str, Any]) -> Settings:
             given[name] = choose(name, value, _CHOICES[name])
     if "autoreset_mode" in given:
         given["autoreset_mode"] = read_mode(given["autoreset_mode"])
-    if given.get("resumable") and not given.setdefault("reseed_episodes", True):
+    given.setdefault("reseed_episodes", given.get("resumable") or not given.get(OLD_NAMES))
+    if given.get("resumable") and not given["reseed_episodes"]:
         raise VecEnvValueError(
             "resumable=True replays each game from a seed of its own. Drop reseed_episodes=False."
         )

@@ -40,6 +40,15 @@ def mix(*parts: int | str) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
+def game_seed(root: int, copy: int, number: int) -> int:
+    """The seed of a copy's game `number`, counted from the reset that had the seed `root`.
+
+    Saved states go on with these seeds, so they must never change.
+    """
+    digest = hashlib.blake2b(b"(%d, %d, %d)" % (root, copy, number), digest_size=4).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:
     """`mix` for arrays: output number `parts` of the SplitMix64 generator that each seed starts."""
     value: NDArray[np.uint64] = seeds + (np.array(parts, np.uint64, ndmin=1) + 1) * _GOLDEN

@@ -22,6 +22,7 @@ from supersuit_next._envs.particles.reading import (
     require_role,
 )
 from supersuit_next._envs.particles.sight import Sight, lookup
+from supersuit_next._util.generators import generators
 
 Batch = NDArray[Any] | Mapping[Any, NDArray[Any]]  # as `BatchedEnv` lays them out
 # For each run of agents that observe alike, the parts `(agents, ..., copies)` of what they see.
@@ -197,9 +198,8 @@ class Particles(BatchedEnv, ABC):
     ) -> BatchedResult:
         """Start a game in each of `copies`. Options are ignored, as they are by mpe2."""
         games = self._select(copies)
-        for copy, (seed, rng) in enumerate(zip(seeds, games.rngs, strict=True)):
-            if seed is not None or rng is None:
-                games.rngs[copy] = np.random.default_rng(seed)
+        new = [i for i, seed in enumerate(seeds) if seed is not None or games.rngs[i] is None]
+        games.rngs[new] = np.fromiter(generators([seeds[i] for i in new]), object, len(new))
         for array in (games.vel, games.comm, games.steps, games.is_over, games.rewards):
             array.fill(0)
         games._scatter()
