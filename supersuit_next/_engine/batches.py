@@ -212,10 +212,11 @@ class Batcher:
         return marks
 
 
-def _seed_column(seeds: list[int | None], team: Team) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def _seed_column(seeds: list[Any], team: Team) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """For each of the team's rows: the seed of its game, and whether that has one."""
     seeded = np.ones(len(seeds), np.bool_)
     if None in seeds:
         seeded[:] = [seed is not None for seed in seeds]
-    values = seed_array([seed or 0 for seed in seeds])
+        seeds = [seed or 0 for seed in seeds]
+    values = seed_array(seeds)
     return values.repeat(len(team.agents)), seeded.repeat(len(team.agents))

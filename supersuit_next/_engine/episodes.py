@@ -10,7 +10,7 @@ from supersuit_next._util.arguments import brief
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.options import AutoresetOptions, Settings, dict_per_copy
-from supersuit_next._util.seeding import derive, entropy, game_seed, mix, per_copy
+from supersuit_next._util.seeding import derive, entropy, game_seeds, mix, per_copy
 
 
 class Episodes:
@@ -116,7 +116,7 @@ class Episodes:
         if number == 0:
             seed = root if self._draws_first_seeds else None
         else:
-            seed = game_seed(root, copy, number) if reseeds else None
+            seed = game_seeds([(root, copy, number)])[0] if reseeds else None
         return NewGame(seed, options, root, number, reseeds)
 
 

@@ -13,14 +13,14 @@ from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard import commands as cmd
 from supersuit_next._shard.batched import BatchedSimulator
-from supersuit_next._shard.commands import Command, Masks, NewGame, Reach, Reply, ResetArgs
+from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.particles import ParticleSimulator
 from supersuit_next._shard.simulator import Simulator
 from supersuit_next._shard.turn_based import TurnBasedSimulator
 from supersuit_next._util.errors import EnvError, VecEnvError
-from supersuit_next._util.seeding import game_seed, seed_globals
+from supersuit_next._util.seeding import game_seeds, seed_globals
 
 _MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 
@@ -59,10 +59,9 @@ class Shard:
         self.built = BuiltCopies()
         self.buffers: Buffers | None = None
         self._never_reset: set[int] = set()
-        # The last game that the caller began in each copy, and how many have followed it. A copy
-        # that is missing here is new or was cleared, so only the caller may begin its next game.
-        self._ordered: dict[int, NewGame] = {}
-        self._games_since: dict[int, int] = {}
+        # For each copy that may autoreset by itself: `(root, copy, number)` of its game if it has a
+        # seed for every game, and otherwise None. A new or cleared copy waits for the caller.
+        self._series: dict[int, tuple[int, int, int] | None] = {}
         self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
     def run(self, command: Command) -> Reply:
@@ -72,8 +71,8 @@ class Shard:
             case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
             case cmd.Reset(copies, games):
-                self._ordered.update(zip(copies, games, strict=True))
-                self._games_since.update(dict.fromkeys(copies, 0))
+                for copy, game in zip(copies, games, strict=True):
+                    self._series[copy] = (game.root, copy, game.number) if game.reseeds else None
                 self._reset(copies, [ResetArgs(game.seed, game.options) for game in games], reply)
             case cmd.CutShort(copies, rows):
                 self._zero_outcomes(copies)
@@ -165,20 +164,23 @@ class Shard:
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
         """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
         if (options := self._rules.autoreset_options) is not None:
-            known = [copy for copy in copies if copy in self._ordered]
-            self._reset(known, [ResetArgs(self._next_seed(c), options[c]) for c in known], reply)
+            known = [copy for copy in copies if copy in self._series]
+            seeds = self._next_seeds(known)
+            self._reset(known, [ResetArgs(seeds.get(c), options[c]) for c in known], reply)
         reply.due += [copy for copy in copies if copy in self._idle]
 
-    def _next_seed(self, copy: int) -> int | None:
-        game = self._ordered[copy]
-        if not game.reseeds:
-            return None
-        since = self._games_since[copy] = self._games_since[copy] + 1
-        return game_seed(game.root, copy, game.number + since)
+    def _next_seeds(self, copies: Sequence[int]) -> dict[int, int]:
+        """Count another game in those copies that have a seed for each, and return its seed."""
+        current = filter(None, map(self._series.get, copies))
+        following = {copy: (root, copy, number + 1) for root, copy, number in current}
+        self._series.update(following)
+        return (
+            dict(zip(following, game_seeds(following.values()), strict=True)) if following else {}
+        )
 
     def _forget_seeds(self, copies: Sequence[int]) -> None:
         for copy in copies:
-            self._ordered.pop(copy, None)
+            self._series.pop(copy, None)
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)

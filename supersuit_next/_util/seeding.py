@@ -3,7 +3,7 @@
 import hashlib
 import random
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from supersuit_next._util.errors import VecEnvValueError
 _HALF = 2**30  # derived seeds fill one half of the range below 2**31
 _STRIDE = 663_608_943  # odd, and _HALF over the golden ratio: its multiples spread most evenly
 _GOLDEN = 0x9E3779B97F4A7C15  # likewise for 2**64
+_HASHER = hashlib.blake2b(digest_size=4)
 
 
 def derive(seed: int, index: int) -> int:
@@ -40,13 +41,19 @@ def mix(*parts: int | str) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
-def game_seed(root: int, copy: int, number: int) -> int:
-    """The seed of a copy's game `number`, counted from the reset that had the seed `root`.
+def game_seeds(games: Iterable[tuple[int, int, int]]) -> list[int]:
+    """`mix(root, copy, number)` for each game, about twice as quickly.
 
-    Saved states go on with these seeds, so they must never change.
+    A copy's games are numbered from its last seeded reset, whose seed is the `root`. Saved states
+    go on with these seeds, so they must never change.
     """
-    digest = hashlib.blake2b(b"(%d, %d, %d)" % (root, copy, number), digest_size=4).digest()
-    return int.from_bytes(digest, "little") >> 1
+    digests = []
+    for game in games:
+        hasher = _HASHER.copy()
+        hasher.update(b"(%d, %d, %d)" % game)
+        digests.append(hasher.digest())
+    seeds: list[int] = (np.frombuffer(b"".join(digests), "<u4") >> 1).tolist()
+    return seeds
 
 
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
+from numpy.random import default_rng
 from numpy.typing import ArrayLike, NDArray
 
 from supersuit_next._envs.batched import BatchedEnv, BatchedResult
@@ -22,7 +23,7 @@ from supersuit_next._envs.particles.reading import (
     require_role,
 )
 from supersuit_next._envs.particles.sight import Sight, lookup
-from supersuit_next._util.generators import generators
+from supersuit_next._util.first_draws import first_draws
 
 Batch = NDArray[Any] | Mapping[Any, NDArray[Any]]  # as `BatchedEnv` lays them out
 # For each run of agents that observe alike, the parts `(agents, ..., copies)` of what they see.
@@ -35,6 +36,7 @@ DARK_RED = (0.75, 0.25, 0.25)
 
 _MOVES = np.array([[0.0, 0.0], [-1.0, 0.0], [1.0, 0.0], [0.0, -1.0], [0.0, 1.0]])
 _DEFAULT_ACCEL = 5.0
+_FEWEST_SEEDS = 8  # for which `first_draws` is quicker than real generators
 
 
 class Score(NamedTuple):
@@ -69,6 +71,8 @@ class Particles(BatchedEnv, ABC):
     # How many landmarks a reset picks, and how far from the origin it puts landmarks.
     NUM_GOALS: ClassVar[int] = 0
     LANDMARK_RANGE: ClassVar[float] = 1.0
+    # Whether a game's only use of its generator is one call of `draw`, as it begins.
+    DRAWS_ONCE: ClassVar[bool] = True
 
     def __init__(self, raw: Any, num_copies: int) -> None:
         world = raw.world
@@ -113,6 +117,7 @@ class Particles(BatchedEnv, ABC):
         self.goals = np.zeros((self.NUM_GOALS, num_copies), np.intp)
         self.steps = np.zeros(num_copies, np.intp)
         self.is_over = np.zeros(num_copies, bool)
+        # Each copy's generator, or just its seed until `_generator` is asked for it.
         self.rngs = np.full(num_copies, None)
         self.actions = np.zeros((agents, max(self._widths), num_copies))
         self.thrust = np.zeros_like(self.pos[:agents])
@@ -157,6 +162,12 @@ class Particles(BatchedEnv, ABC):
 
     def draw(self, count: int) -> Floats:
         """Pick each copy's goals, then return `(count, copies)` draws from [0, 1)."""
+        if isinstance(self.rngs[0], int):
+            seeds = self.rngs.tolist()
+            if drawn := first_draws(seeds, self.num_landmarks, self.NUM_GOALS, count):
+                self.goals[:] = drawn[0]
+                return drawn[1]
+            self.rngs[:] = [default_rng(seed) for seed in seeds]
         draws = np.empty((self.num_copies, count))
         goals = range(self.NUM_GOALS)
         for copy, (rng, row) in enumerate(zip(self.rngs, draws, strict=True)):
@@ -198,8 +209,12 @@ class Particles(BatchedEnv, ABC):
     ) -> BatchedResult:
         """Start a game in each of `copies`. Options are ignored, as they are by mpe2."""
         games = self._select(copies)
-        new = [i for i, seed in enumerate(seeds) if seed is not None or games.rngs[i] is None]
-        games.rngs[new] = np.fromiter(generators([seeds[i] for i in new]), object, len(new))
+        if self.DRAWS_ONCE and len(seeds) >= _FEWEST_SEEDS and None not in seeds:
+            games.rngs[:] = seeds
+        else:
+            for copy, seed in enumerate(seeds):
+                continues = seed is None and games.rngs[copy] is not None
+                games.rngs[copy] = games._generator(copy) if continues else default_rng(seed)
         for array in (games.vel, games.comm, games.steps, games.is_over, games.rewards):
             array.fill(0)
         games._scatter()
@@ -236,6 +251,7 @@ class Particles(BatchedEnv, ABC):
 
         The wrappers around `raw` are not touched.
         """
+        self._generator(copy)
         game = self._select(np.array([copy]))
         for fact in (*game._all_facts(raw), *game._records(raw)):
             setattr(*fact)
@@ -258,6 +274,14 @@ class Particles(BatchedEnv, ABC):
             return f"its game cannot be read ({error!r})"
         self.commit(copies, game)
         return None
+
+    def _generator(self, copy: int) -> Any:
+        """Return the copy's generator. If it has only a seed, make one and draw its game again."""
+        if isinstance(seed := self.rngs[copy], int):
+            game = self.extract(np.array([copy]))
+            self.rngs[copy] = game.rngs[0] = default_rng(seed)
+            game._scatter()
+        return self.rngs[copy]
 
     def _select(self, copies: Ints) -> Self:
         return self if len(copies) == self.num_copies else self.extract(copies)

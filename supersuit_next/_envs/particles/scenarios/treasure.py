@@ -30,6 +30,7 @@ class Treasure(Particles):
     """Collectors, which come first, carry treasures to the deposit agent of the same kind."""
 
     PER_COPY = (*Particles.PER_COPY, "holding", "kinds", "alive", "prizes", "respawn_rngs")
+    DRAWS_ONCE = False
     SETTINGS = SIGHT_SETTINGS
     AGENT_TRAITS = ("collector", "d_i")
     LANDMARK_TRAITS = ("respawn_prob",)
