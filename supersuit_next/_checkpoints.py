@@ -58,7 +58,7 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
         "numpy": np.random.get_state(),
         "torch": _as_arrays([torch.get_rng_state(), *torch.cuda.get_rng_state_all()]),
     }
-    with replacing(path, atomic=True) as draft:
+    with replacing(path) as draft:
         torch.save(pack(_KIND, state), draft)
 
 

@@ -6,7 +6,6 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +13,6 @@ from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvOSError, VecEnvTypeError, VecEnvValueError
 
 FilePath: TypeAlias = str | os.PathLike[str]
-_identity = attrgetter("st_nlink", "st_uid", "st_gid", "st_mode")  # what a rename must not change
 
 
 def read_path(name: str, path: FilePath) -> Path:
@@ -57,11 +55,12 @@ def loading(path: FilePath, kind: str, newest: int, writer: str) -> Iterator[dic
 
 
 @contextmanager
-def replacing(path: Path, *, atomic: bool = False) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, whose content becomes that of `path` only once all has gone well.
 
-    Symbolic links and the mode stay as they are. So do hard links and the owner, which takes a
-    copy over the old file. A kill can cut that short, so `atomic` gives those two up instead.
+    The finished draft takes the old file's place in one move. A symbolic link and the mode stay
+    as they are, and so do the owner and group if the system allows that. Any other hard link to
+    the old file keeps the old content.
     """
     with explained(f"write {path}"):
         target = Path(os.path.realpath(path))
@@ -72,15 +71,23 @@ def replacing(path: Path, *, atomic: bool = False) -> Iterator[Path]:
         draft = target.parent / f".{secrets.token_hex(8)}{path.suffix}"
         try:
             draft.touch()
-            with suppress(OSError):  # there may be no old file, and some file systems have no modes
-                shutil.copystat(target, draft)  # first, so that a private file is never on show
+            if old:  # before it is written, so that a private file is never on show
+                _copy_permissions(target, draft)
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            if old and not atomic and _identity(old) != _identity(draft.stat()):
-                shutil.copyfile(draft, target)
-            else:
-                draft.replace(target)
+            draft.replace(target)
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Copy as much as is allowed. Only root can give a file away, and some disks have no modes."""
+    if hasattr(os, "chown"):
+        for owner in (-1, old.stat().st_uid):
+            with suppress(OSError):
+                os.chown(new, owner, old.stat().st_gid)
+    for copy in (shutil.copymode, shutil.copystat):  # the second adds access control lists
+        with suppress(OSError):
+            copy(old, new)

@@ -54,13 +54,12 @@ def test_the_mode_stays_and_the_time_moves_on(path, mode):
     assert path.stat().st_mtime > 0
 
 
-def test_a_hard_link_sees_the_new_content(path):
+def test_a_hard_link_keeps_the_old_content(path):
     path.write_bytes(b"old")
     twin = path.with_name("twin")
     twin.hardlink_to(path)
     save(path)
-    assert twin.samefile(path)
-    assert twin.read_bytes() != b"old"
+    assert twin.read_bytes() == b"old" != path.read_bytes()
     assert set(path.parent.iterdir()) == {path, twin}
 
 
@@ -69,7 +68,9 @@ def test_the_owner_and_group_stay(path):
     # Only root can give a file away. Anyone else can choose among their groups.
     owner = (os.getuid(), max(os.getgid(), *os.getgroups(), 0)) if os.getuid() else (1234, 5678)
     os.chown(path, *owner)
-    save(path)
+    with path.open("rb") as reader:
+        save(path)
+        assert reader.read() == b"old"
     assert (path.stat().st_uid, path.stat().st_gid) == owner
     assert path.read_bytes() != b"old"
 
