@@ -21,8 +21,9 @@ class NormalizeObservation(Normalizer, TakesTeams):
 
     All rows share the statistics. Each real observation counts once, an agent's last included, and
     padding never does: it comes out as zeros. `infos["final_obs"]` is normalised too. A last
-    observation that the env left out, or that a restart repeats, is not counted. With `recv`, the
-    statistics depend on the order in which copies finish.
+    observation that the env left out, or that a restart repeats, is not counted. Nor is a value
+    that is NaN or infinite, which is passed on. With `recv`, the statistics depend on the order in
+    which copies finish.
 
     In a Dict or Tuple, every Box has statistics of its own. Other parts pass through, as does
     whatever is under the key `"action_mask"`.

@@ -18,7 +18,8 @@ class NormalizeReward(Normalizer, TakesTeams):
     """Divides rewards by the running standard deviation of agents' discounted returns.
 
     All rows share the statistics, and only steps on which an agent acted count. A row's discounted
-    return starts from 0 with each episode of its agent, however the last one ended.
+    return starts from 0 with each episode of its agent, however the last one ended. A reward that
+    is NaN or infinite is passed on, but enters neither that return nor the statistics.
 
     Args:
         env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
@@ -59,8 +60,9 @@ class NormalizeReward(Normalizer, TakesTeams):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
-        returns = self.accumulated_reward[change.rows] * self.gamma + rewards
-        self._learn(self.return_rms, returns[change.acted > change.repeated])
-        self.accumulated_reward[change.rows] = np.where(change.acted ^ change.finished, returns, 0)
+        finite = np.isfinite(rewards)
+        returns = self.accumulated_reward[change.rows] * self.gamma + np.where(finite, rewards, 0)
+        self._learn(self.return_rms, returns[change.acted & finite])
+        self.accumulated_reward[change.rows] = np.where(change.acted > change.finished, returns, 0)
         rewards = scaled(rewards, self.return_rms.var, self.epsilon, self.clip)
         return observations, rewards, terminated, truncated, infos

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers.utils import RunningMeanStd
+from gymnasium.wrappers.utils import RunningMeanStd, update_mean_var_count_from_moments
 from numpy.typing import NDArray
 
 from supersuit_next._util.arguments import positive
-from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next._util.files import FilePath, loading, read_path, replacing
 from supersuit_next._util.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
@@ -39,7 +39,7 @@ class Normalizer(MultiAgentVecWrapper):
         """Take the statistics from a file that `save` wrote. If it is refused, none changes.
 
         The number of copies may differ. Set `update_running_mean = False` to keep them as loaded.
-        The wrapper keeps its own `epsilon`, `clip` and `gamma`, and warns if the file has others.
+        A file that was saved with another `epsilon`, `clip` or `gamma` is refused.
         """
         load_statistics({"": self}, path)
 
@@ -60,8 +60,24 @@ class Normalizer(MultiAgentVecWrapper):
             rms.count, rms.mean, rms.var = moments[name]
 
     def _learn(self, rms: RunningMeanStd, samples: NDArray[Any]) -> None:
-        if self.update_running_mean and len(samples):
+        if not (self.update_running_mean and len(samples)):
+            return
+        if np.isfinite(samples).all():
             rms.update(samples.astype(np.float64, copy=False))  # type: ignore[no-untyped-call]
+        else:
+            _learn_finite_values(rms, samples.astype(np.float64))
+
+
+def _learn_finite_values(rms: RunningMeanStd, samples: NDArray[np.float64]) -> None:
+    """Update each feature from its finite values alone. A single NaN would stay for good."""
+    finite = np.isfinite(samples)
+    counts = finite.sum(axis=0)
+    mean = np.where(finite, samples, 0).sum(axis=0) / np.maximum(counts, 1)
+    var = np.square(np.where(finite, samples - mean, 0)).sum(axis=0) / np.maximum(counts, 1)
+    rms.mean, rms.var, _ = update_mean_var_count_from_moments(  # type: ignore[no-untyped-call]
+        rms.mean, rms.var, rms.count, mean, var, counts
+    )
+    rms.count += int(counts.max())  # the features share one count
 
 
 def scaled(values: Any, var: Any, epsilon: float, clip: float | None) -> NDArray[np.float32]:
@@ -81,8 +97,8 @@ def save_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
         text = json.dumps(stored, allow_nan=False, default=float)
     except ValueError:
         raise VecEnvValueError(
-            "The statistics are not finite, so they were not saved. Make the vector env with "
-            "check=True to find the first NaN that an env returns."
+            "The statistics are not finite, so they were not saved. Load earlier ones, or make a "
+            "new wrapper."
         ) from None
     with replacing(read_path("path", path)) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -93,19 +109,20 @@ def load_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
     ours = _entries(wrappers)
     with loading(path, _FORMAT, _VERSION, "a normalising wrapper's save") as stored:
         loaded = _parse(stored, {name: np.shape(rms.mean) for name, (rms, _) in ours.items()})
-    differences = {
-        f"{key}={saved!r} where this wrapper has {here!r}": None
-        for name, (_, settings) in ours.items()
-        for key, here in settings.items()
-        if (saved := stored["statistics"][name].get(key, here)) != here  # version 1 has none
-    }
-    if differences:
-        notify(
-            f"{path} was saved with {', and '.join(differences)}. Only the statistics are loaded, "
-            "so results will differ from the saved run's. Make the wrapper with the saved values."
-        )
+        for name, (_, settings) in ours.items():
+            _require_same_settings(stored["statistics"][name], settings)
     for name, (rms, _) in ours.items():
         rms.count, rms.mean, rms.var = loaded[name]
+
+
+def _require_same_settings(entry: State, settings: State) -> None:
+    """Under other settings the same statistics give other results. Version 1 recorded none."""
+    if keys := [key for key, here in settings.items() if entry.get(key, here) != here]:
+        saved, here = (", ".join(f"{key}={x[key]!r}" for key in keys) for x in (entry, settings))
+        raise VecEnvValueError(
+            f"it was saved with {saved}, but this wrapper has {here}, which would give other "
+            f"results. Make the wrapper with {saved}."
+        )
 
 
 def _entries(wrappers: Mapping[str, Normalizer]) -> dict[str, tuple[RunningMeanStd, State]]:

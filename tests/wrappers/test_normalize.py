@@ -202,23 +202,61 @@ def test_a_file_of_each_version_opens(name, version, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "saved", "message"),
     [
-        (NormalizeObservation, {"clip": 5}, "with clip=5.0 where this wrapper has None. Only"),
-        (NormalizeObservation, {"epsilon": 0.5}, "epsilon=0.5 where this wrapper has 1e-08"),
-        (NormalizeReward, {"gamma": 0.5, "clip": 2}, "clip=2.0 .*, and gamma=0.5 .* has 0.99"),
+        (NormalizeObservation, {"clip": 0.5}, "has clip=None.* Make the wrapper with clip=0.5"),
+        (NormalizeObservation, {"epsilon": 0.5}, "epsilon=0.5, but this wrapper has epsilon=1e-08"),
+        (NormalizeReward, {"gamma": 0.5, "clip": 2}, "Make the wrapper with clip=2.0, gamma=0.5"),
     ],
 )
-def test_other_settings_are_named_in_a_warning(make, kind, saved, message, tmp_path):
+def test_other_settings_are_refused_with_a_cure_that_works(make, kind, saved, message, tmp_path):
+    def text(envs):
+        envs.save(tmp_path / "b.json")
+        return (tmp_path / "b.json").read_text()
+
     trained, fresh, file = kind(make(Toy), **saved), kind(make(Toy)), tmp_path / "a.json"
     trained.reset(seed=0)
     trained.step(trained.action_space.sample())
     trained.save(file)
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         fresh.load(file)
-    for name in saved:
-        assert getattr(fresh, name) != getattr(trained, name)
-        setattr(fresh, name, getattr(trained, name))
-    fresh.save(tmp_path / "b.json")
-    assert (tmp_path / "b.json").read_text() == file.read_text()
+    assert text(fresh) == text(kind(make(Toy)))
+    (cured := kind(make(Toy), **saved)).load(file)
+    assert text(cured) == file.read_text()
+
+
+class Glitches(Toy):
+    """On its second step, agent_0 is paid `value`, and observes it as its first feature."""
+
+    def __init__(self, value):
+        super().__init__(2, 4)
+        self.value = value
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        if self.steps == 2:
+            observations["agent_0"][0] = rewards["agent_0"] = self.value
+        return observations, rewards, *rest
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_is_passed_on_and_not_learnt(value):
+    normal = NormalizeObservation(sn.make_vec(partial(Glitches, value)))
+    envs, plain = NormalizeReward(normal, gamma=0.5), Glitches(value)
+    envs.reset(seed=0)
+    seen, running, returns = [*plain.reset(seed=0)[0].values()], np.zeros(2), []
+    for step in range(1, 5):
+        observations, rewards, *_ = envs.step([0, 0])
+        own, paid, *_ = plain.step(dict.fromkeys(plain.agents, 0))
+        assert np.isfinite(observations).tolist() == [[step != 2, True], [True, True]]
+        assert np.isfinite(rewards).tolist() == [step != 2, True]
+        seen += [each.copy() for each in own.values()]
+        paid = np.ma.masked_invalid([paid[agent] for agent in plain.possible_agents])
+        running = running / 2 + paid.filled(0)
+        returns += running[np.isfinite(rewards)].tolist()
+        if step == 2:
+            finite = np.ma.masked_invalid(seen)
+            np.testing.assert_allclose(normal.obs_rms.mean, finite.mean(axis=0), atol=1e-3)
+            np.testing.assert_allclose(normal.obs_rms.var, finite.var(axis=0), atol=1e-3)
+    assert envs.return_rms.var == pytest.approx(np.var(returns), rel=1e-2)
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
