@@ -56,9 +56,14 @@ def unobserved(envs: MultiAgentVecEnv) -> NDArray[np.bool_]:
     return envs._buffers.teams[envs._team].unobserved
 
 
-def cut_short(envs: MultiAgentVecEnv) -> list[int]:
+def cut_short(envs: CopyAccess) -> list[int]:
     """The copies that the last call did not step, because their envs had been lost."""
     return envs._batcher.cut_short
+
+
+def game_seeds(envs: CopyAccess) -> list[int | None]:
+    """For each copy: the seed that replays its latest game, or None if there is no such seed."""
+    return envs.seeds if envs._engine.settings.reseed_episodes else [None] * envs.num_copies
 
 
 def unplayed(envs: MultiAgentVecEnv) -> list[Unplayed]:

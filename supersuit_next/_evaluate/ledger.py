@@ -22,8 +22,9 @@ class Ledger:
 
     Attributes:
         playing: For each copy: whether it is in a game.
-        played: How many games have ended.
-        seeds: By game, if episodes are reseeded.
+        played: How many games have been played to their end.
+        restarted: For each game: whether it took the place of one that crashed.
+        seeds: For each game: the seed that replays it, or None.
     """
 
     def __init__(self, agents: Sequence[Any], num_copies: int, games: int) -> None:
@@ -36,32 +37,24 @@ class Ledger:
         self.lengths = np.zeros(games, np.int64)
         self.restarted = np.zeros(games, np.bool_)
         self.final_infos: list[dict[Any, dict[str, Any]]] = [{} for _ in range(games)]
-        self.seeds: dict[int, int] = {}
+        self.seeds: list[int | None] = [None] * games
 
     @property
     def due(self) -> Flags:
         """For each copy: whether it waits to begin a game."""
         return ~self.playing & (self._game < len(self.lengths))
 
-    def begin(self, began: Flags, infos: InfoBatch) -> None:
-        """These copies have been reset."""
+    def begin(self, began: Flags, seeds: Sequence[int | None]) -> None:
+        """These copies have been reset. `seeds` has an entry for every copy."""
         self.playing |= began
-        if "episode_seed" in infos:
-            seeds = self._by_copy(infos["episode_seed"])[began].tolist()
-            self.seeds.update(zip(self._game[began].tolist(), seeds, strict=True))
+        for copy in np.flatnonzero(began).tolist():
+            self.seeds[self._game[copy]] = seeds[copy]
 
-    def step(self, rewards: NDArray[np.float32], infos: InfoBatch) -> None:
+    def step(self, rewards: NDArray[np.float32]) -> None:
         """Every copy has been stepped."""
         games = self._game[self.playing]
         self.returns[games] += rewards.reshape(len(self.playing), -1)[self.playing]
         self.lengths[games] += 1
-        if "restarted" in infos:
-            self.restarted[games] |= self._by_copy(infos["restarted"])[self.playing]
-
-    def unplayed(self, copy: int, restarted: bool, info: dict[str, Any]) -> None:
-        """The copy's turn-based game has ended before the one agent's first move."""
-        self.restarted[self._game[copy]] = restarted
-        self.finish(copy, 0, info)
 
     def set_returns(self, copies: Flags, returns: NDArray[np.float64]) -> None:
         """Replace the one agent's returns in these copies' games. `returns` has every copy's."""
@@ -72,18 +65,25 @@ class Ledger:
         own = {key: value for key, value in info.items() if key not in _NOT_THE_ENVS}
         self.final_infos[self._game[copy]][self.agents[place]] = own
 
-    def end(self, ended: Flags, opponents: Mapping[str, NDArray[np.float64]]) -> None:
-        """These copies' games are over. `opponents` has each other side's return in every copy."""
+    def end(
+        self, ended: Flags, lost: Sequence[int], opponents: Mapping[str, NDArray[np.float64]]
+    ) -> None:
+        """These copies' games are over. `opponents` has each other side's return in every copy.
+
+        The game of a copy that is in `lost` crashed. It is erased, and is then due again.
+        """
+        crashed = ended & np.isin(np.arange(len(ended)), lost)
+        for game in self._game[crashed].tolist():
+            self.returns[game] = self.lengths[game] = 0
+            self.final_infos[game], self.restarted[game] = {}, True
+        self.playing &= ~ended
+        ended = ended > crashed
         for side, returns in opponents.items():
             if side not in self.opponent_returns:
                 self.opponent_returns[side] = np.zeros(len(self.lengths))
             self.opponent_returns[side][self._game[ended]] = returns[ended]
-        self.playing &= ~ended
         self.played += int(np.count_nonzero(ended))
         self._game[ended] += len(ended)
-
-    def _by_copy(self, by_row: NDArray[Any]) -> NDArray[Any]:
-        return by_row[:: len(by_row) // len(self.playing)]
 
 
 class EpisodeRecorder(MultiAgentVecWrapper):
@@ -100,30 +100,31 @@ class EpisodeRecorder(MultiAgentVecWrapper):
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         self.live = change.live.copy()
-        self.ledger.begin(change.began, infos)
+        self.ledger.begin(change.began, interface.game_seeds(self._base))
         if unplayed := interface.unplayed(self._base):
             for game in unplayed:
-                self.ledger.unplayed(game.copy, game.restarted, game.info)
-            self._end_games(change.began > change.live)
+                self.ledger.finish(game.copy, 0, game.info)
+            lost = [game.copy for game in unplayed if game.lost]
+            self._end_games(change.began > change.live, lost)
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
         self.live = change.live.copy()
-        self.ledger.step(rewards, infos)
+        self.ledger.step(rewards)
         if len(rows := np.flatnonzero(change.finished)):
             last = unbatch_infos(_rows_of(infos, rows), len(rows))
             for row, info in zip(rows.tolist(), last, strict=True):
                 self.ledger.finish(row // self._width, row % self._width, info)
         if np.count_nonzero(change.ended):
-            self._end_games(change.ended)
+            self._end_games(change.ended, interface.cut_short(self._base))
         return result
 
-    def _end_games(self, ended: Flags) -> None:
+    def _end_games(self, ended: Flags, lost: Sequence[int]) -> None:
         # A seat's reward is a sum over moves, rounded to float32, which could break a tie.
         if (returns := interface.seat_returns(self._base)) is not None:
             self.ledger.set_returns(ended, returns)
-        self.ledger.end(ended, interface.opponent_returns(self._base))
+        self.ledger.end(ended, lost, interface.opponent_returns(self._base))
 
 
 class ResettingRecorder(EpisodeRecorder):

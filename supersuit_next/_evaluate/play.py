@@ -50,6 +50,9 @@ def evaluate(
     Autoreset is suspended meanwhile, and restored even after an error. With a deterministic policy,
     the same seed and number of copies give the same games on every backend and in every mode.
 
+    With `on_failure="restart"`, a game that crashes is not scored. Its copy plays another in its
+    place, with a new seed.
+
     The policy sees observations through the wrappers, but returns are the env's own. Running means
     stand still, and `RecordEpisodeStatistics` does not record these games.
 
@@ -60,7 +63,7 @@ def evaluate(
             of turn-based games also takes a dict, with one for each team or player. In turn-based
             games a policy gets only the copies in which it is to move.
         episodes: How many games to play, however many agents each has.
-        seed: As for `reset`, for each copy's first game. Later games continue its stream.
+        seed: As for `reset`, for each copy's first game. The seeds of later games follow from it.
         options: The `options` of every game's reset. `autoreset_options` play no part.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
         teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, an env
@@ -96,14 +99,14 @@ def _result(rollout: Rollout, columns: dict[str, list[int]], confidence: float) 
         returns[:, [places[agent] for agent in ledger.agents]] = ledger.returns
         for infos, own in zip(final_infos, ledger.final_infos, strict=True):
             infos |= own
-    seeds = [each for _, each in sorted(first.seeds.items())]
+    seeds = [each for each in first.seeds if each is not None]
     return Evaluation(
         agents=agents,
         returns=returns,
         team_returns={team: returns[:, each].sum(axis=1) for team, each in columns.items()},
         lengths=first.lengths,
         copies=np.arange(len(returns)) % rollout.base.num_copies,
-        seeds=seed_array(seeds) if seeds else None,
+        seeds=seed_array(seeds) if len(seeds) == len(returns) else None,
         restarted=first.restarted,
         confidence=confidence,
         opponent_returns=first.opponent_returns or None,

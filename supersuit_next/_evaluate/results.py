@@ -44,10 +44,11 @@ class Evaluation:
         team_returns: For each team, the sum of its agents' returns in each game.
         lengths: The steps of each game. A step of a turn-based env is one move.
         copies: The copy that played each game.
-        seeds: With `reseed_episodes=True`, the seed that replays each game. Otherwise None.
-            They are int64, or uint64 or Python ints if they need it.
-        restarted: For each game: whether its copy failed, so `on_failure="restart"` cut it short.
-            Such games are counted, and the table says so.
+        seeds: The seed that replays each game. They are int64, or uint64 or Python ints if they
+            need it. It is None if some game had no seed of its own, as with
+            `reseed_episodes=False`.
+        restarted: For each game: whether it took the place of one that crashed, under
+            `on_failure="restart"`. The crashed game is in none of the results.
         confidence: The level of the intervals.
         opponent_returns: On a view, the return of each other side in each game. Otherwise None.
             If the learner changes seats, `"opponent_1"` is the player after it, and so on.
@@ -134,7 +135,7 @@ class Evaluation:
                 lines += [(f"{team} wins", wins[team]), (f"{team} draws", draws[team])]
                 lines += [(f"{team} losses", losses[team])]
         if self.restarted.any():
-            notes.append(f"Restarts cut {self.restarted.sum()} of the games short.")
+            notes.append(f"{self.restarted.sum()} of the games took the place of one that crashed.")
 
         games = len(self.lengths)
         cells = [

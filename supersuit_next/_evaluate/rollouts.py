@@ -152,13 +152,14 @@ class _GamesRollout:
         return nullcontext()
 
     def reset(self, seed: Seed, options: dict[str, Any]) -> None:
-        _, infos = self.base.reset(seed=seed, options={**options, "reset_mask": self._ledger.due})
-        self._ledger.begin(self.base.game_began, infos)
+        self.base.reset(seed=seed, options={**options, "reset_mask": self._ledger.due})
+        self._ledger.begin(self.base.game_began, interface.game_seeds(self.base))
         self._match.begin()
 
     def step(self) -> None:
-        _, rewards, _, _, infos = self._match.move()
-        self._ledger.step(rewards, infos)
+        _, rewards, *_ = self._match.move()
+        self._ledger.step(rewards)
         for (copy, place), info in self._match.exits().items():
             self._ledger.finish(copy, place, info)
-        self._ledger.end(self.base.game_ended, {})
+        if (ended := self.base.game_ended).any():
+            self._ledger.end(ended, interface.cut_short(self.base), {})

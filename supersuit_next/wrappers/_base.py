@@ -20,7 +20,6 @@ from supersuit_next._util.errors import (
     VecEnvAttributeError,
     VecEnvStateError,
     VecEnvTypeError,
-    notify,
 )
 from supersuit_next._util.options import ResetOptions
 from supersuit_next.wrappers._saving import SavedWrapper
@@ -50,9 +49,11 @@ class Change(NamedTuple):
         observed: It holds an agent's observation, and not padding. In a reset, only the copies
             that began a game count.
         vanished: Its agent finished with no last observation, so padding stands in for that.
-        repeated: Its copy was lost, so it finished on the observation that it already had.
+        repeated: Its game was lost, so it finished on the observation that it already had. It does
+            not count as having acted, and its episode is not a whole one.
         began: For each returned copy: it began a game.
         ended: Its game ended.
+        lost: Its game ended because its env crashed, or did not replay in a load.
     """
 
     rows: Index
@@ -66,6 +67,7 @@ class Change(NamedTuple):
     repeated: Flags
     began: Flags
     ended: Flags
+    lost: Flags
 
 
 class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
@@ -77,7 +79,7 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     refused if a wrapper underneath lacks them, since they would bypass it.
 
     After a step or reset beneath it, a wrapper refuses to go on until it gets a full `reset`. It
-    warns if a wrapper under it takes several steps in one call.
+    also refuses a wrapper under it that takes several steps in one call.
 
     A subclass overrides `_after_reset(observations, infos, change)`, which returns the
     observations, and `_after_step(result, change)`, which returns the five results. Both get a
@@ -162,8 +164,10 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
         """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
-        following = self._following()
+        following, before = self._following(), interface.result_count(self._base)
         observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
+        if interface.result_count(self._base) > before + 1 and not self._base.game_began.all():
+            raise self._missed_results()
         return self._follow_reset(observations, infos, following)
 
     def step(self, actions: Any) -> StepResult:
@@ -212,7 +216,7 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
             raise self._behind("reset only some copies")
         self._live = live.copy()
         ended = np.zeros_like(began)
-        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended)
+        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended, ended)
         observations = self._after_reset(observations, infos, change)
         self._seen = interface.result_count(self._base)
         return observations, infos
@@ -220,24 +224,24 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
         base, (observations, rewards, terminated, truncated, infos) = self._base, result
         if (results := interface.result_count(base)) > self._seen + 1:
-            notify(
-                f"{type(self).__name__} saw only the last of the steps and resets that a wrapper "
-                "under it made in one call, so it may miss where episodes end. Put it under that "
-                "wrapper."
-            )
+            raise self._missed_results()
         acted, live = self._live[rows].copy(), infos["agent_mask"]
         self._live[rows] = live
         finished = (terminated | truncated) & acted
-        observed = live
+        started, observed = live > (acted ^ finished), live
+        ended = base.game_ended[copies]
         vanished = repeated = self._nobody[rows]
+        lost = self._nobody[: len(ended)]
+        if cut_short := interface.cut_short(base):
+            lost = ended & np.isin(np.arange(base.num_copies)[copies], cut_short)
+            repeated = finished & self._by_row(lost)
+            acted = acted > repeated
         if np.count_nonzero(finished):
             vanished = finished & interface.unobserved(base)[rows]
-            if lost := interface.cut_short(base):
-                repeated = finished & np.isin(base.row_copies[rows], lost)
             if base.autoreset_mode is not AutoresetMode.SAME_STEP:
                 observed = live | (finished > vanished)
-        flags = acted, finished, live > (acted ^ finished), live, observed, vanished, repeated
-        change = Change(rows, copies, *flags, base.game_began[copies], base.game_ended[copies])
+        flags = acted, finished, started, live, observed, vanished, repeated
+        change = Change(rows, copies, *flags, base.game_began[copies], ended, lost)
         wrapped = self._after_step((observations, rewards, terminated, truncated, infos), change)
         self._seen = results
         return wrapped
@@ -267,6 +271,13 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
             f"Cannot {doing}, because {type(self).__name__} has missed the start of the games or a "
             "step of them, or failed in an earlier call. Call reset() on the outermost wrapper, "
             "and step only through that."
+        )
+
+    def _missed_results(self) -> VecEnvTypeError:
+        return VecEnvTypeError(
+            f"A wrapper under {type(self).__name__} made several steps or resets in one call, so "
+            f"it cannot tell where episodes begin and end. Put {type(self).__name__} under that "
+            "wrapper. To repeat actions, use frame_skip_v0 in the env's factory."
         )
 
     def _inner(self, name: str) -> Any:

@@ -80,6 +80,9 @@ class FrameStackObservation(TakesTeams):
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         stacks = shifted_stacks(self._tree, self._stacks, change.rows, observations)
+        if np.count_nonzero(change.repeated):  # a step that was lost adds no frame
+            for kept, stack in zip(self._stacks, stacks, strict=True):
+                stack[change.repeated, :-1] = kept[change.rows][change.repeated, :-1]
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP and "final_obs" in infos:
             finals = infos["final_obs"] = infos["final_obs"].copy()
             for leaf, stack in zip(self._tree.leaves, stacks, strict=True):

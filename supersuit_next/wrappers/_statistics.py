@@ -32,6 +32,9 @@ class RecordEpisodeStatistics(TakesTeams):
     one mark is one game. On a view, the totals cover the viewed team. Both keys are at the top
     level of the infos, in SAME_STEP too.
 
+    A game that is lost to a crash is neither reported nor counted, and nor are the episodes that
+    were under way in it. Agents that had finished before the crash have been reported already.
+
     A turn-based game that ends before a view's first move is in the counts and the queues, with
     length 0. It has no step, and so is in no infos.
 
@@ -132,20 +135,23 @@ class RecordEpisodeStatistics(TakesTeams):
         self.episode_lengths[change.rows] += change.acted
         self._game_lengths[change.copies] += 1
         if np.count_nonzero(change.finished):
-            self._end_episodes(infos, change)
+            dropped = np.arange(self.num_envs)[change.rows][change.repeated]
+            self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
+            if (whole := change.finished > change.repeated).any():
+                self._end_episodes(infos, change, whole)
         if any_started:
             starting = np.arange(self.num_envs)[change.rows][change.started]
             self.episode_start_times[starting] = time.perf_counter()
         # A view of one team can see a game end, or begin, with none of its own rows in it.
-        if np.count_nonzero(change.ended):
-            self._end_games(infos, change, self._base.game_ended)
+        if np.count_nonzero(whole := change.ended > change.lost):
+            self._end_games(infos, change, whole)
         if np.count_nonzero(change.began):
             self._count_unplayed()
             self._begin_games(self._base.game_began)
         return result
 
-    def _end_episodes(self, infos: InfoBatch, change: Change) -> None:
-        rows = np.arange(self.num_envs)[change.rows][change.finished]
+    def _end_episodes(self, infos: InfoBatch, change: Change, finished: Flags) -> None:
+        rows = np.arange(self.num_envs)[change.rows][finished]
         returns, lengths = self.episode_returns[rows], self.episode_lengths[rows]
         seconds = np.round(time.perf_counter() - self.episode_start_times[rows], 6)
         self._game_returns[rows] += returns
@@ -155,11 +161,12 @@ class RecordEpisodeStatistics(TakesTeams):
         self.length_queue.extend(lengths.tolist())
         self.time_queue.extend(seconds.tolist())
         values = {"r": returns, "l": lengths, "t": seconds}
-        _report(infos, "stats_key", self.stats_key, values, change.finished)
+        _report(infos, "stats_key", self.stats_key, values, finished)
 
     def _end_games(self, infos: InfoBatch, change: Change, ended: Flags) -> None:
-        returns = self._game_returns.reshape(-1, self._width)[ended]
-        totals, lengths = returns.sum(axis=1), self._game_lengths[ended]
+        copies = np.arange(self._base.num_copies)[change.copies][ended]
+        returns = self._game_returns.reshape(-1, self._width)[copies]
+        totals, lengths = returns.sum(axis=1), self._game_lengths[copies]
         teams = {team: returns[:, columns].sum(axis=1) for team, columns in self._teams.items()}
         self.game_count += len(totals)
         self.game_return_queue.extend(totals.tolist())
@@ -168,13 +175,15 @@ class RecordEpisodeStatistics(TakesTeams):
             queue.extend(teams[team].tolist())
         if self._game_key is not None:
             first_rows = np.zeros_like(change.live)
-            first_rows[:: self._width] = ended[change.copies]
-            seconds = np.round(time.perf_counter() - self._game_start_times[ended], 6)
+            first_rows[:: self._width] = ended
+            seconds = np.round(time.perf_counter() - self._game_start_times[copies], 6)
             values = {"r": totals, "l": lengths, "t": seconds, "teams": teams}
             _report(infos, "game_key", self._game_key, values, first_rows)
 
     def _count_unplayed(self) -> None:
         for game in interface.unplayed(self._base):
+            if game.lost:
+                continue
             self.episode_count += 1
             self.game_count += 1
             totals = self.return_queue, self.game_return_queue, *self.team_return_queues.values()

@@ -154,6 +154,8 @@ class RecordVideo(MultiAgentVecWrapper):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         self._fresh.clear()
+        for copy in self._chosen(change.lost):  # its new env would show another game
+            self._rolling.pop(copy, None)
         ended = self._chosen(change.ended)
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
             ended = []  # each of them also begins a game, which ends its clip

@@ -11,6 +11,7 @@ import supersuit_next as sn
 from supersuit_next import sb3, wrappers
 from tests.advice.helpers import BOX, DICT, FLAT, ONE, RECORD, Cases, old, step, then
 from tests.toys import Toy
+from tests.wrappers.test_unseen import Twice
 
 case = Cases()
 
@@ -74,6 +75,12 @@ case(
     "Call reset() on the outermost wrapper",
     lambda: then(RECORD(sn.make_vec(Toy)), lambda e: step(e.env), step),
     lambda: then(RECORD(sn.make_vec(Toy)), lambda e: step(e.env), lambda e: e.reset(), step),
+)
+case(
+    "under that wrapper. To repeat actions, use frame_skip_v0",
+    lambda: RECORD(Twice(sn.make_vec(Toy))),
+    lambda: Twice(RECORD(sn.make_vec(Toy))),
+    lambda: RECORD(sn.make_vec(lambda: sn.frame_skip_v0(Toy(), 2))),
 )
 case(
     "Flatten it in the env first",

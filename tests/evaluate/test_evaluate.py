@@ -158,18 +158,6 @@ def test_videos_show_the_evaluations_games_in_full(tmp_path):
                 assert (image.width, image.n_frames) == (width, steps.max() + 1)
 
 
-def test_games_that_a_restart_cut_short_are_marked():
-    class Fragile(Toy):
-        def step(self, actions):
-            if self.steps == 6:
-                raise RuntimeError("broken")
-            return super().step(actions)
-
-    result = sn.evaluate(sn.make_vec(Fragile, on_failure="restart"), policy, 3)
-    assert result.restarted.tolist() == [False, True, False]
-    assert "Restarts cut 1 of the games short" in str(result)
-
-
 def test_everything_is_restored_after_a_failure():
     base = sn.make_vec(RAGGED, 2, autoreset_mode="SameStep")
     recorded = wrappers.RecordEpisodeStatistics(base)

@@ -110,13 +110,22 @@ def test_a_wrapper_refuses_to_go_on_after_a_call_beneath_it(beneath):
     assert list(envs.length_queue) == [5] * 6
 
 
-def test_a_wrapper_warns_of_one_under_it_that_steps_twice():
-    class Twice(gym.vector.VectorWrapper):
-        def step(self, actions):
-            self.env.step(actions)
-            return self.env.step(actions)
+class Twice(gym.vector.VectorWrapper):
+    def step(self, actions):
+        self.env.step(actions)
+        return self.env.step(actions)
 
-    envs = wrappers.RecordEpisodeStatistics(Twice(sn.make_vec(Toy)))
-    envs.reset(seed=0)
-    with pytest.warns(UserWarning, match="saw only the last"):
+
+class StepsInReset(gym.vector.VectorWrapper):
+    def reset(self, **arguments):
+        self.env.reset(**arguments)
+        return self.env.step([0] * 3)[::4]
+
+
+@pytest.mark.parametrize("inner", [Twice, StepsInReset])
+def test_a_wrapper_refuses_one_under_it_that_hides_steps(inner):
+    envs = wrappers.RecordEpisodeStatistics(inner(sn.make_vec(Toy)))
+    with pytest.raises(TypeError, match="Put RecordEpisodeStatistics under that wrapper"):
+        envs.reset(seed=0)
         envs.step([0] * 3)
+    assert not envs.episode_lengths.any()

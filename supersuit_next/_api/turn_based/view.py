@@ -35,7 +35,7 @@ class Unplayed(NamedTuple):
 
     copy: int
     reward: float  # all that the learner's seat was paid
-    restarted: bool  # its env was lost
+    lost: bool  # its env crashed
     info: dict[Any, Any]  # with which that seat finished
 
 
@@ -145,7 +145,7 @@ class SeatView(View):
             rows.clear(np.flatnonzero(playing))
         own.rewards[playing], self._owed[playing] = self._owed[playing], 0
         batch = rows.batch(None, stepped=True)
-        if self._unplayed and self._engine.settings.reseed_episodes and "final_info" in batch.infos:
+        if self._unplayed and "episode_seed" in batch.infos.get("final_info", ()):
             # The game before the current one may not be the one that the learner finished.
             played = seed_array([seed or 0 for seed in seeds])
             batch.infos["final_info"]["episode_seed"] = played * own.finished

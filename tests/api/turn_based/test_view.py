@@ -182,9 +182,11 @@ def check_restart(tmp_path, mode, kind, move, **backend):
                 seed = (infos["final_info"] if mode == "SameStep" else infos)["episode_seed"][copy]
                 turns = next(plain_games(Chaos(**rules), int(seed)))
                 moves = sum(turn.agent == "p1" for turn in turns) - 1
-                finished = infos["episode"]["l"][copy] == moves
-                finished &= infos["episode"]["r"][copy] == total(turns, "p1")
-                assert finished or (lost[copy] and truncated[copy])
+                if infos.get("_episode", np.zeros(3, bool))[copy]:
+                    assert infos["episode"]["l"][copy] == moves
+                    assert infos["episode"]["r"][copy] == total(turns, "p1")
+                else:
+                    assert lost[copy] and truncated[copy]
                 whole[copy] += restarted[copy] and not lost[copy]
                 cut += lost[copy]
     assert not flag.exists() and whole[0] > 1 and not restarted[2]
