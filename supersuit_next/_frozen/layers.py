@@ -1,5 +1,6 @@
 """Reading a stack of wrappers and adapters, to see what it does to observations and actions."""
 
+import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,10 @@ _HARMLESS = (
     *(stock.RecordVideo, stock.HumanRendering),
 )
 _OURS = (wrappers.NormalizeObservation, wrappers.FrameStackObservation)
+_IF_HARMLESS = (
+    "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
+    "it or on its class"
+)
 _CURES = {
     "VecFrameStack": (
         "An agent's first stacks there can hold earlier padding rows, which are not zeros. Train "
@@ -43,7 +48,7 @@ class _Effect(Enum):
 
 
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
-    """A snapshot of what `envs` does. What is left out of it is refused, or named in a warning."""
+    """A snapshot of what `envs` does. Whatever it would leave out is refused."""
     if isinstance(envs, TeamsVecEnv | wrappers.TeamsWrapper):
         rows = interface.team_parts(envs) if isinstance(envs, TeamsVecEnv) else envs.by_team
         envs, team = rows[choose("team", team, list(rows))], None
@@ -66,16 +71,17 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
             )
         if effect is _Effect.CARRIED:
             stages += stages_of(layer)
-        if effect is _Effect.UNKNOWN or (effect is _Effect.CARRIED and _is_subclass(layer)):
-            notify(
-                f"A FrozenPolicy does not know {name}, and leaves out its own code. If that "
-                "changes observations or actions, the policy will play differently: move the "
-                "change into the env's factory, or into the policy."
+        if _is_unknown(layer, effect):
+            raise VecEnvTypeError(
+                f"A FrozenPolicy cannot tell what {name} does, and would play without it. "
+                f"{_IF_HARMLESS}. Otherwise move the change into the env's factory, or into the "
+                "policy."
             )
     if missing := _missing(policy, envs):
-        notify(
+        raise VecEnvValueError(
             f"The model was trained under {' and '.join(missing)}, which envs lacks, so the "
-            "FrozenPolicy does too. Pass model.get_env() as envs."
+            "FrozenPolicy would play without that. Pass model.get_env() as envs. If that step is "
+            "now done elsewhere, pass the model as it is loaded from its file, with no env."
         )
     return Preprocessing(*found, stages)
 
@@ -90,10 +96,10 @@ def require_raw(seats: Seats) -> None:
                 f"A FrozenPolicy does its own preprocessing, but as {seats.name} it would play "
                 f"through {name} too. {cure}, or evaluate the bare frozen.policy."
             )
-        if effect is _Effect.UNKNOWN:
-            notify(
-                f"A FrozenPolicy takes raw observations, but plays through {name}, which may "
-                f"change them. {cure}."
+        if _is_unknown(layer, effect):
+            raise VecEnvValueError(
+                f"A FrozenPolicy takes raw observations, but as {seats.name} it would play through "
+                f"{name}, which may change them. {cure}. {_IF_HARMLESS}."
             )
 
 
@@ -175,6 +181,13 @@ def _effect(layer: Any) -> _Effect:
         return _Effect.NONE
     same = all(getattr(layer, name) == getattr(_inner(layer), name) for name in names)
     return _Effect.UNKNOWN if same else _Effect.OTHER
+
+
+def _is_unknown(layer: Any, effect: _Effect) -> bool:
+    """Whether the wrapper has code that we do not know, and that the user has not vouched for."""
+    unknown = effect is _Effect.UNKNOWN or (effect is _Effect.CARRIED and _is_subclass(layer))
+    # Not by `getattr`, because an SB3 wrapper would answer for the one under it.
+    return unknown and inspect.getattr_static(layer, "adds_preprocessing", True)
 
 
 def _pads_with_zeros(venv: Any) -> bool:

@@ -36,10 +36,10 @@ class FrozenPolicy(LibraryPolicy):
 
     It carries `pad`, `agent_id`, `NormalizeObservation` and `FrameStackObservation`, and SB3's
     `VecNormalize`, `VecTransposeImage` and `VecFrameStack`: the last only where padding rows reach
-    it as zeros, so not outside a `VecNormalize`. Any other wrapper that is seen to change
-    observations or actions is refused, and one that may is named in a warning. What the env's
-    factory does is a part of the env. A bare SB3 model whose `get_env()` shows that it needs this
-    gets a warning.
+    it as zeros, so not outside a `VecNormalize`. Any other wrapper that changes observations or
+    actions is refused. So is one of your own, unless it has `adds_preprocessing = False` to say
+    that it changes neither. What the env's factory does is a part of the env. A bare SB3 model
+    whose `get_env()` shows that it needs this gets a warning.
 
     Args:
         policy: A function or a model, as `Policy` describes them. It is not copied.
@@ -83,7 +83,8 @@ class FrozenPolicy(LibraryPolicy):
         Args:
             observations: By agent, as the env gave them. In a turn-based env, only the mover's.
             infos: By agent. They are needed only if the action masks are there.
-            action_masks: By agent, if they are in neither the observations nor the infos.
+            action_masks: By agent, if they are in neither the observations nor the infos. If the
+                policy takes masks and the env has none, pass `{}`.
             deterministic: Whether a model takes its likeliest action, rather than sampling one.
         """
         deterministic = choose("deterministic", deterministic, (True, False))

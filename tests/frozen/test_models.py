@@ -142,7 +142,7 @@ def test_but_not_over_padding_that_it_would_show():
         (SB3VecEnv, {"agent_id": True}, "agent_id=True"),
     ],
 )
-def test_a_bare_model_that_needs_preprocessing_warns(wrap, options, named):
+def test_a_bare_model_that_needs_preprocessing_warns(wrap, options, named, tmp_path):
     model = PPO("MlpPolicy", wrap(sn.make_vec(two, **TRAINING, **options)), **SMALL)
     teams = sn.make_teams(two)
     warns = partial(pytest.warns, UserWarning, match=rf"under {named}, .*sn\.FrozenPolicy\(model, ")
@@ -156,8 +156,10 @@ def test_a_bare_model_that_needs_preprocessing_warns(wrap, options, named):
     if named.endswith("Normalize"):
         with warns():
             sn.evaluate(teams, model, 1)
-        with pytest.warns(UserWarning, match=r"VecNormalize, which envs lacks.*get_env"):
+        with pytest.raises(ValueError, match=r"VecNormalize, which envs lacks.*get_env"):
             sn.FrozenPolicy(model, model.get_env().venv)
+        model.save(tmp_path / "model")
+        sn.FrozenPolicy(PPO.load(tmp_path / "model"), model.get_env().venv)
 
 
 def test_a_bare_model_that_needs_none_does_not(tmp_path):

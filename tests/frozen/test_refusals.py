@@ -1,4 +1,4 @@
-"""What a FrozenPolicy cannot do right is refused or named, and its file is a stored format."""
+"""What a FrozenPolicy cannot do right is refused, and its file is a stored format."""
 
 import enum
 import json
@@ -55,9 +55,12 @@ def test_a_wrapper_that_it_cannot_carry_is_refused(wrapper, message):
 
 
 @pytest.mark.parametrize("wrapper", [Mine, MyNormalizer])
-def test_an_unknown_wrapper_is_named(wrapper):
-    with pytest.warns(UserWarning, match=f"does not know {wrapper.__name__}"):
-        frozen = sn.FrozenPolicy(zeros, FrameStackObservation(wrapper(sn.make_vec(Toy)), 2))
+def test_an_unknown_wrapper_is_refused_until_it_is_vouched_for(wrapper):
+    envs = FrameStackObservation(wrapper(sn.make_vec(Toy)), 2)
+    with pytest.raises(TypeError, match=f"what {wrapper.__name__} does.*adds_preprocessing = F"):
+        sn.FrozenPolicy(zeros, envs)
+    envs.env.adds_preprocessing = False
+    frozen = sn.FrozenPolicy(zeros, envs)
     assert ("normalize" in repr(frozen)) == (wrapper is MyNormalizer)
 
 
@@ -75,8 +78,10 @@ def test_nothing_is_preprocessed_twice():
             with pytest.raises(ValueError, match=r"through NormalizeObservation too.*unwrapped"):
                 sn.evaluate(host, policy)
         assert len(sn.evaluate(host.unwrapped, frozen, 2).returns) == 2
-    with pytest.warns(UserWarning, match="plays through Mine"):
+    with pytest.raises(ValueError, match=r"through Mine.*adds_preprocessing = False"):
         sn.evaluate(Mine(envs.unwrapped), frozen, 1)
+    harmless = type("Harmless", (Mine,), {"adds_preprocessing": False})
+    assert len(sn.evaluate(harmless(envs.unwrapped), frozen, 1).returns) == 1
 
 
 @pytest.mark.parametrize("agent_id", [False, True])
@@ -133,7 +138,7 @@ def test_masks_that_act_cannot_find_are_not_dropped_in_silence():
     factory = partial(Masked, [spaces.Discrete(3)], "info", "flat")
     frozen = sn.FrozenPolicy(lambda _, action_masks: action_masks.argmax(1), sn.make_vec(factory))
     seen = {"agent_0": [0, 0]}
-    with pytest.warns(UserWarning, match="found none.*Pass the infos"):
+    with pytest.raises(ValueError, match=r"found none.*Pass the infos"):
         frozen.act(seen)
     with warnings.catch_warnings(action="error"):
         assert frozen.act(seen, action_masks={}) == {"agent_0": 0}

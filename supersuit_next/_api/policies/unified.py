@@ -21,7 +21,7 @@ from supersuit_next._envs.transforms.identity import AgentIndicator
 from supersuit_next._envs.transforms.transform import Transform
 from supersuit_next._envs.transforms.unify import PadAgent
 from supersuit_next._shard.masks import MaskFinder, declared_masks
-from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.errors import VecEnvValueError
 
 
 class _Spaces(ParallelEnv[Any, Any, Any]):
@@ -79,9 +79,9 @@ class Unified:
         finder = MaskFinder(0, self._built, declared_masks(self._layout))
         finder.keep(observations, infos)
         if expected and not finder.kept:
-            notify(
-                "The policy takes action masks, but act() found none, so every action counts as "
-                "legal. Pass the infos, or action_masks= by agent. If the env has none, pass "
+            raise VecEnvValueError(
+                "The policy takes action masks, but act() found none, so it might play an illegal "
+                "action. Pass the infos, or action_masks= by agent. If the env has none, pass "
                 "action_masks={}."
             )
         return finder.legal(self.team, list(observations))
