@@ -12,10 +12,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
+from supersuit_next._api.resumable import require_fit
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvStateError, VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._util.errors import VecEnvStateError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.files import FilePath, explained, read_path, replacing
-from supersuit_next._util.states import State, pack, require_same, unpack
+from supersuit_next._util.states import State, keeps_state, pack, unpack
+from supersuit_next.wrappers._memory import Memory
 
 _KIND = "supersuit_next checkpoint"
 # The attributes that change as a run goes on. An object need not have them all.
@@ -28,6 +30,7 @@ _PROGRESS: dict[type, str] = {
     vec_env.VecFrameStack: "stacked_obs",
     vec_env.VecTransposeImage: "",
     vec_env.VecCheckNan: "",
+    vec_env.VecVideoRecorder: "step_id",
     vec_env.StackedObservations: "stacked_obs sub_stacked_observations",
     RunningMeanStd: "mean var count",
 }
@@ -45,7 +48,9 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
     Args:
         path: The file to write.
         model: PPO, A2C, MaskablePPO or RecurrentPPO, on an `SB3VecEnv` that was made with
-            `resumable=True`. `VecNormalize`, `VecFrameStack` and `VecMonitor` may go around that.
+            `resumable=True`. SB3's wrappers may go around that. So may one of your own, which
+            needs `get_state()` and `set_state(state)` unless its attributes are all numbers,
+            strings or arrays.
     """
     path, (layers, adapter) = read_path("path", path), _layers(model)
     _require_between_updates(model)
@@ -53,6 +58,7 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
         "identity": _identity(layers),
         "env": adapter.state_dict(),
         "progress": [_progress(layer) for layer in layers],
+        "memories": [Memory(layer, _is_covered).save() for layer in layers[1:]],
         "parameters": _as_arrays(model.get_parameters()),
         "random": random.getstate(),
         "numpy": np.random.get_state(),
@@ -84,11 +90,14 @@ def load_checkpoint(
                 f"{path} is damaged, or is not from save_checkpoint. Load an earlier one."
             ) from error
     state = unpack(_KIND, stored, "save_checkpoint")
-    require_same(state["identity"], _identity(layers))
+    require_fit(state["identity"], _identity(layers))
     adapter.load_state_dict(state["env"], on_mismatch=on_mismatch)
     model.set_parameters(_as_tensors(state["parameters"]))
     for layer, progress in zip(layers, state["progress"], strict=True):
-        _resume(layer, progress)
+        _resume(layer, progress or {})
+    memories = state.get("memories", [{}] * len(layers[1:]))  # version 1 has none
+    for layer, memory in zip(layers[1:], memories, strict=True):
+        Memory(layer, _is_covered).load(memory)
     random.setstate(state["random"])
     np.random.set_state(state["numpy"])
     on_cpu, *on_gpus = _as_tensors(state["torch"])
@@ -101,12 +110,10 @@ def _layers(model: Any) -> tuple[list[Any], Any]:
     if not isinstance(model, OnPolicyAlgorithm):
         raise VecEnvTypeError(
             f"Expected an on-policy model such as PPO, got {brief(model)}. For any other, use its "
-            "own save and save_replay_buffer, and the env's state_dict."
+            "own save and save_replay_buffer, and the state_dict of the env's unwrapped."
         )
     layers, env = [model], model.env
     while isinstance(env, vec_env.VecEnvWrapper):
-        if type(env) not in _PROGRESS:
-            notify(f"A checkpoint may not hold all the state of a {type(env).__name__}.")
         layers, env = [*layers, env], env.venv  # type: ignore[list-item]
     if not hasattr(env, "load_state_dict"):
         raise VecEnvTypeError(
@@ -115,12 +122,22 @@ def _layers(model: Any) -> tuple[list[Any], Any]:
     return layers, env
 
 
+def _is_covered(kind: type) -> bool:
+    """Whether `_PROGRESS` lists all that a wrapper of this class remembers."""
+    return kind in (*_PROGRESS, vec_env.VecEnvWrapper, vec_env.VecEnv)
+
+
 def _identity(layers: list[Any]) -> State:
     policy = layers[0].policy
     weights = policy.state_dict()
     normalizers = [layer for layer in layers if isinstance(layer, vec_env.VecNormalize)]
     return {
         "the model and SB3's wrappers": [type(layer).__name__ for layer in layers],
+        **{
+            f"get_state in wrapper {number}, {type(layer).__name__},": True
+            for number, layer in enumerate(reversed(layers[1:]), start=1)
+            if keeps_state(layer)
+        },
         "the weights": list(weights),
         **{f"the shape of {name}": list(each.shape) for name, each in weights.items()},
         "the optimiser": type(policy.optimizer).__name__,

@@ -6,7 +6,7 @@ import copy as copying
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack
 
 import gymnasium
 import numpy as np
@@ -27,13 +27,12 @@ from supersuit_next._util.errors import (
     VecEnvTypeError,
     VecEnvValueError,
     import_extra,
-    notify,
 )
 from supersuit_next._util.options import Options, dict_per_copy
 from supersuit_next._util.seeding import per_copy
 from supersuit_next.wrappers import RecordEpisodeStatistics
 from supersuit_next.wrappers._base import nearest, vector_layers
-from supersuit_next.wrappers._saving import as_resumable
+from supersuit_next.wrappers._saving import as_resumable, must_keep_observations
 
 if not TYPE_CHECKING:
     import_extra("stable_baselines3", "sb3")
@@ -110,6 +109,8 @@ class SB3VecEnv(VecEnv):
         self._foreign = not all(type(x).__module__.startswith("supersuit_next.") for x in layers)
         self._stepper: Any = base if self._foreign else envs
         self._must_copy = self._foreign or interface.returns_views(base)
+        self._keeps_observations = must_keep_observations(envs)
+        self._observations: Any = None  # the last, if a state needs them
         self._padding = SpaceTree(envs.single_observation_space).padding
         self._seed: int | list[int] | None = None
         self._copy_options: list[dict[str, Any] | None] | None = None
@@ -199,7 +200,7 @@ class SB3VecEnv(VecEnv):
 
     def state_dict(self) -> dict[str, Any]:
         """The state of all inside the adapter, as in `MultiAgentVecEnv.state_dict`."""
-        return as_resumable(self.vector_env).state_dict()
+        return as_resumable(self.vector_env, self._observations).state_dict()
 
     def load_state_dict(
         self, state: dict[str, Any], *, on_mismatch: Literal["raise", "truncate"] = "raise"
@@ -214,13 +215,9 @@ class SB3VecEnv(VecEnv):
         return self._own(loaded[0]), unbatch_infos(loaded[1], self.num_envs)
 
     def getattr_recursive(self, name: str) -> Any:
-        """The attribute, for an SB3 wrapper that lacks it. Warn if that leaves the wrapper out."""
+        """The attribute, for an SB3 wrapper that lacks it. A state would leave the wrapper out."""
         if name in ("state_dict", "load_state_dict"):
-            notify(
-                f"An SB3 wrapper such as VecNormalize only forwards {name}() to the adapter, so "
-                "its own state is left out, and loaded observations skip it. Use "
-                "sb3.save_checkpoint and sb3.load_checkpoint, which cover it."
-            )
+            return partial(_refuse_forwarding, name)
         return getattr(self, name)
 
     def close(self) -> None:
@@ -310,6 +307,8 @@ class SB3VecEnv(VecEnv):
 
     def _own(self, observations: VecEnvObs) -> VecEnvObs:
         """SB3 keeps observations by reference until after the next step."""
+        if self._keeps_observations:
+            self._observations = copying.deepcopy(observations)
         return copying.deepcopy(observations) if self._must_copy else observations
 
     def _move_reset_infos(self, copy: int, infos: list[dict[str, Any]]) -> None:
@@ -340,6 +339,14 @@ class SB3VecEnv(VecEnv):
         copies = list(dict.fromkeys(row_copies))
         answers = dict(zip(copies, ask(copies=copies), strict=True))
         return [answers[copy] for copy in row_copies]
+
+
+def _refuse_forwarding(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise VecEnvTypeError(
+        f"An SB3 wrapper such as VecNormalize only forwards {name}() to the adapter, so its own "
+        "state would be left out. Use sb3.save_checkpoint and sb3.load_checkpoint, which cover it. "
+        f"Or save the wrapper yourself, and call envs.unwrapped.{name}() for what is under it."
+    )
 
 
 @interface.unadapted.register

@@ -86,6 +86,11 @@ def returns_views(envs: MultiAgentVecEnv) -> bool:
     return not envs._engine.settings.copy
 
 
+def is_resumable(envs: object) -> bool:
+    """Whether it is a vector env of ours that was made with `resumable=True`."""
+    return isinstance(envs, CopyAccess) and envs._engine.settings.resumable
+
+
 def frames(envs: MultiAgentVecEnv, copies: Copies) -> tuple[Any, ...]:
     """One frame for each chosen copy."""
     return envs._apply("render", queries.render, copies)

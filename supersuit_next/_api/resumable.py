@@ -1,6 +1,9 @@
 """`state_dict` and `load_state_dict`, for a vector env and all that goes around one."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
+
+from gymnasium import Space
 
 from supersuit_next._util.arguments import choose
 from supersuit_next._util.states import State, pack, require_same, unpack
@@ -20,7 +23,8 @@ class Resumable:
         result. The dict holds only strings, an int and bytes, so `pickle` and `torch.save` can
         store it, and `torch.load(weights_only=True)` can read it.
         """
-        return pack(_KIND, {"identity": self._identity(), "state": self._state()})
+        saved = {"identity": self._identity(), "state": self._state()}
+        return pack(_KIND, saved | {"generators": [*map(_generators, self._layers())]})
 
     def load_state_dict(
         self, state: dict[str, Any], *, on_mismatch: Literal["raise", "truncate"] = "raise"
@@ -41,8 +45,15 @@ class Resumable:
         """
         truncate = choose("on_mismatch", on_mismatch, ("raise", "truncate")) == "truncate"
         saved = unpack(_KIND, state, "state_dict")
-        require_same(saved["identity"], self._identity())
-        return self._load(saved["state"], truncate=truncate)
+        require_fit(saved["identity"], self._identity())
+        result = self._load(saved["state"], truncate=truncate)
+        for layer, generators in zip(self._layers(), saved.get("generators", ()), strict=False):
+            _set_generators(layer, generators)  # version 1 has none
+        return result
+
+    def _layers(self) -> list[Any]:
+        """The wrappers from the outside in, and then the vector env."""
+        return [self]
 
     def _identity(self) -> State:
         """What must be equal where a state is saved and loaded, under names fit for an error."""
@@ -55,3 +66,38 @@ class Resumable:
     def _load(self, state: State, *, truncate: bool) -> Any:
         """Load what is inside first, since only that can fail, and return what `reset` does."""
         raise NotImplementedError
+
+
+def require_fit(saved: State, here: State) -> None:
+    """Raise unless the identities are equal. A wrapper may have gained `get_state` since."""
+    gained = {key: True for key in here if "get_state in wrapper" in key and here[key]}
+    require_same(saved | gained, here)
+
+
+def _generators(layer: Any) -> dict[str, list[Any]]:
+    """The state of each generator that a `sample()` of the layer's action spaces draws from.
+
+    Spaces and generators are made on first use. Those that do not exist yet are left so.
+    """
+    return {
+        name: [part._np_random and part._np_random.bit_generator.state for part in _parts(space)]
+        for name, space in vars(layer).items()
+        if name.endswith("action_space") and isinstance(space, Space)
+    }
+
+
+def _set_generators(layer: Any, generators: dict[str, list[Any]]) -> None:
+    for name, states in generators.items():
+        for part, state in zip(_parts(getattr(layer, name, None)), states, strict=False):
+            if state is not None:
+                part.np_random.bit_generator.state = state
+
+
+def _parts(value: Any) -> Iterator[Space[Any]]:
+    """A space and all the spaces inside it."""
+    if isinstance(value, Space):
+        yield value
+        value = vars(value)
+    if isinstance(value, Mapping | tuple | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _parts(each)

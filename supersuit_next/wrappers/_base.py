@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -22,7 +23,7 @@ from supersuit_next._util.errors import (
     VecEnvTypeError,
 )
 from supersuit_next._util.options import ResetOptions
-from supersuit_next.wrappers._saving import SavedWrapper
+from supersuit_next.wrappers._saving import SavedWrapper, must_keep_observations
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -85,9 +86,10 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     observations, and `_after_step(result, change)`, which returns the five results. Both get a
     `Change`. The arrays that they get may be views, so must be neither kept nor changed.
 
-    For `state_dict`, a subclass also has `get_state()`, which returns what it remembers as plain
-    data, or None, and `set_state(state)`. Without them it is named in a warning. A load then calls
-    its `reset`, with a `Change` in which no game began, to pass the observations through.
+    A `state_dict` holds a subclass's attributes if they are numbers, strings or arrays. For any
+    others it needs `get_state()`, which returns what it remembers as plain data, or None, and
+    `set_state(state)`. A load calls its `reset`, with a `Change` in which no game began, to pass
+    the observations through.
     """
 
     if TYPE_CHECKING:  # these come through `__getattr__`
@@ -118,6 +120,7 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
         self._live = np.zeros(base.num_envs, np.bool_)
         self._nobody = np.zeros(base.num_envs, np.bool_)
         self._nobody.flags.writeable = False
+        self._keeps_observations = must_keep_observations(env)
         self._seen = -1  # the env's count of results, when this last handled one
 
     def __enter__(self) -> Self:
@@ -215,6 +218,8 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
         if not following and (live > started).any():
             raise self._behind("reset only some copies")
         self._live = live.copy()
+        if self._keeps_observations:
+            self._inner_observations = copy.deepcopy(observations)
         ended = np.zeros_like(began)
         change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended, ended)
         observations = self._after_reset(observations, infos, change)
@@ -227,6 +232,8 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
             raise self._missed_results()
         acted, live = self._live[rows].copy(), infos["agent_mask"]
         self._live[rows] = live
+        if self._keeps_observations:
+            self._inner_observations = copy.deepcopy(observations) if rows is _ALL else None
         finished = (terminated | truncated) & acted
         started, observed = live > (acted ^ finished), live
         ended = base.game_ended[copies]

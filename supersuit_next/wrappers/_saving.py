@@ -1,21 +1,24 @@
 """Saving and loading through a stack of vector wrappers, whoever wrote them."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import HumanRendering
 
+from supersuit_next._api.interface import is_resumable
 from supersuit_next._api.resumable import Resumable
-from supersuit_next._util.errors import VecEnvTypeError, notify
+from supersuit_next._util.errors import VecEnvTypeError
 from supersuit_next._util.states import State, capture, keeps_state, restore
+from supersuit_next.wrappers._memory import Memory
 
 
 class SavedWrapper:
     """What a wrapper of ours gives to a state: `_settings`, and the attributes in `_SAVED`."""
 
     _SAVED: tuple[str, ...] = ()
+    _inner_observations: Any = None  # the last, if they came from someone else's wrapper
 
     def state_dict(self) -> dict[str, Any]:
         """The state of this wrapper and all inside it, as in `MultiAgentVecEnv.state_dict`."""
@@ -43,26 +46,23 @@ class Layer(Resumable):
 
     Loaded observations go out through each wrapper's own `reset`, as that alone knows all that it
     does to them. To one of ours it looks like a reset of no copy, which changes no statistics.
+    Another may take it for a real reset, and give other observations than it last did. So whoever
+    steps such a wrapper keeps those, and passes them here as `observations` to be saved.
     """
 
-    def __init__(self, wrapper: Any) -> None:
-        self._wrapper, self._asked = wrapper, keeps_state(wrapper)
+    def __init__(self, wrapper: Any, observations: Any = None) -> None:
+        self._wrapper, self._observations = wrapper, observations
         self._ours = wrapper if isinstance(wrapper, SavedWrapper) else SavedWrapper()
+        self._memory = Memory(wrapper, _is_covered)
 
     def settings(self) -> State:
         """Those of the wrapper alone."""
         # Through the class, since a user's subclass may have an attribute of that name.
-        return {**type(self._ours)._settings(self._ours), "get_state": self._asked}
+        return {**type(self._ours)._settings(self._ours), "get_state": keeps_state(self._wrapper)}
 
     def identity(self, inner: State, settings: State) -> State:
-        """That of what is inside, with this wrapper added. It comes before any save or load."""
+        """That of what is inside, with this wrapper added."""
         kind = type(self._wrapper)
-        if not (self._asked or kind.__module__.startswith("supersuit_next.")):
-            notify(
-                f"A state holds nothing of the wrapper {kind.__module__}.{kind.__name__} itself. "
-                "If it remembers anything between steps, a resumed run will differ. Use one from "
-                "sn.wrappers, or give it get_state() and set_state(state)."
-            )
         names = [*inner.get("the wrappers", ()), kind.__name__]
         where = f"in wrapper {len(names)}, {kind.__name__},"
         own = {f"{name} {where}": value for name, value in settings.items()}
@@ -71,34 +71,41 @@ class Layer(Resumable):
     def own_state(self) -> State:
         """That of the wrapper alone."""
         self._ours._before_saving()
-        users = self._wrapper.get_state() if self._asked else None
-        return {"attributes": capture(self._ours), "get_state": users}
+        return {"attributes": capture(self._ours), **self._memory.save()}
 
     @contextmanager
     def loading(self, state: State) -> Iterator[None]:
         """Take what `own_state` gave, for a block in which the observations pass through."""
-        if self._asked:
-            self._wrapper.set_state(copy.deepcopy(state["get_state"]))
+        self._memory.load(state)
         self._ours._before_loading()
         restore(self._ours, state["attributes"])
         yield
-        if self._asked:  # again, since it may have taken that for the start of new games
-            self._wrapper.set_state(state["get_state"])
+        self._memory.load(state)  # again, since it may have taken that for the start of new games
+
+    @property
+    def _inner(self) -> Resumable:
+        return as_resumable(self._wrapper.env, self._ours._inner_observations)
+
+    def _layers(self) -> list[Any]:
+        return [self._wrapper, *self._inner._layers()]
 
     def _identity(self) -> State:
-        return self.identity(as_resumable(self._wrapper.env)._identity(), self.settings())
+        return self.identity(self._inner._identity(), self.settings())
 
     def _state(self) -> State:
-        return {"env": as_resumable(self._wrapper.env)._state(), "wrapper": self.own_state()}
+        inner = self._inner._state()
+        return {"env": inner, "wrapper": self.own_state(), "observations": self._observations}
 
     def _load(self, state: State, *, truncate: bool) -> Any:
         wrapper, inner = self._wrapper, self._wrapper.env
-        wrapper.env = _Loaded(inner, as_resumable(inner)._load(state["env"], truncate=truncate))
+        wrapper.env = _Loaded(inner, self._inner._load(state["env"], truncate=truncate))
         try:
             with self.loading(state["wrapper"]):
-                return wrapper.reset()
+                observations, infos = wrapper.reset()
         finally:
             wrapper.env = inner
+        saved = state.get("observations")
+        return observations if saved is None else saved, infos
 
 
 class _Loaded:
@@ -119,6 +126,16 @@ class _Loaded:
         return self._result
 
 
-def as_resumable(env: VectorEnv[Any, Any, Any]) -> Resumable:
-    """What saves and loads a vector env of ours, under any wrappers."""
-    return env if isinstance(env, Resumable) else Layer(env)
+def as_resumable(env: VectorEnv[Any, Any, Any], observations: Any = None) -> Resumable:
+    """What saves and loads a vector env of ours, under any wrappers. See `Layer` for the rest."""
+    return env if isinstance(env, Resumable) else Layer(env, observations)
+
+
+def must_keep_observations(env: VectorEnv[Any, Any, Any]) -> bool:
+    """Whether whoever steps `env` must keep its last observations, for `as_resumable`."""
+    return not isinstance(env, Resumable | SavedWrapper) and is_resumable(env.unwrapped)
+
+
+def _is_covered(kind: type) -> bool:
+    """Our classes list what is to be saved, and these two of Gymnasium's have nothing to save."""
+    return kind.__module__.startswith("supersuit_next.") or kind in (VectorWrapper, HumanRendering)

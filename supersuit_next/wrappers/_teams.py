@@ -158,6 +158,9 @@ class TeamsWrapper(Resumable):
     def _first(self) -> MultiAgentVecWrapper:
         return next(iter(self.by_team.values()))
 
+    def _layers(self) -> list[Any]:
+        return self.env._layers()
+
     def _identity(self) -> State:
         by_team = {team: Layer(layer).settings() for team, layer in self.by_team.items()}
         settings = {f"{t}'s {name}": x for t, own in by_team.items() for name, x in own.items()}

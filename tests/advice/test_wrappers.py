@@ -10,6 +10,7 @@ from pettingzoo.classic import rps_v2
 import supersuit_next as sn
 from supersuit_next import sb3, wrappers
 from tests.advice.helpers import BOX, DICT, FLAT, ONE, RECORD, Cases, old, step, then
+from tests.resuming.test_wrappers import Listing
 from tests.toys import Toy
 from tests.wrappers.test_unseen import Twice
 
@@ -109,6 +110,26 @@ case(
     'Make the env with render_mode="rgb_array"',
     lambda: sb3.make_vec(Toy).get_images(),
     lambda: sb3.make_vec(Toy(render_mode="rgb_array")).close(),
+)
+
+
+class ListingAndSaved(Listing):
+    def get_state(self):
+        return self.history
+
+    def set_state(self, state):
+        self.history = state
+
+
+def saved_under(wrapper):
+    envs, other = (RECORD(wrapper(sn.make_vec(Toy, resumable=True))) for _ in range(2))
+    then(envs, step, lambda e: other.load_state_dict(e.state_dict()))
+    return other
+
+
+case(
+    "Use a wrapper from sn.wrappers, or give it get_state() and set_state(state)",
+    *(partial(saved_under, each) for each in (Listing, wrappers.NormalizeReward, ListingAndSaved)),
 )
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector import VectorWrapper
+from gymnasium.wrappers.vector import NormalizeReward
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -44,11 +46,49 @@ def images(**options):
     return PPO("CnnPolicy", sn.sb3.make_vec(pixels, 2, **options), **SETTINGS)
 
 
+class Fading(VecEnvWrapper):
+    """Each step's rewards count for less than the last's."""
+
+    scale = 1.0
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self.scale *= 0.9
+        return observations, rewards * self.scale, dones, infos
+
+
+class Noisy(VecNormalize):
+    def __init__(self, venv):
+        super().__init__(venv)
+        self.generator = np.random.default_rng(0)
+
+    def normalize_reward(self, reward):
+        return super().normalize_reward(reward + self.generator.random())
+
+
+class NoisyAndSaved(Noisy):
+    def get_state(self):
+        return self.generator.bit_generator.state
+
+    def set_state(self, state):
+        self.generator.bit_generator.state = state
+
+
+def users(noisy=NoisyAndSaved, **options):
+    rows = sn.wrappers.RecordEpisodeStatistics(
+        sn.make_vec(Levels, 2, autoreset_mode="SameStep", **options)
+    )
+    return PPO("MlpPolicy", Fading(noisy(sn.sb3.SB3VecEnv(NormalizeReward(rows)))), **SETTINGS)
+
+
 def weights(model):
     return b"".join(each.numpy().tobytes() for each in model.policy.state_dict().values())
 
 
-@pytest.mark.parametrize("make", [ours, theirs, recurrent, images])
+@pytest.mark.parametrize("make", [ours, theirs, recurrent, images, users])
 def test_the_weights_are_those_of_an_unbroken_run(make, tmp_path):
     unbroken = make(resumable=True).learn(5 * ROLLOUT)
     first = make(resumable=True).learn(2 * ROLLOUT)
@@ -147,25 +187,39 @@ def test_so_is_another_normaliser_or_optimiser(normalizing, policy, message, tmp
         sn.sb3.load_checkpoint(tmp_path / "run.pt", make(normalizing, policy))
 
 
-def test_a_state_that_leaves_out_sb3s_wrappers_says_so_and_is_no_checkpoint(tmp_path):
+def test_a_state_that_would_leave_out_sb3s_wrappers_is_refused_and_is_no_checkpoint(tmp_path):
     model = theirs(resumable=True).learn(ROLLOUT)
-    with pytest.warns(UserWarning, match=r"only forwards state_dict\(\).*save_checkpoint"):
-        state = model.get_env().state_dict()
-    with pytest.warns(UserWarning, match="only forwards load_state_dict"):
-        model.get_env().load_state_dict(state)
+    envs = model.get_env()
+    with pytest.raises(TypeError, match=r"only forwards state_dict\(\).*save_checkpoint"):
+        envs.state_dict()
+    state = envs.unwrapped.state_dict()
+    with pytest.raises(TypeError, match=r"envs.unwrapped.load_state_dict\(\)"):
+        envs.load_state_dict(state)
+    envs.unwrapped.load_state_dict(state)
     torch.save(state, tmp_path / "run.pt")
     with pytest.raises(ValueError, match=r"checkpoint, as save_checkpoint\(\) makes"):
         sn.sb3.load_checkpoint(tmp_path / "run.pt", model)
 
 
-def test_a_wrapper_that_is_not_known_is_named(tmp_path):
-    class Mine(VecEnvWrapper):
-        def reset(self):
-            return self.venv.reset()
+def test_a_wrapper_that_cannot_be_saved_is_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"Noisy, because its 'generator'.*get_state"):
+        sn.sb3.save_checkpoint(tmp_path / "run.pt", users(Noisy, resumable=True).learn(ROLLOUT))
+    assert not list(tmp_path.iterdir())
 
-        def step_wait(self):
-            return self.venv.step_wait()
 
-    model = PPO("MlpPolicy", Mine(sn.sb3.make_vec(Levels, 2, resumable=True)), **SETTINGS)
-    with pytest.warns(UserWarning, match="state of a Mine"):
-        sn.sb3.save_checkpoint(tmp_path / "run.pt", model.learn(ROLLOUT))
+def test_the_adapter_gives_back_the_last_observations_of_a_users_wrapper():
+    class Counted(VectorWrapper):
+        def reset(self, **kwargs):
+            self.count = 0
+            return super().reset(**kwargs)
+
+        def step(self, actions):
+            self.count += 1
+            observations, *rest = super().step(actions)
+            return observations + self.count, *rest
+
+    make = partial(sn.make_vec, Levels, autoreset_mode="SameStep", resumable=True)
+    envs, other = (sn.sb3.SB3VecEnv(Counted(make())) for _ in range(2))
+    envs.reset()
+    observations = envs.step(np.zeros(3, int))[0]
+    np.testing.assert_array_equal(other.load_state_dict(envs.state_dict())[0], observations)

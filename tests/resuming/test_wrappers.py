@@ -5,6 +5,7 @@ from functools import partial
 import gymnasium.wrappers.vector as gym_wrappers
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import supersuit_next as sn
 from supersuit_next.wrappers import (
@@ -144,17 +145,98 @@ def test_a_users_wrapper_says_what_to_save(make):
     assert assert_resumes(make, [0, 5, 11], 16)
 
 
-def test_a_wrapper_that_does_not_is_named_and_still_sees_the_observations():
-    doubled = partial(gym_wrappers.TransformObservation, func=lambda seen: 2 * seen)
-    with pytest.warns(UserWarning, match="nothing of the wrapper gymnasium.*TransformObservation"):
-        assert assert_resumes(wrapped(resumable(Levels), doubled, NormalizeReward), [5], 12)
-    for make in (resumable(Levels), partial(TEAMS, resumable=True)):
-        envs = Forgetful(make()) if make.func is sn.make_vec else TeamsWrapper(make(), Forgetful)
+class Smoothed(gym_wrappers.TransformObservation):
+    """It shows a moving average, which its `reset` starts again."""
+
+    def __init__(self, env):
+        super().__init__(env, self.smooth)
+
+    def reset(self, **kwargs):
+        self.average = 0
+        return super().reset(**kwargs)
+
+    def smooth(self, observations):
+        self.average = (self.average + observations) / 2
+        return self.average.copy()
+
+
+class Scaled(RecordEpisodeStatistics):
+    count = 0
+
+    def _after_step(self, result, change):
+        self.count += 1
+        observations, rewards, *rest = super()._after_step(result, change)
+        return observations, rewards * self.count, *rest
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        *(gym_wrappers.NormalizeObservation, gym_wrappers.NormalizeReward),
+        *(gym_wrappers.RecordEpisodeStatistics, gym_wrappers.FlattenObservation),
+        partial(gym_wrappers.ClipReward, min_reward=0, max_reward=2),
+        partial(gym_wrappers.TransformObservation, func=lambda seen: np.tanh(seen)),
+        partial(gym_wrappers.TransformReward, func=partial(np.clip, a_min=0, a_max=2)),
+        *(Smoothed, Forgetful, Scaled),
+    ],
+)
+def test_a_wrapper_with_plain_attributes_needs_no_get_state(wrapper, monkeypatch):
+    monkeypatch.setattr("time.perf_counter", lambda: 0.0)
+    assert assert_resumes(wrapped(resumable(Levels), wrapper, NormalizeReward), [0, 5, 11], 16)
+
+
+def test_nor_does_it_for_teams():
+    make = wrapped(partial(TEAMS, resumable=True), lambda envs: TeamsWrapper(envs, Forgetful))
+    assert assert_resumes(make, [5], 12)
+
+
+class Listing(gym_wrappers.TransformReward):
+    def __init__(self, env):
+        super().__init__(env, abs)
+        self.history = []
+
+
+def noisy(envs):
+    generator = np.random.default_rng(0)
+    return gym_wrappers.TransformReward(envs, lambda rewards: rewards + generator.random())
+
+
+@pytest.mark.parametrize(("wrapper", "name"), [(Listing, "'history', a list"), (noisy, "'func'")])
+def test_any_other_is_refused(wrapper, name):
+    with NormalizeReward(wrapper(resumable(Levels)())) as envs:
         envs.reset(seed=0)
-        with pytest.warns(UserWarning, match=r"Forgetful itself.*get_state\(\)"):
-            state = envs.state_dict()
-        with pytest.warns(UserWarning, match="Forgetful"):
-            envs.load_state_dict(state)
+        with pytest.raises(TypeError, match=f"Cannot save the wrapper .*{name}.*get_state"):
+            envs.state_dict()
+
+
+def test_a_wrapper_may_gain_get_state_but_not_lose_it():
+    plain = type("Counting", (Forgetful,), {})
+    make, make_again = (wrapped(resumable(Levels), kind) for kind in (plain, Counting))
+    assert assert_resumes(make, [5], 12, make_again)
+    with pytest.raises(ValueError, match="get_state in wrapper 1"):
+        assert_resumes(make_again, [5], 12, make)
+
+
+@pytest.mark.parametrize("name", ["action_space", "single_action_space"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        resumable(Levels),
+        wrapped(partial(TEAMS, resumable=True), NormalizeReward),
+        wrapped(
+            resumable(partial(Levels, action_space=spaces.Box(0, 1, (2,)))),
+            *(gym_wrappers.ClipAction, NormalizeReward),
+        ),
+    ],
+)
+def test_an_action_space_goes_on_to_the_same_samples(make, name):
+    with make() as envs, make() as other:
+        envs.reset(seed=0)
+        for each in (envs, other):
+            getattr(each, name).seed(0)
+        getattr(envs, name).sample()
+        other.load_state_dict(envs.state_dict())
+        assert_bytes(*([getattr(x, name).sample() for _ in range(9)] for x in (envs, other)))
 
 
 def test_a_wrapper_that_steps_in_its_reset_cannot_load():

@@ -1,0 +1,136 @@
+"""Saving what a wrapper remembers between steps, when its code is not ours.
+
+A wrapper that has `get_state` and `set_state` is asked. Of any other, the attributes that are
+numbers, strings or arrays are saved. If it has anything else that might change, it is refused.
+"""
+
+import copy
+import dis
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import vector as stock
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from supersuit_next._util.errors import VecEnvTypeError, notify
+from supersuit_next._util.states import State, keeps_state
+
+_CONSTANTS = (type, ModuleType, np.ufunc, np.dtype, Enum, PurePath, range)
+# Gymnasium's wrappers keep their arguments and their scratch space under these names.
+_GYMNASIUMS_SCRATCH = ("_saved_kwargs", "out", "same_out")
+
+
+class Memory:
+    """The state of one wrapper, apart from what the caller saves by other means.
+
+    Args:
+        wrapper: A vector wrapper of Gymnasium's kind, or of Stable-Baselines3's.
+        is_covered: Whether the caller takes care of the attributes that a class sets.
+    """
+
+    def __init__(self, wrapper: Any, is_covered: Callable[[type], bool]) -> None:
+        self._wrapper, self._is_covered = wrapper, is_covered
+
+    def save(self) -> State:
+        """Plain data, which need not be copies."""
+        if keeps_state(self._wrapper):
+            return {"get_state": self._wrapper.get_state(), "variables": None}
+        variables = {name: self._saved(name, value) for name, value in self._variables().items()}
+        return {"get_state": None, "variables": variables}
+
+    def load(self, state: State) -> None:
+        """Give the wrapper a copy of what `save` gave. Version 1 of a state has no variables."""
+        wrapper, state = self._wrapper, copy.deepcopy(state)
+        variables = state.get("variables", {})
+        if state.get("get_state") is not None or variables is None:
+            wrapper.set_state(state["get_state"])
+        elif "variables" not in state and not keeps_state(wrapper) and self._variables():
+            notify(
+                f"The release that saved this left out what {type(wrapper).__name__} remembers, "
+                "so that wrapper starts afresh."
+            )
+        for name, value in (variables or {}).items():
+            if isinstance(current := vars(wrapper).get(name), RunningMeanStd):
+                vars(current).update(value)
+            else:
+                vars(wrapper)[name] = self._on_other_clock(name, value)
+
+    def _variables(self) -> State:
+        """The attributes that may change, and that nobody else saves."""
+        kind = type(self._wrapper)
+        if self._is_covered(kind):
+            return {}
+        covered = {name for base in filter(self._is_covered, kind.__mro__) for name in _sets(base)}
+        if any(map(_is_gymnasiums, kind.__mro__)):
+            covered.update(_GYMNASIUMS_SCRATCH)
+        own = {name: value for name, value in vars(self._wrapper).items() if name not in covered}
+        return {name: x for name, x in own.items() if _is_data(x) or not self._is_constant(x)}
+
+    def _saved(self, name: str, value: Any) -> Any:
+        if isinstance(value, RunningMeanStd):
+            return vars(value)
+        if _is_data(value) or (type(value) is deque and all(map(_is_data, value))):
+            return self._on_other_clock(name, value)
+        raise VecEnvTypeError(
+            f"Cannot save the wrapper {type(self._wrapper).__name__}, because its {name!r}, a "
+            f"{type(value).__name__}, may remember something between steps. Use a wrapper from "
+            "sn.wrappers, or give it get_state() and set_state(state), in a subclass if need be. "
+            "get_state returns what the wrapper remembers as plain data, or None."
+        )
+
+    def _on_other_clock(self, name: str, value: Any) -> Any:
+        """Turn Gymnasium's start times into ages, or back. Each process has a clock of its own."""
+        timed = isinstance(self._wrapper, stock.RecordEpisodeStatistics)
+        return time.perf_counter() - value if timed and name == "episode_start_times" else value
+
+    def _is_constant(self, value: Any, seen: tuple[Any, ...] = ()) -> bool:
+        """Whether it is a setting or code. A function is judged by the names that it uses."""
+        if isinstance(value, gymnasium.Wrapper):  # `VectorizeTransform...` calls only its `func`
+            parts = [getattr(value, "func", object())]
+        elif isinstance(value, partial):
+            parts = [value.func, *value.args, *value.keywords.values()]
+        elif inspect.ismethod(value):
+            parts = [value.__self__]
+        elif inspect.isfunction(value) and not _is_gymnasiums(value):
+            names = inspect.getclosurevars(value)
+            parts = [
+                *names.nonlocals.values(),
+                *names.globals.values(),
+                *(value.__defaults__ or ()),
+            ]
+        else:
+            described = isinstance(value, gymnasium.Space | gymnasium.vector.VectorEnv)
+            code = inspect.isroutine(value) or isinstance(value, _CONSTANTS)
+            return described or code or value is self._wrapper or _is_data(value)
+        seen += (value,)
+        new = (part for part in parts if not any(part is each for each in seen))
+        return all(self._is_constant(part, seen) for part in new)
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, np.generic) or type(value) is np.ndarray:
+        return not value.dtype.hasobject
+    if type(value) is tuple:
+        return all(map(_is_data, value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def _is_gymnasiums(code: Any) -> bool:
+    """Whether the class or function is a part of one of Gymnasium's wrappers."""
+    return str(code.__module__).startswith("gymnasium.wrappers.")
+
+
+def _sets(kind: type) -> set[str]:
+    """The attributes that the methods of this class assign, as opposed to those of a subclass."""
+    methods = filter(inspect.isfunction, vars(kind).values())
+    steps = (step for method in methods for step in dis.get_instructions(method))
+    return {step.argval for step in steps if step.opname == "STORE_ATTR"}
