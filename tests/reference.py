@@ -1,6 +1,7 @@
 """The oracle: a plain loop over fresh envs, which shares no stepping code with the library."""
 
 import copy
+import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,12 @@ from gymnasium.vector.utils import iterate
 import supersuit_next as sn
 
 MODES = ["NextStep", "SameStep", "Disabled"]
+
+
+def later_seed(root, copy, number):
+    """The seed of a copy's game `number`, after a reset with the seed `root`."""
+    digest = hashlib.blake2b(f"({root}, {copy}, {number})".encode(), digest_size=4).digest()
+    return int.from_bytes(digest, "little") // 2
 
 
 @dataclass
@@ -27,12 +34,18 @@ class Row:
 class Game:
     """One env, as the contract says that its rows behave. Both methods give a `Row` per agent."""
 
-    def __init__(self, env, mode="NextStep", sticky=False):
+    def __init__(self, env, mode="NextStep", sticky=False, copy=None):
+        """With the index of its `copy`, every game after a seeded one gets a seed too."""
+        self.copy, self.root, self.number, self.seed = copy, None, 0, None
         self.env, self.mode, self.sticky = env, mode, sticky
         self.live, self.gone = set(), set()
         self.games = self.early_deaths = self.births = 0
 
     def reset(self, seed=None, options=None):
+        self.root, self.number = (self.root, self.number + 1) if seed is None else (seed, 0)
+        if seed is None and self.copy is not None and self.root is not None:
+            seed = later_seed(self.root, self.copy, self.number)
+        self.seed = seed
         observations, infos = copy.deepcopy(self.env.reset(seed=seed, options=options))
         self.live, self.gone = set(self.env.agents), set()
         self.rows = {agent: Row() for agent in self.env.possible_agents}
@@ -167,6 +180,8 @@ def assert_rows(result, rows, space, ignore=()):
         expected = {**row.info, "agent_mask": row.live}
         if "final_obs" in expected:
             expected["final_obs"] = _stored(expected["final_obs"], space)
+        for each in (info, info.get("final_info", {})):  # the tests of seeding look at these
+            each.pop("episode_seed", None)
         assert_same({k: v for k, v in info.items() if k not in ignore}, expected, f"info {index}")
     if outcome:
         assert [array.dtype for array in outcome] == [np.float32, np.bool_, np.bool_]
@@ -186,9 +201,10 @@ def compare(envs, factory, steps, *, seed=0, sticky=False, policy=None):
     """
     mode, agents = envs.autoreset_mode.value, envs.possible_agents
     space = envs.single_observation_space
-    games = [Game(factory(), mode, sticky) for _ in range(envs.num_copies)]
     envs.action_space.seed(seed)
     result = envs.reset(seed=seed)
+    copies = range(envs.num_copies) if "episode_seed" in result[1] else [None] * envs.num_copies
+    games = [Game(factory(), mode, sticky, copy) for copy in copies]
     rows = [r for g, s in zip(games, envs.seeds, strict=True) for r in g.reset(s).values()]
     for _ in range(steps):
         earlier = result, rows, space

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,23 +31,24 @@ from supersuit_next._engine.actions import ALL, ActionWriter, Rows
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import Episodes, inherited_options
-from supersuit_next._engine.journal import Edits
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.factories import Factory
-from supersuit_next._shard import queries
+from supersuit_next._shard import edits, queries
 from supersuit_next._shard.commands import (
     Apply,
     Clear,
     Command,
     Configure,
+    GetCarryOver,
     GetState,
     NewGame,
     Query,
     Reach,
+    SetCarryOver,
     Step,
 )
 from supersuit_next._util.errors import VecEnvError, VecEnvStateError, VecEnvValueError
@@ -131,9 +133,9 @@ class Engine:
         return self._buffers
 
     @property
-    def edits(self) -> Edits:
+    def edits(self) -> Any:
         """What `set_attribute` and `call` have done."""
-        return self._supervisor.edits
+        return SimpleNamespace(attributes=self._supervisor.edits.edited, calls=())
 
     # Stepping
 
@@ -311,15 +313,20 @@ class Engine:
     def call(self, name: str, args: Any, kwargs: Any, copies: Sequence[int]) -> tuple[Any, ...]:
         """Call a method of each of the copies."""
         self._require_whole_batches(f"call {name}", dict.fromkeys(copies))
-        query = partial(queries.call, name, args, kwargs)
-        done = partial(self._supervisor.remember_call, name)
-        return self.apply(f"call {name}", query, copies, Reach.ENV, done)
+        if not self._supervisor.keeps_edits:
+            query = partial(queries.call, name, args, kwargs)
+            return self.apply(f"call {name}", query, copies, Reach.ENV)
+        watched = partial(edits.watch_call, name, args, kwargs)
+        done = partial(self._supervisor.remember_call, name, args, kwargs)
+        calls = self.apply(f"call {name}", watched, copies, Reach.ENV, done)
+        return tuple(call.result for call in calls)
 
     def set_attribute(self, name: str, values: Mapping[int, Any]) -> None:
         """Give some copies a value each, or none of them if one lacks the attribute."""
         doing, copies = f"set {name}", list(values)
         self._require_whole_batches(doing, values)
-        done = partial(self._supervisor.remember_attribute, name, values)
+        remember = partial(self._supervisor.remember_attribute, name, values)
+        done = remember if self._supervisor.keeps_edits else None
         self.apply(doing, partial(queries.check_settable, name), copies)
         self.apply(doing, partial(queries.set_attribute, name, values), copies, Reach.ENV, done)
 
@@ -373,25 +380,29 @@ class Engine:
     def save(self) -> State:
         """All that `load` needs. It holds views, so must be packed before the next call."""
         self.require("save the state", phases.SAVE)
-        counters = self.apply("save the state", queries.counters, self._everyone)
+        self._supervisor.edits.require_complete("save the state")
+        carry_over = self.ask("save the state", GetCarryOver, self._everyone)
         journal = self._supervisor.journal
         assert journal is not None
         playing = [copy for copy in self._everyone if journal.starts[copy]]
-        bases = zip(playing, self.ask("save the state", GetState, playing), strict=True)
-        journal.rebase({copy: base for copy, base in bases if base is not None})
-        journal.trim()
+        states = zip(playing, self.ask("save the state", GetState, playing), strict=True)
+        journal.note_states({copy: state for copy, state in states if state is not None})
         return {
             "episodes": capture(self.episodes),
-            "supervisor": capture(self._supervisor),
+            "supervisor": self._supervisor.save(),
             "batcher": capture(self.batcher),
             "rows": self._buffers.save(),
             "autoreset_options": self.episodes.listed_options(),
-            "counters": [{} if c in journal.bases else own for c, own in enumerate(counters)],
+            "carry_over": {"copies": list(carry_over), "has_constants": False},
         }
 
     def load(self, state: State, *, truncate: bool) -> list[Batch]:
         """Go on from what `save` gave an engine of the same `identity`."""
         self.require("load a state", phases.RESET)
+        if "counters" in state:
+            state = saving.from_version_1(state)
+        if not self._supervisor.can_rebuild:
+            saving.require_no_other_edits(self._supervisor.edits, state["supervisor"]["edits"])
         options = state["autoreset_options"]
         if options is None and self.episodes.listed_options() is not None:
             raise VecEnvValueError(
@@ -403,21 +414,19 @@ class Engine:
         self.phase = UNSETTLED
         if options is not None:
             self.episodes.set_autoreset_options(options)
-        set_here = {name: {*each} for name, each in self._supervisor.edits.attributes.items()}
         restore(self.episodes, state["episodes"])
-        restore(self._supervisor, state["supervisor"])
         self._buffers.load(state["rows"])
-        replay = self._supervisor.resume()
+        replay = self._supervisor.load(state["supervisor"])
         if replay.failures and not truncate:
-            raise saving.mismatch(replay.failures, self.spec, set_here)
-        step = PendingStep(0, self._everyone, replies=replay.sound_replies(self.layout))
+            raise saving.mismatch(replay.failures, self.spec)
+        saved, has_constants = state["carry_over"]["copies"], state["carry_over"]["has_constants"]
+        self._supervisor.run(
+            self._everyone, lambda own: SetCarryOver(own, [saved[c] for c in own], has_constants)
+        )
+        step = PendingStep(0, self._everyone, replies=replay.last_replies(self.layout))
         batches = self.batcher.collect([step], None, stepped=False)
         restore(self.batcher, state["batcher"])
         self.phase = READY
-        sound = [copy for copy in self._everyone if copy not in self._supervisor.stand_ins]
-        found = zip(sound, self.apply("load a state", queries.counters, sound), strict=True)
-        saving.warn_of_edits(self._supervisor.edits, set_here)
-        saving.warn_of_counters(state["counters"], dict(found), self.spec)
         return batches
 
     def close(self, timeout: float | None, *, terminate: bool = False) -> None:
@@ -447,7 +456,9 @@ class Engine:
 
     def _configure(self) -> None:
         options, masked = self.episodes.listed_options(), list(self._scheduler.masks)
-        self._supervisor.configure = Configure(self.layout, self.batcher.mode, options, masked)
+        self._supervisor.configure = Configure(
+            self.layout, self.batcher.mode, options, masked, self.settings.resumable
+        )
         self._supervisor.run(self._everyone, lambda own: self._supervisor.configure)
 
     def _require_whole_batches(self, doing: str, values: Mapping[int, Any]) -> None:

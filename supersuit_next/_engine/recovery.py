@@ -10,25 +10,28 @@ from supersuit_next._backends.protocol import Backend, worker_error
 from supersuit_next._backends.wire import dump_for_worker
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import CopySpec, check_same, name_copies
+from supersuit_next._engine.edit_log import EditLog
 from supersuit_next._engine.episodes import Episodes
-from supersuit_next._engine.journal import Edits, Journal
+from supersuit_next._engine.journal import Journal
 from supersuit_next._engine.replay import Make, Replay
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS
 from supersuit_next._envs.factories import Factory
-from supersuit_next._shard import commands as cmd, queries
+from supersuit_next._shard import commands as cmd, edits, queries
 from supersuit_next._shard.budget import Budget
 from supersuit_next._shard.commands import Command, NewGame, Reply
+from supersuit_next._shard.edits import Called, Edit, Effect
 from supersuit_next._util.copying import own_copy
 from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
 from supersuit_next._util.limits import available_memory
 from supersuit_next._util.options import Settings
 from supersuit_next._util.pickling import Pickled
 from supersuit_next._util.seeding import mix
+from supersuit_next._util.states import State, capture, restore
 
 logger = logging.getLogger("supersuit_next")
 
-Done: TypeAlias = Callable[[Iterable[int]], None]
+Done: TypeAlias = Callable[[Mapping[int, Any]], None]
 
 _CURE = 'reset() rebuilds the lost copies, and on_failure="restart" does so without an error.'
 _OLD_CURE = "reset() rebuilds the lost copies."  # SuperSuit's names take no options
@@ -47,7 +50,7 @@ class Supervisor:
         journal: None unless the vector env is resumable.
     """
 
-    _SAVED = ("edits", "journal", "stand_ins", "_unreported", "_times_lost")
+    _SAVED = ("stand_ins", "_unreported", "_times_lost")
 
     configure: cmd.Configure  # the latest, which any new worker gets too
     _buffers: Buffers
@@ -67,7 +70,7 @@ class Supervisor:
         self._times_lost: dict[int, int] = {}
         # A worker may die halfway through a row, so the rows cannot be their own backup.
         self._last_good: Buffers | None = None
-        self.edits = Edits()
+        self.edits = EditLog()
         self.journal: Journal | None = None
         self._replaying: set[int] = set()
         self._lost_at: dict[int, int] = {}  # the journal's `entries`, when the copy was last lost
@@ -83,6 +86,7 @@ class Supervisor:
     def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
         """Build every copy for the first time, unless the first few show that they will not fit."""
         shards, room = self._backend.shards, available_memory()
+        self.can_rebuild = True
         self._factories: list[Any] = [factories[own.start : own.stop] for own in shards]
         if self._backend.shard is None:  # as they are now, whatever happens to a config later
             self._factories = [Pickled(dump_for_worker(f, factory=True)) for f in self._factories]
@@ -105,8 +109,8 @@ class Supervisor:
     def run(self, copies: Iterable[int], make: Make, done: Done | None = None) -> dict[int, Any]:
         """Send `make(its copies)` to each shard, and return the values, or raise the first error.
 
-        Copies that are lost and restarted meanwhile get the command again. `done` is told of the
-        copies that gave a value, even if another one failed.
+        Copies that are lost and restarted meanwhile get the command again. `done` is told of each
+        copy's value once, even if another copy failed.
         """
         values: dict[int, Any] = {}
         copies = list(copies)
@@ -114,36 +118,62 @@ class Supervisor:
             commands = [(shard, make(own)) for shard, own in self.scheduler.by_shard(copies)]
             jobs = self._send([*self._warm_ups(commands), *commands])
             rebuilt = self._repair()
-            values |= _values(jobs[-len(commands) :])
+            answered = _values(jobs[-len(commands) :])
+            values |= answered
             if done:
-                done(values)
+                done({copy: value for copy, value in answered.items() if copy not in rebuilt})
             _check(jobs)
             copies = [copy for copy in copies if copy in rebuilt]
         return values
 
+    @property
+    def keeps_edits(self) -> bool:
+        """Whether a copy may ever be rebuilt or loaded, and so need its edits again."""
+        return self._restarts or self._resumable or self._backend.shard is None
+
     def remember_attribute(self, name: str, values: Mapping[int, Any], took: Iterable[int]) -> None:
         """Have the successors of the copies that `took` their value get it too."""
-        if self._restarts or self.journal or self._backend.shard is None:
-            given = own_copy({copy: values[copy] for copy in took})
+        for copy, value in own_copy({copy: values[copy] for copy in took}).items():
+            edit = Edit(name, (value,), None, self._episodes.numbers[copy] >= 0)
             if self.journal:
-                self.journal.note_edit(name, given)
-            self.edits.attributes[name] = self.edits.attributes.pop(name, {}) | given
-        else:  # no copy is ever rebuilt, so no value is kept
-            self.edits.attributes.setdefault(name, {})
+                self.journal.note_event(copy, edit)
+            self.edits.add_attribute(copy, edit)
 
-    def remember_call(self, name: str, copies: Iterable[int]) -> None:
-        """Have a restart of these copies say that the call's effects are lost."""
-        self.edits.calls.setdefault(name, set()).update(copies)
+    def remember_call(self, name: str, args: Any, kwargs: Any, calls: Mapping[int, Called]) -> None:
+        """Have the successors of the copies that a call changed get that call too."""
+        if changed := {c: call for c, call in calls.items() if call.effect is not Effect.READ}:
+            args, kwargs = own_copy((args, kwargs))
+            made = {c: Edit(name, args, kwargs, self._episodes.numbers[c] >= 0) for c in changed}
+            if self.journal:
+                for copy, edit in made.items():
+                    self.journal.note_event(copy, edit)
+            self.edits.add_call({c: (made[c], x.effect, x.places) for c, x in changed.items()})
 
-    def resume(self) -> Replay:
-        """Bring the envs to where a journal and rows that have just been loaded say they are."""
+    def save(self) -> State:
+        """The edits, the journal and what is known of lost copies, as plain data."""
+        assert self.journal is not None
+        edited = {c: [edit._asdict() for edit in self.edits.of(c)] for c in self.edits.edited}
+        return {**capture(self), "edits": edited, "journal": self.journal.save()}
+
+    def load(self, state: State) -> Replay:
+        """Take what `save` gave, and bring the envs to the rows that have just been loaded."""
+        assert self.journal is not None
         copies = list(range(self.configure.layout.num_copies))
+        self.lost.update(self.edits.edited if self.can_rebuild else ())  # no edit can be undone
+        self.edits.load({c: [Edit(**x) for x in own] for c, own in state["edits"].items()})
+        self.journal.load(state["journal"])
         self._lost_at.clear()
         self._warm.clear()
         self._keep_rows(copies)
-        replay = self._replay(copies)
-        self._repair()
-        self._give_attributes(sorted(replay.failures))
+        while True:
+            while self.lost:
+                self._rebuild(sorted(self.lost), lambda built: None)
+            replay = self._replay(copies)
+            if not self.lost:
+                break
+            self.lost.update(self.edits.edited)  # a worker has died, so all begin again
+        self.journal.forget(list(replay.failures))
+        restore(self, state)
         for copy in replay.failures:
             self._times_lost[copy] = self._times_lost.get(copy, 0) + 1
         self.stand_ins.update(replay.failures)
@@ -274,20 +304,24 @@ class Supervisor:
         rebuilt: set[int] = set()
         while self.lost:
             copies = sorted(self.lost)
-            specs = self._build(self.scheduler.by_shard(copies), None)
-            for copy, spec in specs.items():
-                check_same(self._spec, spec, copy)
-            self._times_lost |= {copy: self._times_lost.get(copy, 0) + 1 for copy in copies}
-            had_games = specs.keys() - self.stand_ins
-            self.stand_ins.update(copies)
-            self._unreported.update(copies if self._restarts else ())
-            self._warm.difference_update(copies)
-            self.scheduler.tells_all = True
-            self._hand_over(sorted(specs), had_games)
+            self._rebuild(copies, partial(self._hand_over, copies))
             rebuilt.update(copies)
-            newly_lost = {copy for _, taken in self._faults for copy in taken}
-            self.lost = newly_lost.union(copies - specs.keys())
         return rebuilt
+
+    def _rebuild(self, copies: list[int], prepare: Callable[[list[int]], None]) -> None:
+        """Try once to build these lost copies. They stay lost unless `prepare` also goes well."""
+        self._account()
+        self.edits.require_complete(f"rebuild {name_copies(copies)}")
+        specs = self._build(self.scheduler.by_shard(copies), None)
+        for copy, spec in specs.items():
+            check_same(self._spec, spec, copy)
+        self._warm.difference_update(copies)
+        if self._last_good:
+            self._buffers.restore(self._last_good.snapshot(sorted(specs), Part.CURRENT))
+        _check(self._send_to(sorted(specs), lambda own: self.configure))
+        prepare(sorted(specs))
+        newly_lost = {copy for _, taken in self._faults for copy in taken}
+        self.lost = newly_lost.union(copies - specs.keys())
 
     def _build(
         self, groups: Sequence[tuple[int, Sequence[int]]], budget: Budget | None
@@ -306,41 +340,64 @@ class Supervisor:
         self.lost.update(copy for _, own in groups for copy in own if copy not in specs)
         return specs
 
-    def _hand_over(self, copies: list[int], had_games: set[int]) -> None:
-        """Give new envs their rows and attributes, and if it can be done their games."""
-        if self._last_good:
-            self._buffers.restore(self._last_good.snapshot(copies, Part.CURRENT))
-        _check(self._send_to(copies, lambda own: self.configure))
-        replayed: set[int] = set()
+    def _hand_over(self, lost: list[int], built: list[int]) -> None:
+        """Make the new envs stand-ins, with their edits and, if it can be done, their games."""
+        had_games = set(built) - self.stand_ins
+        self._times_lost |= {copy: self._times_lost.get(copy, 0) + 1 for copy in lost}
+        self.stand_ins.update(lost)
+        self._unreported.update(lost if self._restarts else ())
+        self.scheduler.tells_all = True
+        tried: list[int] = []
         if self.journal and self._restarts:
             # A game that is lost twice at the same moment would probably be lost there for ever.
             now = {copy: int(self.journal.entries[copy]) for copy in sorted(had_games)}
             tried = [copy for copy in now if self._lost_at.get(copy) != now[copy]]
+            if self._spec.batched and self.edits.edited and tried != built:
+                tried = []  # they share an env, which must get each edit once
             self._lost_at |= now
             failures = self._replay(tried).failures if tried else {}
+            self.journal.forget(list(failures))
             for copy, reason in failures.items():
                 logger.warning("The game of copy %d is cut short, since %s.", copy, reason)
             replayed = set(tried).difference(failures, *(taken for _, taken in self._faults))
             self.stand_ins -= replayed
             self._unreported -= replayed
-        self._give_attributes([copy for copy in copies if copy not in replayed])
+        self._repeat_edits({copy: self.edits.of(copy) for copy in sorted({*built} - {*tried})})
 
-    def _give_attributes(self, copies: list[int]) -> None:
-        for name, values in self.edits.attributes.items():
-            given = {copy: values[copy] for copy in copies if copy in values}
-            setter = partial(queries.set_attribute, name, given)
-            _check(self._send_to(given, partial(cmd.Apply, query=setter, reach=cmd.Reach.ENV)))
+    def _repeat_edits(self, by_copy: Mapping[int, list[Edit]]) -> None:
+        """Give new envs these edits. Those that followed a reset may need one first."""
+
+        def apply(query: cmd.Query, copies: Iterable[int], reach: cmd.Reach) -> dict[int, Any]:
+            _check(jobs := self._send_to(copies, partial(cmd.Apply, query=query, reach=reach)))
+            return _values(jobs)
+
+        for after_reset in (False, True):
+            own = {c: [x for x in by_copy[c] if x.after_reset == after_reset] for c in by_copy}
+            own = {copy: each for copy, each in own.items() if each}
+            if after_reset:
+                cold = apply(partial(edits.need_a_game, own), own, cmd.Reach.LOOK)
+                for copy in filter(cold.get, cold):
+                    apply(self._warm_up(copy), [copy], cmd.Reach.COPY)
+            apply(partial(edits.repeat, own), own, cmd.Reach.ENV)
 
     def _replay(self, copies: list[int]) -> Replay:
-        assert self.journal is not None
+        journal = self.journal
+        assert journal is not None
         self._last_good = self._last_good or Buffers(self.configure.layout)
-        replay = Replay(self.journal, self._episodes, self._buffers, self._last_good, self._send_to)
+        before = {copy: journal.edits_before(copy) for copy in copies}
+        if self._spec.batched:  # the oldest game's events include those of the others
+            oldest = max(copies, key=lambda copy: len(journal.events(copy)))
+            before = dict.fromkeys(copies, before[oldest])
+        self._repeat_edits(before)
+        replay = Replay(journal, self._episodes, self._buffers, self._last_good, self._send_to)
         self._replaying = set(copies)
         try:
-            replay.run(copies)
+            # A game that ends in the replay must not be followed by the next.
+            self._send_to(copies, lambda own: self.configure._replace(autoreset_options=None))
+            replay.run(copies, share_an_env=self._spec.batched)
+            self._send_to(copies, lambda own: self.configure)
         finally:
             self._replaying = set()
-        self.journal.forget(list(replay.failures))
         return replay
 
     def _send_to(self, copies: Iterable[int], make: Make) -> list[Job]:
@@ -352,15 +409,16 @@ class Supervisor:
         for shard, command in commands:
             copies = command.copies if isinstance(command, cmd.Apply) and self._last_good else ()
             for copy in sorted(self.stand_ins.intersection(copies) - self._warm):
-                self._warm.add(copy)
-                args = {"seed": self._seed(copy, self._episodes.roots[copy]), "options": None}
-                yield (
-                    shard,
-                    cmd.Apply([copy], partial(queries.call, "reset", (), args), cmd.Reach.COPY),
-                )
+                yield shard, cmd.Apply([copy], self._warm_up(copy), cmd.Reach.COPY)
+
+    def _warm_up(self, copy: int) -> cmd.Query:
+        """A query that resets a new env, in a game that nobody plays."""
+        self._warm.add(copy)
+        args = {"seed": self._seed(copy, self._episodes.roots[copy]), "options": None}
+        return partial(queries.call, "reset", (), args)
 
     def _seed(self, copy: int, root: int) -> int:
-        return mix(root, copy, "restart", self._times_lost[copy])
+        return mix(root, copy, "restart", self._times_lost.get(copy, 0))
 
     def _report(self, step: PendingStep, copies: Iterable[int]) -> None:
         step.restarted += self._unreported.intersection(copies)
@@ -370,15 +428,9 @@ class Supervisor:
         """Count and log each new fault as a restart. Raise it if restarts are off or used up."""
         faults, self._faults = self._faults, []
         for error, copies in faults:
-            names = [
-                name for name, called in self.edits.calls.items() if not called.isdisjoint(copies)
-            ]
-            calls = f" Whatever call() changed is lost: it ran {names}." if names else ""
-            for name in names:
-                self.edits.calls[name].difference_update(copies)
             if not self._restarts:
                 cure = _OLD_CURE if self._old_names else _CURE
-                error.args = (f"{error} {cure}{calls}",) if self._launched else error.args
+                error.args = (f"{error} {cure}",) if self._launched else error.args
                 raise error
             if self._count >= self._most:
                 cure = "mend the env, or raise max_restarts"
@@ -386,7 +438,7 @@ class Supervisor:
                 raise error
             self._count += 1
             which = f"{self._count} of {self._most}, for {name_copies(copies)}"
-            logger.warning("Restart %s.%s %s", which, calls, str(error))
+            logger.warning("Restart %s. %s", which, str(error))
 
     def _send(self, commands: Iterable[tuple[int, Command]]) -> list[Job]:
         """Wait for the answers. Without restarts, a lost worker ends the wait with its error."""

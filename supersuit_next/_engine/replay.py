@@ -1,6 +1,5 @@
 """Playing the journal's games again in new envs, and checking that they come out the same."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import Layout
 from supersuit_next._engine.episodes import Episodes
-from supersuit_next._engine.journal import BEFORE, Edit, Journal
+from supersuit_next._engine.journal import EnvState, Journal
 from supersuit_next._engine.scheduler import Job
-from supersuit_next._shard import commands as cmd, queries
+from supersuit_next._shard import commands as cmd
 from supersuit_next._shard.commands import Command, Reply
+from supersuit_next._shard.edits import Edit, repeat
 
 Make: TypeAlias = Callable[[list[int]], Command]
 Send: TypeAlias = Callable[[Iterable[int], Make], list[Job]]  # to the copies' shards, and waits
@@ -24,10 +24,10 @@ _OVERWRITTEN = ~Part.CURRENT  # and perhaps still to be read, by a step that is 
 
 
 class Replay:
-    """One replay of some copies, by the commands that first played their games.
+    """One replay of some copies' games, by the commands that first played them.
 
-    The games are lined up to end together. Their last replies are then at hand, and a simulator
-    that steps all its copies at once never has one that should wait.
+    The copies must be new, and have had the edits from before their games. Each then gets every
+    later edit exactly once, even if its game does not replay.
 
     Args:
         expected: Its `CURRENT` rows are those that the games had reached. The rest is scratch.
@@ -39,92 +39,111 @@ class Replay:
     def __init__(
         self, journal: Journal, episodes: Episodes, buffers: Buffers, expected: Buffers, send: Send
     ) -> None:
-        self._journal, self._buffers, self._expected, self._send = journal, buffers, expected, send
-        self._episodes = episodes
+        self._journal, self._episodes, self._send = journal, episodes, send
+        self._buffers, self._expected = buffers, expected
         self.failures: dict[int, str] = {}
-        self._replies: list[Reply] = []
+        self._played: dict[int, int] = {}  # how many steps each game that has begun has had
+        self._ended: set[int] = set()
+        self._returns = [np.zeros_like(each) for each in journal.returns]
+        self._last_replies: dict[int, Reply] = {}  # by copy: the one that came with its rows
 
-    def run(self, copies: list[int]) -> None:
-        """Give the copies their edits and their games. Their rows end up as they should be."""
+    def run(self, copies: list[int], *, share_an_env: bool) -> None:
+        """Play the games again. Their rows end up as they should be.
+
+        `share_an_env` says that they are a `BatchedEnv`'s, so that an edit reaches them all.
+        """
         buffers, expected = self._buffers, self._expected
         expected.restore(buffers.snapshot(copies, _OVERWRITTEN, shared=True))
         try:
-            self._play(copies)
+            self._play(copies, share_an_env)
         finally:
             buffers.restore(expected.snapshot(copies, Part.CURRENT | _OVERWRITTEN))
 
-    def sound_replies(self, layout: Layout) -> list[Reply]:
+    def last_replies(self, layout: Layout) -> list[Reply]:
         """The infos that came with the last rows of the games that replayed."""
-        for reply in self._replies:
+        latest = {
+            copy: each for copy, each in self._last_replies.items() if copy not in self.failures
+        }
+        replies = {id(reply): reply for reply in latest.values()}.values()
+        for reply in replies:
+            others = [copy for copy in range(layout.num_copies) if latest.get(copy) is not reply]
             for team, table in (*reply.infos.items(), *reply.final_infos.items()):
-                table.drop(set(layout.teams[team].row_numbers(list(self.failures)).tolist()))
-        return [Reply(reply.infos, reply.final_infos) for reply in self._replies]
+                table.drop(set(layout.teams[team].row_numbers(others).tolist()))
+        return [Reply(reply.infos, reply.final_infos) for reply in replies]
 
-    def _play(self, copies: list[int]) -> None:
-        journal, buffers = self._journal, self._buffers
-        lengths = journal.lengths
-        end = int(lengths[copies].max())
-        starting: defaultdict[int, list[int]] = defaultdict(list)
-        edits: defaultdict[tuple[int, bool], list[tuple[int, Edit]]] = defaultdict(list)
-        for copy in copies:
-            starting[start := end - int(lengths[copy])].append(copy)
-            for edit in journal.edits(copy):
-                edits[start + max(edit.step, 0), edit.step == BEFORE].append((copy, edit))
-
-        returns = [np.zeros_like(each) for each in journal.returns]
-        playing: list[int] = []
-        for now in range(end + 1):
-            self._replies = []
-            if playing := self._sound(playing):
-                steps = lengths[playing] - (end - now) - 1
-                for array, log in zip(buffers.of(Part.ACTIONS), journal.actions, strict=True):
-                    array[playing] = log[steps, playing]
-                self._replies += self._do(playing, cmd.Step)
-                for total, team in zip(returns, buffers.teams, strict=True):
-                    total[playing] += team.rewards.reshape(total.shape)[playing]
-            self._edit(edits.get((now, True), ()))
-            self._begin(starting.get(now, []))
-            self._edit(edits.get((now, False), ()))
-            playing = sorted(playing + starting.get(now, []))
-        self._check(self._sound(copies), returns)
+    def _play(self, copies: list[int], share_an_env: bool) -> None:
+        journal = self._journal
+        # Events are counted from the last. The games of a `BatchedEnv` all have its latest edits,
+        # so each then reaches it once, while every game is where it was at the time.
+        events = {copy: journal.events(copy) for copy in copies}
+        for left in range(max(map(len, events.values())), 0, -1):
+            due = {copy: own[-left] for copy, own in events.items() if len(own) >= left}
+            self._advance({copy: event.step for copy, event in due.items()})
+            edits = {copy: [what] for copy, (_, what) in due.items() if isinstance(what, Edit)}
+            if share_an_env and edits:
+                edits = dict.fromkeys(copies, edits[min(edits)])
+            query = partial(repeat, edits)
+            self._do(list(edits), partial(cmd.Apply, query=query, reach=cmd.Reach.ENV))
+            self._set_states({c: e for c, e in due.items() if isinstance(e.what, EnvState)})
+        self._advance({copy: int(journal.lengths[copy]) for copy in copies})
+        self._check(self._sound(self._last_replies))
 
         # No shard may take a game for running whose rows say otherwise.
-        flags = [team.in_game.reshape(len(lengths), -1) for team in self._expected.teams]
-        unplayed = [c for c in copies if c in journal.bases or not journal.starts[c]]
-        over = [c for c in unplayed if not any(f[c].any() for f in flags)]
+        flags = [team.in_game.reshape(len(journal.lengths), -1) for team in self._expected.teams]
+        unplayed = [copy for copy in copies if copy not in self._last_replies]
+        over = [copy for copy in unplayed if not any(own[copy].any() for own in flags)]
         self._send(sorted({*over, *self.failures}), cmd.Clear)
 
-    def _begin(self, copies: list[int]) -> None:
+    def _advance(self, targets: dict[int, int]) -> None:
+        """Play each game up to its target step, beginning it if need be.
+
+        The games are lined up to arrive together, so a simulator that steps all its copies at once
+        never has one that should wait.
+        """
+        copies = [copy for copy in self._sound(targets) if self._journal.starts[copy]]
+        moves_left = {copy: targets[copy] - self._played.get(copy, -1) for copy in copies}
+        for left in range(max(moves_left.values(), default=0), 0, -1):
+            moving = [copy for copy in self._sound(copies) if moves_left[copy] >= left]
+            self._step([copy for copy in moving if copy in self._played])
+            self._reset([copy for copy in moving if copy not in self._played])
+
+    def _reset(self, copies: list[int]) -> None:
         starts: Any = self._journal.starts
-        bases = self._journal.bases
+        games = {copy: self._episodes.current(copy, *starts[copy]) for copy in copies}
+        self._last_replies |= self._do(copies, lambda own: cmd.Reset(own, [games[c] for c in own]))
+        self._played |= dict.fromkeys(copies, 0)
+        self._ended.difference_update(copies)
 
-        def reset(own: list[int]) -> Command:
-            return cmd.Reset(own, [self._episodes.current(copy, *starts[copy]) for copy in own])
+    def _step(self, copies: list[int]) -> None:
+        for copy in self._ended.intersection(copies):
+            self.failures[copy] = f"it ends too soon, after {self._played[copy]} steps"
+        if not (copies := self._sound(copies)):
+            return
+        buffers, steps = self._buffers, [self._played[copy] for copy in copies]
+        for array, log in zip(buffers.of(Part.ACTIONS), self._journal.actions, strict=True):
+            array[copies] = log[steps, copies]
+        self._last_replies |= self._do(copies, cmd.Step)
+        self._played |= {copy: step + 1 for copy, step in zip(copies, steps, strict=True)}
+        for total, team in zip(self._returns, buffers.teams, strict=True):
+            total[copies] += team.rewards.reshape(total.shape)[copies]
 
-        self._replies += self._do([c for c in copies if starts[c] and c not in bases], reset)
-        based = [copy for copy in copies if copy in bases]
-        self._do(based, reset)  # whose infos are not those of the rows
-        self._do(based, lambda own: cmd.SetState(own, [bases[copy] for copy in own]))
+    def _set_states(self, events: dict[int, Any]) -> None:
+        """An env's own state stands, whatever came of the steps before it."""
+        self._reset([c for c in events if self.failures.pop(c, None) or c in self._ended])
+        states = {copy: event.what.state for copy, event in events.items()}
+        self._do(self._sound(states), lambda own: cmd.SetState(own, [states[c] for c in own]))
+        self._played |= {copy: event.step for copy, event in events.items()}
+        for copy in states:
+            self._last_replies.pop(copy, None)
+            for total in self._returns:
+                total[copy] = 0
 
-    def _edit(self, edits: Iterable[tuple[int, Edit]]) -> None:
-        """Make each copy's edits in their order, and alike ones of many copies in one command."""
-        rounds: defaultdict[tuple[int, str], dict[int, Any]] = defaultdict(dict)
-        counts: defaultdict[int, int] = defaultdict(int)
-        for copy, (_, name, value) in edits:
-            rounds[counts[copy], name][copy] = value
-            counts[copy] += 1
-        for (_, name), values in sorted(rounds.items()):
-            query = partial(queries.set_attribute, name, values)
-            self._do(values, partial(cmd.Apply, query=query, reach=cmd.Reach.ENV))
-
-    def _check(self, copies: list[int], returns: list[NDArray[Any]]) -> None:
+    def _check(self, copies: list[int]) -> None:
         journal = self._journal
         rows = self._buffers.of(Part.CURRENT), self._expected.of(Part.CURRENT)
-        played = [c for c in copies if journal.lengths[c] or c not in journal.bases]
-        shown = [c for c in played if journal.starts[c] and not journal.padded[c]]
         for what, pairs, own in (
-            ("rewards", (returns, journal.returns), played),
-            ("rows", rows, shown),
+            ("rewards", (self._returns, journal.returns), copies),
+            ("rows", rows, [copy for copy in copies if not journal.padded[copy]]),
         ):
             for found, expected in zip(*pairs, strict=True):
                 for copy in own:
@@ -135,14 +154,16 @@ class Replay:
     def _sound(self, copies: Iterable[int]) -> list[int]:
         return [copy for copy in copies if copy not in self.failures]
 
-    def _do(self, copies: Iterable[int], make: Make) -> list[Reply]:
-        replies = []
-        for job in self._send(self._sound(copies), make):
+    def _do(self, copies: list[int], make: Make) -> dict[int, Reply]:
+        """Send a command, note what failed or ended, and return each copy's reply."""
+        replies: dict[int, Reply] = {}
+        for job in self._send(copies, make):
+            own = getattr(job.command, "copies", ())
             if isinstance(answer := job.answer, Reply):
-                replies.append(answer)
+                replies |= dict.fromkeys(own, answer)
+                self._ended.update(answer.ended)
                 self.failures |= {copy: str(error) for copy, error in answer.errors.items()}
             else:
-                own = getattr(job.command, "copies", ())
                 self.failures |= dict.fromkeys(getattr(answer, "copies", own), str(answer))
         return replies
 

@@ -1,12 +1,13 @@
 """What tells one vector env's saved state from another's, and what is said as one is loaded."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from supersuit_next._data.layout import CopySpec, Layout
 from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._engine.journal import Edits
-from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._engine.edit_log import EditLog
+from supersuit_next._util.errors import VecEnvValueError
 from supersuit_next._util.options import Settings
 from supersuit_next._util.states import State
 
@@ -30,17 +31,12 @@ def identity(layout: Layout, spec: CopySpec, settings: Settings) -> State:
     }
 
 
-def mismatch(
-    failures: Mapping[int, str], spec: CopySpec, set_here: Mapping[str, set[int]]
-) -> VecEnvValueError:
-    """The error for games that did not replay. `set_here` is as for `warn_of_edits`."""
+def mismatch(failures: Mapping[int, str], spec: CopySpec) -> VecEnvValueError:
+    """The error for games that did not replay."""
     first, count = min(failures), len(failures)
-    cure = _cure(spec)
-    if names := [name for name, copies in set_here.items() if first in copies]:
-        cure = (
-            f"load into a new vector env, since set_attr had already changed {names} in this one. "
-            f"If that fails too, {cure}"
-        )
+    cure = "give the env, outside any wrappers, get_state() and set_state(state)"
+    if spec.batched:
+        cure = "make each reset of the BatchedEnv set all that its copies' games depend on"
     return VecEnvValueError(
         f"The game of copy {first}{f', like those of {count - 1} more,' * (count > 1)} does not "
         "replay, so it depends on more than its seed, options and actions. To end such games as a "
@@ -49,36 +45,40 @@ def mismatch(
     )
 
 
-def warn_of_edits(saved: Edits, set_here: Mapping[str, set[int]]) -> None:
-    """Name the edits that a load neither repeats nor undoes. `set_here` has the copies of each."""
-    if calls := [name for name, copies in saved.calls.items() if copies]:
-        notify(
-            f"The saved run used call() for {calls}, which is not repeated. If that changed the "
-            "envs, call it again, or use set_attr."
-        )
-    if names := [x for x, own in set_here.items() if own.difference(saved.attributes.get(x, ()))]:
-        notify(
-            f"set_attr has changed {names} in copies where the saved run had not, and a load does "
-            "not undo that. To go on as that run did, load into a new vector env."
-        )
+def require_no_other_edits(here: EditLog, saved: Mapping[int, Sequence[State]]) -> None:
+    """Raise unless the saved edits replace all those of an env that cannot be built again."""
+    for copy in here.edited:
+        replaced = {edit["name"] for edit in saved.get(copy, ()) if edit["kwargs"] is None}
+        for edit in here.of(copy):
+            if edit.kwargs is not None or edit.name not in replaced:
+                raise VecEnvValueError(
+                    f"The env has been changed through {edit.name!r}, and a load cannot undo that "
+                    "in an instance that you gave. Load into a new vector env, or make this one "
+                    "from a factory. Nothing was changed."
+                )
 
 
-def warn_of_counters(
-    saved: Sequence[Mapping[str, Any]], found: Mapping[int, Mapping[str, Any]], spec: CopySpec
-) -> None:
-    """Name ints in a copy's env that may make later steps differ, though the rows are equal."""
-    for copy, now in found.items():
-        before = saved[copy]
-        if names := [name for name in before if now.get(name, before[name]) != before[name]]:
-            changes = ", ".join(f"{name} was {before[name]} and is {now[name]}" for name in names)
-            notify(
-                f"Copy {copy} replayed to the same rows, but its {changes}. If its games depend on "
-                f"that, they will differ from those of the saved run: {_cure(spec)}."
-            )
-            return
+def from_version_1(state: State) -> State:
+    """An engine's state of version 1, which recorded no calls, in the present form."""
 
+    def edit(name: str, value: Any) -> State:
+        return {"name": name, "args": (value,), "kwargs": None, "after_reset": True, "times": 1}
 
-def _cure(spec: CopySpec) -> str:
-    if spec.batched:
-        return "make each reset of the BatchedEnv set all that its copies' games depend on"
-    return "give the env, outside any wrappers, get_state() and set_state(state)"
+    supervisor, edits = state["supervisor"], defaultdict(list)
+    for name, values in supervisor["edits"]["attributes"].items():
+        for copy, value in values.items():
+            edits[copy].append(edit(name, value))
+    journal = supervisor["journal"]
+    before, events = {}, {}
+    for copy, base in journal["bases"].items():
+        before[copy], events[copy] = edits.get(copy, []), [{"step": 0, "state": base}]
+    for copy, inside in journal["inside"].items():
+        before[copy] = [edit(name, value) for step, name, value in inside if step < 0]
+        later = [{"step": step, **edit(name, value)} for step, name, value in inside if step >= 0]
+        events[copy] = events.get(copy, []) + later
+    journal = {**journal, "edits_before": before, "events": events}
+    return {
+        **state,
+        "supervisor": {**supervisor, "edits": dict(edits), "journal": journal},
+        "carry_over": {"copies": state["counters"], "has_constants": True},
+    }

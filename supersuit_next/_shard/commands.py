@@ -53,6 +53,7 @@ class Configure(NamedTuple):
     # a copy whose game has ended is then reported as `due`, and waits for its `Reset`.
     autoreset_options: Sequence[EnvOptions | None] | None
     masked_teams: Sequence[int]  # whose action masks go with every reply
+    resumable: bool
 
 
 class Reset(NamedTuple):
@@ -116,13 +117,28 @@ class SetState(NamedTuple):
     states: Sequence[Any]
 
 
+class GetCarryOver(NamedTuple):
+    """Ask what these copies' envs may carry from game to game. See `carry_over.py`."""
+
+    copies: Sequence[int]
+
+
+class SetCarryOver(NamedTuple):
+    """Put what `GetCarryOver` gave into these copies."""
+
+    copies: Sequence[int]
+    saved: Sequence[dict[str, Any]]
+    has_constants: bool  # it also has the numbers that never change, as states of version 1 do
+
+
 class Close(NamedTuple):
     """Close every copy."""
 
 
 # The copies of these commands are in rising order.
 WritesRows: TypeAlias = Reset | Step | CutShort | Clear
-Command: TypeAlias = WritesRows | Build | Configure | Apply | Describe | GetState | SetState | Close
+Saving: TypeAlias = GetState | SetState | GetCarryOver | SetCarryOver
+Command: TypeAlias = WritesRows | Saving | Build | Configure | Apply | Describe | Close
 
 
 class Path(NamedTuple):

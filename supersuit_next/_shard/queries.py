@@ -7,7 +7,7 @@ from typing import Any
 
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
 from supersuit_next._util.copying import detached, own_copy
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error, notify
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error
 
 
 def get_attribute(name: str, copy: int, env: Any) -> Any:
@@ -28,6 +28,12 @@ def has_layer(name: tuple[str, str], copy: int, env: Any) -> bool:
 
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, env: Any) -> Any:
     """The method's result or, as in Gymnasium, the attribute itself if it is no method."""
+    args, kwargs = own_copy((args, kwargs))
+    return call_with(name, args, kwargs, copy, env)
+
+
+def call_with(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, env: Any) -> Any:
+    """Like `call`, but the env gets these very arguments, and not copies of them."""
     found = _find(name, copy, env)
     if not callable(found):
         if args or kwargs:
@@ -36,22 +42,10 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: int, en
                 "change it."
             )
         return detached(found)
-    args, kwargs = own_copy((args, kwargs))
     return detached(_guarded(copy, f"{name}()", partial(found, *args, **kwargs)))
 
 
 render = partial(call, "render", (), {})
-
-
-def counters(copy: int, env: Any) -> dict[str, int]:
-    """The ints in the innermost env and in its package's objects. Some may outlast a game."""
-    raw = layers(env)[-1]
-    own, package = getattr(raw, "__dict__", {}), type(raw).__module__.partition(".")[0]
-    values = dict(own)
-    for name, part in own.items():
-        if type(part).__module__.partition(".")[0] == package:
-            values |= {f"{name}.{key}": x for key, x in getattr(part, "__dict__", {}).items()}
-    return {name: value for name, value in values.items() if type(value) is int}
 
 
 def check_settable(name: str, copy: int, env: Any) -> None:
@@ -62,13 +56,9 @@ def check_settable(name: str, copy: int, env: Any) -> None:
 
 def set_attribute(name: str, values: Mapping[int, Any], copy: int, env: Any) -> None:
     """Give every layer that owns the attribute this copy's own copy of its value."""
-    value, found = own_copy(values[copy]), owners(env, name)
-    if not found:  # `check_settable` has passed, so this is a rebuilt env
-        notify(
-            f"Copy {copy} was rebuilt, and has lost the {name!r} that set_attr gave it, because a "
-            "new env has no such attribute. Create it in the env's constructor."
-        )
-    for layer in found:
+    value = own_copy(values[copy])
+    # A rebuilt env has no owner yet for an attribute that play creates.
+    for layer in owners(env, name) or layers(env)[-1:]:
         _guarded(copy, f"setting {name}", setattr, layer, name, value)
 
 

@@ -11,7 +11,7 @@ from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
-from supersuit_next._shard import commands as cmd
+from supersuit_next._shard import carry_over, commands as cmd
 from supersuit_next._shard.batched import BatchedSimulator
 from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
@@ -62,6 +62,7 @@ class Shard:
         # For each copy that may autoreset by itself: `(root, copy, number)` of its game if it has a
         # seed for every game, and otherwise None. A new or cleared copy waits for the caller.
         self._series: dict[int, tuple[int, int, int] | None] = {}
+        self._numbers_as_built: dict[int, dict[str, Any]] = {}  # by copy, if resumable
         self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
     def run(self, command: Command) -> Reply:
@@ -96,6 +97,11 @@ class Shard:
                     copies, lambda copy: self._simulator.set_state(copy, by_copy[copy]), reply
                 )
                 self._add_masks([*reply.values], reply)
+            case cmd.GetCarryOver(copies):
+                self._each(copies, self._get_carry_over, reply)
+            case cmd.SetCarryOver(copies, saved, has_constants):
+                for copy, own in zip(copies, saved, strict=True):
+                    self._set_carry_over(copy, own, has_constants)
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
@@ -220,6 +226,25 @@ class Shard:
         self._each(copies, ask, reply)
         self._add_masks(sorted(set(copies) - self._never_reset), reply)
 
+    def _get_carry_over(self, copy: int) -> dict[str, Any]:
+        if self._has_no_env(copy):
+            return {}
+        return carry_over.save(self.built[copy].source, self._numbers_as_built[copy])
+
+    def _set_carry_over(self, copy: int, saved: dict[str, Any], has_constants: bool) -> None:
+        if self._has_no_env(copy):
+            return
+        env, as_built = self.built[copy].source, self._numbers_as_built[copy]
+        if has_constants:  # a number that the replay has not changed may be one of them
+            changed = carry_over.save(env, as_built)
+            carry_over.load(env, {path: saved[path] for path in saved.keys() & changed.keys()})
+        else:
+            carry_over.load(env, as_built | saved)
+
+    def _has_no_env(self, copy: int) -> bool:
+        """Whether our own batched code holds its game. That carries nothing to the next one."""
+        return self.built[copy].may_batch and self._simulator.path(copy).name == "batched"
+
     def _each(self, copies: Sequence[int], ask: Callable[[int], Any], reply: Reply) -> None:
         for copy in copies:
             self._beat(copy)
@@ -252,6 +277,8 @@ class Shard:
         copies, factories, options, budget = command
         self.built.close(copies, self._beat)  # a broken env may well fail to close
         self._forget_seeds(copies)
+        for copy in copies:
+            self._numbers_as_built.pop(copy, None)
         waiting: defaultdict[int, deque[int]] = defaultdict(deque)  # by the id of their factory
         for copy in copies:
             waiting[id(factories[copy - self._first])].append(copy)
@@ -281,6 +308,8 @@ class Shard:
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._never_reset & self.built.keys()):
             self._simulator.add(copy, self.built[copy])
+            if rules.resumable and copy not in self._numbers_as_built:
+                self._numbers_as_built[copy] = carry_over.numbers(self.built[copy].source)
         self._idle |= self._never_reset
 
     def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:

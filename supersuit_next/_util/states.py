@@ -1,8 +1,8 @@
 """Saved states: what goes into one, and its stored format, from which no code is ever run.
 
 docs/formats.md describes the format. The names in each class's `_SAVED` are a part of it, and so
-are the keys and values of each identity. To change one, raise `VERSION` and convert older states as
-they are read: those in tests/resuming/stored must go on loading.
+are the keys and values of each identity. To change one, raise its version and convert older states
+as they are read: those in tests/resuming/stored must go on loading.
 """
 
 import hashlib
@@ -21,7 +21,12 @@ from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 
 State: TypeAlias = dict[str, Any]
 
-VERSION = 1
+VERSIONS = {
+    "supersuit_next state": 2,
+    "supersuit_next checkpoint": 2,
+    "supersuit_next preprocessing": 1,
+}
+_LONGEST_HEADER = 1 << 20  # bytes. A structured array's header names each of its fields.
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
@@ -51,7 +56,7 @@ def pack(kind: str, value: Any) -> State:
     tree = json.dumps(_encode(value, arrays))
     np.savez_compressed(file := io.BytesIO(), tree=np.array(tree.encode()), **arrays)
     data = file.getvalue()
-    return {"format": kind, "version": VERSION, "data": data, "sha256": _digest(data)}
+    return {"format": kind, "version": VERSIONS[kind], "data": data, "sha256": _digest(data)}
 
 
 def unpack(kind: str, stored: Any, writer: str) -> Any:
@@ -59,14 +64,16 @@ def unpack(kind: str, stored: Any, writer: str) -> Any:
     if not isinstance(stored, Mapping) or stored.get("format") != kind:
         raise VecEnvValueError(f"Expected a {kind}, as {writer}() makes, got {brief(stored)}.")
     version, data = stored.get("version"), stored.get("data")
-    if type(version) is int and version > VERSION:
+    newest = VERSIONS[kind]
+    if type(version) is int and version > newest:
         raise VecEnvValueError(
-            f"The state has version {version}, but this release reads those up to {VERSION}. "
+            f"The state has version {version}, but this release reads those up to {newest}. "
             "Upgrade supersuit_next."
         )
-    if version != VERSION or not isinstance(data, bytes) or stored.get("sha256") != _digest(data):
+    is_known = version in range(1, newest + 1)
+    if not is_known or not isinstance(data, bytes) or stored.get("sha256") != _digest(data):
         raise VecEnvValueError("The state is damaged: it fails its checksum. Load an earlier one.")
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+    with np.load(io.BytesIO(data), allow_pickle=False, max_header_size=_LONGEST_HEADER) as arrays:
         return _decode(json.loads(arrays["tree"].item()), arrays)
 
 

@@ -12,10 +12,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 import supersuit_next as sn
 from supersuit_next import wrappers
-from supersuit_next._util.states import VERSION
+from supersuit_next._util.states import VERSIONS
 from tests.resuming.stored.games import Nim, OneEnv, Race, SavedNim, SavedRace
 
 FOLDER = Path(__file__).parent
+VERSION = VERSIONS["supersuit_next state"]
 STOP = 9  # steps
 ROLLOUT = 3 * 6
 

@@ -1,0 +1,72 @@
+"""What an env may carry from one game to the next, and a replay of its last game cannot bring back.
+
+That is its numbers, such as a count of episodes, and its random generators. Both are looked for in
+the env, in the user's wrappers, and in the objects of their own packages that they hold.
+"""
+
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from supersuit_next._envs.layers import layers
+
+_NUMBERS = (bool, int, float, np.integer, np.floating)
+_LIBRARY_WRAPPERS = ("supersuit_next.", "pettingzoo.utils.")
+
+
+def numbers(env: Any) -> dict[str, Any]:
+    """The env's numbers, by path."""
+    return {path: value for path, _, _, value in _attributes(env) if isinstance(value, _NUMBERS)}
+
+
+def save(env: Any, as_built: Mapping[str, Any]) -> dict[str, Any]:
+    """The states of the env's generators, and the numbers that differ from those `as_built`.
+
+    A number that never changes is left out. It may be a port or a process id, which is right only
+    in the env that made it.
+    """
+    saved = {path: value for path, value in numbers(env).items() if as_built.get(path) != value}
+    for path, _, _, value in _attributes(env):
+        if isinstance(value, np.random.Generator):
+            saved[path] = dict(value.bit_generator.state)
+        elif isinstance(value, np.random.RandomState):
+            saved[path] = value.get_state(legacy=False)
+        elif type(value) is random.Random:
+            saved[path] = value.getstate()
+    return saved
+
+
+def load(env: Any, saved: Mapping[str, Any]) -> None:
+    """Give the env these numbers and generator states, wherever it has such a thing."""
+    for path, holder, name, value in _attributes(env):
+        if path not in saved:
+            continue
+        if isinstance(saved[path], _NUMBERS):
+            if value is None or isinstance(value, _NUMBERS):
+                holder[name] = saved[path]
+        elif isinstance(value, np.random.Generator):
+            value.bit_generator.state = saved[path]
+        elif isinstance(value, np.random.RandomState):
+            value.set_state(saved[path])
+        elif type(value) is random.Random:
+            value.setstate(saved[path])
+
+
+def _attributes(env: Any) -> Iterator[tuple[str, dict[str, Any], str, Any]]:
+    """The path, the dict that holds it, the name and the value of each attribute."""
+    found = layers(env)
+    for depth, layer in enumerate(reversed(found)):
+        module = type(layer).__module__
+        if module.startswith(_LIBRARY_WRAPPERS):
+            continue
+        start, own = f"{depth}:" if depth else "", getattr(layer, "__dict__", {})
+        holders = {start: own}
+        for name, part in own.items():
+            is_own = type(part).__module__.partition(".")[0] == module.partition(".")[0]
+            if is_own and not any(part is each for each in found):
+                holders[f"{start}{name}."] = getattr(part, "__dict__", {})
+        for prefix, holder in holders.items():
+            for name, value in list(holder.items()):
+                yield prefix + name, holder, name, value
