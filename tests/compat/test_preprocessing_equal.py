@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import ale_py
+import cv2
 import gymnasium
 import numpy as np
 import pytest
@@ -114,6 +115,17 @@ def test_resize_of_noise(old, new, channels, linear):
         ss.resize_v1(toy("gym", space), *new, linear).reset(seed=0)[0] for ss in (compat, supersuit)
     )
     assert_equal(ours, theirs, within=int(linear))
+
+
+@pytest.mark.parametrize("shape", [(210, 160), (31, 90, 3), (5, 4, 4)])
+def test_resize_is_as_close_with_opencv_4(monkeypatch, shape):
+    monkeypatch.setattr(cv2, "__version__", "4.10.0")
+    monkeypatch.delattr(cv2, "remap")  # which is too coarse there
+    space = Box(0, 255, shape, np.uint8)
+    ours, theirs = (
+        ss.resize_v1(toy("gym", space), 84, 60).reset(seed=0)[0] for ss in (compat, supersuit)
+    )
+    assert_equal(ours, theirs, within=1)
 
 
 @pytest.mark.parametrize("form", ["parallel_env", "env"])

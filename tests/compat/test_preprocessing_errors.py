@@ -2,7 +2,6 @@
 
 import sys
 
-import cv2
 import gymnasium
 import numpy as np
 import pytest
@@ -123,12 +122,6 @@ def test_resize_without_opencv(monkeypatch):
     refused(ImportError, r"\[image\]", compat.resize_v1, toy("gym", GREY), 2, 2)
     record = play(compat.resize_v1(toy("gym", GREY), 2, 3, linear_interp=False))
     assert column(record, "observation")[0].shape == (3, 2)
-
-
-def test_resize_warns_of_a_coarse_opencv(monkeypatch):
-    monkeypatch.setattr(cv2, "__version__", "4.14.0")
-    with pytest.warns(UserWarning, match="OpenCV 4.14.0"):
-        compat.resize_v1(toy("gym", GREY), 2, 2)
 
 
 @pytest.mark.parametrize(

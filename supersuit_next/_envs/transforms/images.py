@@ -1,6 +1,5 @@
 """Transforms of images, which have their channels last."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -69,7 +68,8 @@ class ResizeBilinear(Transform):
     """Resizes by interpolating at `(i + 0.5) * (old - 1) / new`.
 
     That is SuperSuit's grid, which trained policies expect. It is not the grid of `cv2.resize`,
-    hence `cv2.remap`.
+    hence `cv2.remap`. Before OpenCV 5 that rounds the grid to 1/32 of a pixel, which puts sharp
+    edges several grey levels off, so there NumPy interpolates instead.
     """
 
     def __init__(self, agent: AgentSpec, width: int, height: int) -> None:
@@ -78,15 +78,9 @@ class ResizeBilinear(Transform):
         rows, columns = (_centres(new) * np.float32((old - 1) / new) for old, new in sizes)
         self._x, self._y = np.meshgrid(columns, rows)
         self._dtype = space.low.dtype
+        self._remap_is_exact = int(import_extra("cv2", "image").__version__.split(".")[0]) >= 5
         self._low = self._bound(space.low, space.low.min())
         self._high = self._bound(space.high, space.high.max())
-        version = import_extra("cv2", "image").__version__
-        if int(version.split(".")[0]) < 5:
-            warnings.warn(
-                f"OpenCV {version} interpolates in steps of 1/32 pixel, so sharp edges can be "
-                "several grey levels from SuperSuit's. OpenCV 5 stays within one.",
-                stacklevel=2,
-            )
         self.observation_space = box_between(self._low, self._high)
 
     def observation(self, observation: Any) -> Any:
@@ -105,17 +99,30 @@ class ResizeBilinear(Transform):
         if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
             # OpenCV has only a coarser method for these.
             return np.stack([self._interpolate(each) for each in np.moveaxis(image, 2, 0)], 2)
-        cv2 = import_extra("cv2", "image")  # A module that we held could not be deep-copied.
-        native = self._dtype.char in "Bf"
-        source = np.ascontiguousarray(image, self._dtype if native else np.float32)
-        result: NDArray[Any] = cv2.remap(
-            source, self._x, self._y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        ).reshape(self._x.shape + image.shape[2:])
+        native = self._remap_is_exact and self._dtype.char in "Bf"
+        if self._remap_is_exact:
+            cv2 = import_extra("cv2", "image")  # A module that we held could not be deep-copied.
+            source = np.ascontiguousarray(image, self._dtype if native else np.float32)
+            result: NDArray[Any] = cv2.remap(
+                source, self._x, self._y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+            ).reshape(self._x.shape + image.shape[2:])
+        else:
+            result = _blend(_blend(image, self._y[:, 0], axis=0), self._x[0], axis=1)
         if native:
             return result
         if self._dtype.kind in "iu":  # float32 rounds the largest integers up, out of their range.
             result = np.minimum(result, np.float32(np.iinfo(self._dtype.name).max * (1 - 2**-24)))
         return (result if self._dtype.kind == "f" else np.rint(result)).astype(self._dtype)
+
+
+def _blend(image: NDArray[Any], places: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
+    """The image at fractional `places` along one axis, each a mix of its two neighbours."""
+    weights, before = np.modf(places.reshape(-1, *[1] * (image.ndim - axis - 1)))
+    first, second = (
+        image.take(before.ravel().astype(np.intp) + step, axis, mode="clip").astype(np.float32)
+        for step in (0, 1)
+    )
+    return np.asarray(first + (second - first) * weights, np.float32)
 
 
 def _centres(size: int) -> NDArray[np.float32]:
