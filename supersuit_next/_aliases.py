@@ -1,11 +1,12 @@
 """SuperSuit's submodules. Each is made when it is imported, and shows some names of `compat`."""
 
 import importlib
-import warnings
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+from supersuit_next._util.errors import VecEnvAttributeError
 
 _ROOT = "supersuit_next."
 
@@ -59,11 +60,12 @@ class _Alias(ModuleType):
         return getattr(importlib.import_module(f"{_ROOT}compat"), name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self).get("__all__", ()):
-            warnings.warn(
-                f"Replacing {self.__name__}.{name} does not change what the library's own "
-                "functions use. Call your replacement directly.",
-                stacklevel=2,
+        # SuperSuit's vector functions call one another through these modules, and ours do not.
+        is_vector = self.__name__.startswith(f"{_ROOT}vector")
+        if is_vector and name in vars(self).get("__all__", ()) and value is not getattr(self, name):
+            raise VecEnvAttributeError(
+                f"{self.__name__}.{name} cannot be replaced, because the library's own functions "
+                "would go on using the original. Call your replacement directly."
             )
         super().__setattr__(name, value)
 

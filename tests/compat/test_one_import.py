@@ -49,9 +49,8 @@ def test_what_the_submodules_lack(monkeypatch):
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("supersuit_next.vector.vec")
     assert not hasattr(ss.vector, "nothing")
-    with pytest.warns(UserWarning, match="Call your replacement directly"):
+    with pytest.raises(AttributeError, match="Call your replacement directly"):
         monkeypatch.setattr(ss.vector.vector_constructors, "MarkovVectorEnv", Short)
-        monkeypatch.undo()
 
 
 ODD = [Respawns(), Respawns(3), Respawns(2, (2, 3, 4)), ObservesTheLiving()]
