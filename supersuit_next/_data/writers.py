@@ -14,7 +14,6 @@ from supersuit_next._data.spaces import MASK_KEYS, Leaf, SpaceTree, walk
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import notify
 
 _LARGE = 2048  # bytes from which copying a row costs more than the Python call that does it
 
@@ -85,10 +84,9 @@ class NestCheck:
 
     def __init__(self, space: Space[Any]) -> None:
         self._nests = [(path, keys) for path, _, keys in walk(space) if keys is not None]
-        self._warned = False
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
-        """Refuse a Tuple that is too long, and warn of a Dict's undeclared keys."""
+        """Refuse a Tuple that is too long, and a Dict with keys that its space lacks."""
         for path, keys in self._nests:
             for index, whole in enumerate(values):
                 value = reduce(getitem, path, whole) if path else whole
@@ -102,12 +100,11 @@ class NestCheck:
                     )
                 known = (*keys, *MASK_KEYS)  # a mask is read even if the space leaves it out
                 extra = [k for k in value if k not in known] if isinstance(value, Mapping) else []
-                if extra and not self._warned:
-                    self._warned = True
-                    notify(
-                        f"An observation or state{where} has the keys {extra}, which its Dict "
-                        "space lacks, so they are dropped. Declare them, or leave them out."
+                if extra:
+                    problem = (
+                        f"has the keys {extra}, which its Dict space lacks and no row can hold"
                     )
+                    raise Misfit(index, f"{where} {problem}".strip())
 
 
 class RowWriter:

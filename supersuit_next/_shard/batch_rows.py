@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from supersuit_next._data.buffers import Buffers
 from supersuit_next._data.info_table import BadInfo, InfoTable
 from supersuit_next._data.layout import Layout, select
-from supersuit_next._data.writers import pad
+from supersuit_next._data.writers import Misfit, NestCheck, pad
 from supersuit_next._envs.batched import beneath_padding
 from supersuit_next._envs.building import Built
 from supersuit_next._shard import batch_lanes
@@ -37,6 +37,8 @@ class BatchRows:
         self._columns = [select([*map(layout.agents.index, t.agents)]) for t in layout.teams]
         self._templates = [batch_lanes.templates(built, team) for team in layout.teams]
         self._paths = list(batch_lanes.observation_paths(built, layout.teams))
+        nested = [path.lane for path in self._paths if path.lane.tree.nested]
+        self._nests = {lane.agents[0]: (lane, NestCheck(lane.tree.space)) for lane in nested}
         own_actions = beneath_padding(built.env).action_space
         self._lanes = batch_lanes.lanes(built, layout.teams, own_actions)
         self._spaces = [batch_lanes.action_spaces(x, layout.teams[x.team]) for x in self._lanes]
@@ -161,6 +163,12 @@ class BatchRows:
             form = leaf.shape, leaf.dtype, leaf.path
             values = call.of_lane("observations", call.result.observations, lane, form)
             self._teams[lane.team].observations[which][where, lane.places, *corner] = values
+        for agent, (lane, nests) in self._nests.items():
+            seen = call.result.observations
+            try:
+                nests.write([seen[agent] if lane.columns is None else seen], (), ())
+            except Misfit as misfit:
+                raise call.refusal(f"observations that fit, but one {misfit}", seen) from None
         if present is not None and not present.all():
             teams = zip(self._layout.teams, self._buffers.teams, self._columns, strict=True)
             for described, arrays, columns in teams:

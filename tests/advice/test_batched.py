@@ -62,6 +62,15 @@ case(
     ),
     partial(spoiled, lambda result: result._replace(action_masks=MASKS), observation_space=DICT),
 )
+case(
+    "has the keys ['y'], which its Dict space lacks",
+    partial(
+        spoiled,
+        lambda result: result._replace(observations={**result[0], "y": MASKS}),
+        observation_space=DICT,
+    ),
+    partial(spoiled, lambda result: result, observation_space=DICT),
+)
 
 
 test_the_advice_works = case.as_test()

@@ -100,7 +100,7 @@ def test_large_integers_stay_whole_or_are_refused():
     assert envs.get_attr("last_actions")[0]["agent_0"].tolist() == [2**53 + 1, 0]
 
 
-def test_undeclared_keys_get_a_warning(backend):
+def test_undeclared_keys_are_refused(backend):
     factory = partial(Overlong, spaces.Dict(x=spaces.Discrete(9)), {"x": 1, "y": 2})
-    with sn.make_vec(factory, 2, **backend) as envs, pytest.warns(UserWarning, match=r"\['y'\]"):
-        assert envs.reset()[0]["x"].tolist() == [1] * 6
+    with sn.make_vec(factory, 2, **backend) as envs, pytest.raises(ValueError, match=r"\['y'\]"):
+        envs.reset()
