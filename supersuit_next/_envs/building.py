@@ -18,6 +18,7 @@ from supersuit_next._envs.direct.driver import direct_driver
 from supersuit_next._envs.direct.turns import turns_of
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.from_gymnasium import as_parallel
+from supersuit_next._envs.late_spaces import reset_if_spaces_need_it
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.particles import instances
 from supersuit_next._envs.state_space import state_space
@@ -108,7 +109,7 @@ class BuiltCopies(dict[int, Built]):
         return errors
 
     def _make(self, copies: Sequence[int], factory: Factory, options: Mapping[str, Any]) -> Built:
-        """Call the factory, and wrap and describe its env as the options ask. It is not reset."""
+        """Call the factory, and wrap and describe its env as the options ask."""
         copy, batched = copies[0], isinstance(factory, BatchFactory)
         try:
             made = factory(num_copies=len(copies)) if batched else factory()
@@ -172,8 +173,11 @@ def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
 def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
     options = {**inherited, **options}
     env: Any = source
-    if isinstance(source, gymnasium.Env):
+    batched = isinstance(source, CopyOfBatch)
+    if _is_gymnasiums(source):
         env = as_parallel(source, split=bool(options.get("split_agents")))
+    elif not batched:
+        reset_if_spaces_need_it(source)
     agents = tuple(agents_in(getattr(env, "possible_agents", ())))
     if not agents or len(set(agents)) != len(agents):
         raise VecEnvValueError(
@@ -181,15 +185,13 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
             "Set it in the env's constructor: every agent that can appear needs a row."
         )
     teams = group_agents(agents, options.get("teams"))
-    infer = not isinstance(source, CopyOfBatch)
-    state = state_space(copy, env, infer=infer) if options.get("with_state") else None
+    state = state_space(copy, env, infer=not batched) if options.get("with_state") else None
     own = _both_spaces(copy, bare := env, agents)
     if options.get("pad"):
         env = pad_agents(env, list(teams.values()))
     padder = env if isinstance(env, PaddedAgents) else None
     if options.get("agent_id"):
         env = add_agent_id(env)
-    batched = isinstance(source, CopyOfBatch)
     metadata = dict(find_attribute(env, "metadata", None) or {})
     observations, actions = own if env is bare else _both_spaces(copy, env, agents)
     spec = CopySpec(
@@ -211,6 +213,12 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     direct = None if batched else options.get("direct")
     driver = turns_of(env, direct) if spec.turn_based else direct_driver(env, direct)
     return Built(source, env, driver, padder, spec, direct)
+
+
+def _is_gymnasiums(env: Any) -> bool:
+    """Whether it keeps Gymnasium's API. For a class of both kinds, its spaces decide."""
+    by_agent = isinstance(env, ParallelEnv | AECEnv) and callable(env.observation_space)
+    return isinstance(env, gymnasium.Env) and not by_agent
 
 
 def _both_spaces(

@@ -10,8 +10,7 @@ from pettingzoo import ParallelEnv
 
 from supersuit_next._envs.agents import ALL, agents_in, without_all
 from supersuit_next._util.arguments import brief
-from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError, notify
+from supersuit_next._util.errors import VecEnvValueError
 
 Gym = gymnasium.Env[Any, Any]
 SpacePair = tuple[Space[Any], Space[Any]]  # of the observations, and of the actions
@@ -148,7 +147,7 @@ class NumberedAgents(FromGymnasium):
 class NamedAgents(FromGymnasium):
     """The agents of Dict spaces, or of an env in RLlib's style. Those that are observed act."""
 
-    _SAVED = ("agents", "_playing", "_retired", "_last")
+    _SAVED = ("agents", "_playing", "_retired")
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -164,7 +163,7 @@ class NamedAgents(FromGymnasium):
         observations, rewards, *flags, infos = result
         acted, present = self._playing, [*self._playing, *agents_in(observations)]
         ended, cut = (_named("flags", each, present) for each in flags)
-        rllib = ALL in ended or ALL in cut
+        rllib, by_agent = ALL in ended or ALL in cut, isinstance(flags[0], Mapping)
         _, own_rewards, ended, cut, _ = without_all(
             (None, _named("rewards", rewards, present), ended, cut, None), present
         )
@@ -172,29 +171,23 @@ class NamedAgents(FromGymnasium):
         if not isinstance(rewards, Mapping):  # the reward of all is not paid to those who are out
             own_rewards = {a: r for a, r in own_rewards.items() if a in acted or a not in flagged}
         for agent in acted:
-            if agent in observations:
-                continue
-            if agent not in flagged and isinstance(flags[0], Mapping):
+            if agent not in observations and agent not in flagged and by_agent:
                 raise VecEnvValueError(
                     f"agent {agent!r} has neither an observation nor a flag, as in a game of "
                     "turns, but expected all agents to move at once. Observe each agent at every "
                     "step until it is flagged, or write the game as a PettingZoo AECEnv."
                 )
-            if cut.get(agent):
-                observations = {**observations, agent: self._last[agent]}
-                notify(
-                    "The env truncated an agent with no last observation, so its row repeats the "
-                    "one before. A learner that bootstraps from there is one step behind."
-                )
+            # With one flag for all, an agent leaves by going unobserved, even at the time limit.
+            if observations.get(agent) is None and cut.get(agent) and not by_agent:
+                ended = {**ended, agent: True}
         if rllib:  # whose agents get no action once they are flagged, and never come back
             self._retired |= flagged
-        self._observed(result[0], flagged)
+        self._observed(observations, flagged)
         return observations, own_rewards, ended, cut, infos
 
     def _observed(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
         self.agents = [agent for agent in agents_in(observations) if agent not in self._retired]
         self._playing = [agent for agent in self.agents if agent not in flagged]
-        self._last = {agent: snapshot(observations[agent]) for agent in self._playing}
 
 
 def _named(what: str, values: Any, agents: list[Any]) -> Mapping[Any, Any]:
@@ -235,10 +228,12 @@ def _spaces_by_name(env: Gym) -> dict[Any, SpacePair]:
     rllib = isinstance(tabled, Mapping) or hasattr(inner, "get_observation_space")
     if _spaces_by_place(env) and not rllib:
         return {}
+    possible = agents_in(getattr(inner, "possible_agents", ()))
+    ids = set(getattr(inner, "_agent_ids", None) or ())
     agents = (
-        # RLlib lists this set in an order that differs from one process to the next.
-        sorted(getattr(inner, "_agent_ids", None) or (), key=lambda a: (len(str(a)), str(a)))
-        or agents_in(getattr(inner, "possible_agents", ()))
+        # RLlib fills an empty `possible_agents` from this set, whose order differs by process.
+        (possible if set(possible) != ids else [])
+        or sorted(ids, key=lambda a: (len(str(a)), str(a)))
         or agents_in(tabled if isinstance(tabled, Mapping) else ())
         or (keys[1] if set(keys[0]) == set(keys[1]) else [])
         or agents_in(getattr(inner, "agents", ()) if rllib else ())

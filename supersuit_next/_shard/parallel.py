@@ -18,7 +18,13 @@ from supersuit_next._envs.transforms.wrappers import Parallel
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
-from supersuit_next._shard.results import check_known, check_result, stepping_error, turnover
+from supersuit_next._shard.results import (
+    check_known,
+    check_result,
+    known_rewards,
+    stepping_error,
+    turnover,
+)
 from supersuit_next._shard.rows import StateRow, TeamRows
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError, env_error
@@ -112,7 +118,7 @@ class ParallelSimulator:
                 rows.write_observations(rows.live, observations)
             self._write_live_infos(game, observations, infos, reply)
             if game.state:
-                game.state.write(reply)
+                game.state.write()
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         ended: list[int] | None = None
@@ -153,7 +159,7 @@ class ParallelSimulator:
             if has_masks:
                 game.masks.keep(observations, infos)
             if game.state:  # last, because the env may reuse its arrays for it
-                game.state.write(reply)
+                game.state.write()
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
@@ -206,16 +212,18 @@ class ParallelSimulator:
                 f"truncations, got {result[2]} and {result[3]}."
             ) from error
         observations, rewards, _, _, infos = result
+        rewards = known_rewards(game.copy, self._known, game.live, rewards)
+        unseen = {agent for agent in finished if observations.get(agent) is None}
         present, lenient = live | finished.keys(), self._layout.old_names
         if lenient and live:  # in SuperSuit a flag takes nobody out of a game that goes on
-            live |= finished.keys() & listed & observations.keys()
+            live |= (finished.keys() & listed) - unseen
         if any(np.any(rewards[agent]) for agent in rewards.keys() - present):
             reply.warnings.append(
                 "The env rewarded an agent that is not in the game. Its row is padding, so such "
                 "rewards are dropped. Pay an agent no later than the step on which it finishes."
             )
         # An agent may vanish without a last observation, unless a learner would bootstrap from it.
-        vanished = {a for a in finished.keys() - observations.keys() if lenient or finished[a][0]}
+        vanished = {agent for agent in unseen if lenient or finished[agent][0]}
         game.set_live(listed, live)
         for rows in game.teams:
             paid, done = rows.index(present), rows.index(finished)
@@ -228,7 +236,7 @@ class ParallelSimulator:
                 rows.write_infos(done, infos, reply.final_infos)
         self._write_live_infos(game, observations, infos, reply)
         if game.state:
-            game.state.write(reply, terminated=not live and any(t for t, _ in finished.values()))
+            game.state.write(terminated=not live and all(t for t, _ in finished.values()))
         return bool(finished)
 
     def _write_live_infos(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:

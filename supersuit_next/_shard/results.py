@@ -6,11 +6,15 @@ from typing import Any
 
 from supersuit_next._data.layout import Agent
 from supersuit_next._envs import transforms
+from supersuit_next._envs.agents import agent_rewards
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
 
-_BY_KNOWN_AGENT = ("rewards", "terminations", "truncations")  # the others may have more entries
-_FIELDS = {"reset": ("observations", "infos"), "step": ("observations", *_BY_KNOWN_AGENT, "infos")}
+_FLAGS = ("terminations", "truncations")  # the other dicts may have entries that are no agent's
+_FIELDS = {
+    "reset": ("observations", "infos"),
+    "step": ("observations", "rewards", *_FLAGS, "infos"),
+}
 
 
 def stepping_error(copy: int, doing: str, error: Exception) -> VecEnvError:
@@ -47,7 +51,7 @@ def check_result(copy: int, known: frozenset[Agent], method: str, result: Any) -
                 f"Copy {copy}: expected {method}() to return its {name} as a dict by agent, got "
                 f"{brief(value)}."
             )
-        if name in _BY_KNOWN_AGENT:
+        if name in _FLAGS:
             check_known(copy, known, f"the {name}", value)
 
 
@@ -59,6 +63,16 @@ def check_known(copy: int, known: frozenset[Agent], where: str, agents: Collecti
             f"Copy {copy}: agent {stranger!r} is in {where}, but expected only possible_agents "
             f"({brief(sorted(known, key=str))}). List every agent that can appear there."
         )
+
+
+def known_rewards(
+    copy: int, known: frozenset[Agent], acted: Collection[Agent], rewards: Mapping[Any, Any]
+) -> Mapping[Agent, Any]:
+    """`agent_rewards`, with the copy named in its error."""
+    try:
+        return agent_rewards(rewards, known, acted)
+    except VecEnvValueError as error:
+        raise VecEnvValueError(f"Copy {copy}: {error}") from None
 
 
 def turnover(
@@ -80,7 +94,7 @@ def turnover(
         agent
         for agent in listed
         if not (terminations.get(agent) or truncations.get(agent))
-        and (agent not in lingering or agent in observations)
+        and (agent not in lingering or observations.get(agent) is not None)
     }
     finished = {}
     for agent in acted:

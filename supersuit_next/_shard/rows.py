@@ -16,8 +16,7 @@ from supersuit_next._data.info_table import BadInfo, InfoTable
 from supersuit_next._data.layout import Agent, Team
 from supersuit_next._data.spaces import MASK_KEYS, SpaceTree
 from supersuit_next._data.writers import Misfit, tree_writers
-from supersuit_next._shard.commands import Reply
-from supersuit_next._shard.results import agent_infos, check_known
+from supersuit_next._shard.results import agent_infos, known_rewards
 from supersuit_next._util.arguments import brief
 from supersuit_next._util.arrays import as_numbers, cast
 from supersuit_next._util.errors import VecEnvValueError, env_error
@@ -162,7 +161,9 @@ class TeamRows:
             packed = struct.pack(f"={len(index.places)}f", *index.pick(rewards))
             self._rewards[index.places if index.absent else ...] = np.frombuffer(packed, np.float32)
         except (KeyError, OverflowError, TypeError, struct.error):
-            check_known(self._copy, self._known, "the rewards", rewards)
+            known_rewards(
+                self._copy, self._known, index.agents, rewards
+            )  # raises for a misspelling
             for agent, place in zip(index.agents, index.places, strict=True):
                 self._rewards[place] = self.checked_reward(agent, rewards.get(agent, 0))
 
@@ -210,8 +211,8 @@ class TeamRows:
         return AgentIndex(agents, pick, places, absent, rows)
 
     def checked_reward(self, agent: Agent, value: Any) -> Any:
-        """The reward as a float32, or an error."""
-        array = as_numbers(value)
+        """The reward as a float32, or an error. None is no reward."""
+        array = as_numbers(0 if value is None else value)
         if array is not None and array.size == 1:
             reward, changed = cast(array.reshape(()), self._rewards.dtype)
             if not changed:
@@ -251,19 +252,20 @@ class StateRow:
         self._tree = tree
         self._writers = tree_writers(tree, buffers.state, slice(copy, copy + 1))
 
-    def write(self, reply: Reply, *, terminated: bool = False) -> None:
-        """Ask the env for its state, and store it. A game that has `terminated` may lack one."""
+    def write(self, *, terminated: bool = False) -> None:
+        """Ask the env for its state, and store it.
+
+        Args:
+            terminated: The game is over, and all who were still in it have terminated. No critic
+                bootstraps from there, so padding stands in if the env has no state.
+        """
         try:
             state = self._env.state()
         except Exception as error:
             if not terminated:  # a critic needs this state, and zeros would mislead it
                 doing = "state(), which with_state=True needs until the game has terminated"
                 raise env_error(self._copy, doing, error) from error
-            # MAgent2 has no state once a team is extinct, and no critic bootstraps from there.
-            state = self._tree.padding()
-            reply.warnings.append(
-                "state() raised on a terminated game, so the final state of such games is zeros."
-            )
+            state = self._tree.padding()  # as in MAgent2, once a team is extinct
         try:
             for writer in self._writers:
                 writer.write([state], [0], [])

@@ -1,24 +1,29 @@
 """The simulator for turn-based games: one move in each `AECEnv`."""
 
+import copy as copying
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pettingzoo import AECEnv
 
 from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.layout import Agent, Layout
 from supersuit_next._data.spaces import observed_mask
 from supersuit_next._data.writers import RowWriter, pad
+from supersuit_next._envs.agents import has_terminated
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.direct.turns import Turns, path_of_turns
+from supersuit_next._envs.layers import layers
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
-from supersuit_next._shard.results import check_known, stepping_error
+from supersuit_next._shard.results import check_known, known_rewards, stepping_error
 from supersuit_next._shard.rows import StateRow, TeamRows, discrete_members
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvValueError
@@ -47,14 +52,26 @@ class _Game:
         self.rows = {agent: seat.everyone.rows[0] for agent, seat in seats.items()}
         self.source, self.env, self.direct = built.source, built.env, built.direct
         self.turns: Turns = built.driver
+        self._layers = [*takewhile(lambda each: isinstance(each, AECEnv), layers(self.source))]
         self.state: StateRow | None = None
         self.mover: Agent = None
         self.listed: list[Agent] = []  # env.agents, so the game is over if it is empty
         self.unpaid: dict[Agent, int] = {}  # env.rewards after a move that pays nobody
         self.paid: dict[Agent, float] = {}  # and not yet written, which a reset may not do
         self.owed: dict[Agent, float] = {}  # since the player's last turn, as `last()` should say
+        self.opening: dict[Agent, float] = {}  # paid by the reset, to those yet to have a turn
         self.moved = False  # in this game
         self.touched = False  # by a call, since the last move
+
+    def clear_rewards(self) -> None:
+        """Zero `env.rewards`, which have been paid, before a `step(None)`.
+
+        That step should do so itself. Shimmy's does not, and would pay them a second time.
+        """
+        for layer in self._layers:
+            if rewards := vars(layer).get("rewards"):
+                layer.rewards = copying.copy(rewards)  # the env may use that dict elsewhere too
+                layer.rewards.update(dict.fromkeys(rewards, 0))
 
 
 class TurnBasedSimulator:
@@ -115,7 +132,7 @@ class TurnBasedSimulator:
                     "already over. Make reset() begin a game that has a move."
                 )
             if game.state:
-                game.state.write(reply)
+                game.state.write()
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         ended: list[int] | None = None
@@ -138,8 +155,8 @@ class TurnBasedSimulator:
                 self._write_exits(game, exits, reply)
                 ended = (ended or []) + ([] if game.listed else [copy])
             if game.state:
-                over = not game.listed and any(each.terminated for each in exits.values())
-                game.state.write(reply, terminated=over)
+                over = not game.listed and all(each.terminated for each in exits.values())
+                game.state.write(terminated=over)
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
@@ -189,9 +206,10 @@ class TurnBasedSimulator:
         """Make a move, and step out the players who have finished, until one has a move."""
         turns, env = game.turns, game.turns.game
         exits: dict[Agent, _Exit] = {}
-        for_the_move = None
         while True:
             try:
+                if action is None:
+                    game.clear_rewards()
                 if action is not _NO_STEP:
                     turns.step(action)
                 rewards = env.rewards if action is not _NO_STEP or not game.moved else {}
@@ -205,15 +223,10 @@ class TurnBasedSimulator:
                 pays = rewards != game.unpaid
             except ValueError:  # arrays, which `_pay` refuses
                 pays = True
-            if pays and (paid := self._pay(game, rewards, listed)):
-                if action is not None:
-                    for_the_move = paid
-                elif for_the_move and paid.items() <= for_the_move.items():
-                    reply.warnings.append(
-                        "The env pays its last rewards again when a finished player is stepped "
-                        "out, so some players get them twice, as they do in an agent_iter loop. "
-                        "Unless that is meant, make step(None) clear env.rewards."
-                    )
+            if pays:
+                self._pay(game, rewards, listed)
+            if not game.moved and not exits:
+                game.opening = dict(game.paid)
             if listed != game.listed:
                 self._follow_agents(game, listed, exits)
             if not listed:
@@ -221,7 +234,7 @@ class TurnBasedSimulator:
             if agent not in listed or (exits and agent in exits and (terminated or truncated)):
                 raise _bad_selection(game.copy, agent, listed)
             if game.owed or type(due) is np.ndarray or due:
-                self._settle(game, agent, due, reply)
+                self._settle(game, agent, due)
             row = game.rows[agent]
             observed = observation is not None or not terminated
             if observed and not self._write_observation(row, observation):
@@ -240,41 +253,62 @@ class TurnBasedSimulator:
             game.masks.keep({agent: observation}, {agent: info})
         return exits
 
-    def _pay(self, game: _Game, rewards: Any, listed: list[Agent]) -> dict[Agent, float]:
-        """Add up the rewards of those in the game, and return those that are not zero."""
-        paid = {}
+    def _pay(self, game: _Game, rewards: Any, listed: list[Agent]) -> None:
+        """Add up the rewards of those in the game."""
+        if not self._known.issuperset(rewards):
+            stayed = [agent for agent in game.listed if agent in listed]
+            rewards = known_rewards(game.copy, self._known, stayed, rewards)
         for agent, value in rewards.items():
-            if agent not in game.rows:
-                check_known(game.copy, self._known, "the rewards", [agent])
             if (agent in listed or agent in game.listed) and (
                 reward := _number(game, agent, value)
             ):
-                paid[agent] = reward
                 game.paid[agent] = game.paid.get(agent, 0.0) + reward
                 game.owed[agent] = game.owed.get(agent, 0.0) + reward
-        return paid
 
-    def _settle(self, game: _Game, agent: Agent, due: Any, reply: Reply) -> None:
-        """Make what the player has been paid agree with `last()`, which a plain loop goes by."""
+    def _settle(self, game: _Game, agent: Agent, due: Any) -> None:
+        """Raise unless `last()` gives what the player has been paid since its last turn."""
         due, owed = _number(game, agent, due), game.owed.pop(agent, 0.0)
-        if not math.isclose(due, owed, rel_tol=_CLOSE_ENOUGH, abs_tol=_CLOSE_ENOUGH):
-            game.paid[agent] = game.paid.get(agent, 0.0) + due - owed
-            reply.warnings.append(
-                "The reward that last() gives a player is not the sum of env.rewards since its "
-                "last turn. last() counts, so the difference is paid when the player's turn comes. "
-                "Check that step() zeroes the mover's _cumulative_rewards and clears env.rewards."
+        opening = game.opening.pop(agent, 0.0)
+        if _close(due, owed):
+            return
+        # Reward wrappers, as SuperSuit wrote them, show a reward at a reset that they never pay.
+        if not _close(due, owed - opening):
+            raise VecEnvValueError(
+                f"Copy {game.copy}, agent {agent!r}: last() gives it a reward of {due}, but "
+                f"env.rewards has paid it {owed} since its last turn, so one of them is wrong. "
+                "Check that step() zeroes the mover's _cumulative_rewards, sets env.rewards anew "
+                "and calls _accumulate_rewards(). To go by env.rewards alone, wrap the env in "
+                "supersuit_next.reward_lambda_v0(env, lambda r: r)."
             )
+        game.paid[agent] = game.paid.get(agent, 0.0) + due - owed
 
     def _follow_agents(self, game: _Game, listed: list[Agent], exits: dict[Agent, _Exit]) -> None:
-        """Record who is in the game. One that is gone without a last turn has terminated."""
+        """Record who is in the game, and how those left who are gone without a last turn."""
         check_known(game.copy, self._known, "env.agents", listed)
         for agent, row in game.rows.items():
             self._arrays.in_game[row] = playing = agent in listed
             if not playing and agent not in exits and agent in game.listed:
-                truncated = bool(game.turns.game.truncations.get(agent))
-                exits[agent] = _Exit(not truncated, truncated, False, None)
+                exits[agent] = self._dropped(game, agent)
                 game.owed.pop(agent, None)
         game.listed, game.unpaid = listed, dict.fromkeys(listed, 0)
+
+    def _dropped(self, game: _Game, agent: Agent) -> _Exit:
+        """The exit of a player who got no last turn. If it was only truncated, it is observed."""
+        env, seat = game.turns.game, game.seats[agent]
+        terminated = has_terminated(agent, (), env.terminations, env.truncations)
+        truncated, info = bool(env.truncations.get(agent)), snapshot(env.infos.get(agent) or None)
+        if terminated:
+            return _Exit(True, truncated, False, info)
+        try:
+            observation = game.turns.observe(agent)
+        except Exception as error:
+            raise VecEnvValueError(
+                f"Copy {game.copy}, agent {agent!r}: it was truncated and left env.agents, and "
+                f"observe() then raised {error!r}, so a learner has no observation to bootstrap "
+                "from. Keep it listed until its step(None)."
+            ) from error
+        seat.write_observations(seat.everyone, {agent: observation})
+        return _Exit(False, True, True, info)
 
     def _write_rewards(self, game: _Game) -> None:
         for agent, reward in game.paid.items():
@@ -290,12 +324,6 @@ class TurnBasedSimulator:
             row, seat = game.rows[agent], game.seats[agent]
             arrays.terminated[row], arrays.truncated[row] = terminated, truncated
             arrays.finished[row] = True
-            if not observed and not terminated:
-                raise VecEnvValueError(
-                    f"Copy {game.copy}, agent {agent!r}: it was truncated and left env.agents with "
-                    "no last turn, so a learner has no observation to bootstrap from. Keep it "
-                    "listed until its step(None)."
-                )
             if not observed:
                 arrays.unobserved[row] = True
                 seat.write_observations(seat.index(()), {})
@@ -323,6 +351,12 @@ class TurnBasedSimulator:
 def _number(game: _Game, agent: Agent, reward: Any) -> float:
     plain = isinstance(reward, _NUMBERS)
     return float(reward if plain else game.seats[agent].checked_reward(agent, reward))
+
+
+def _close(one: float, other: float) -> bool:
+    """Whether two sums of rewards agree. NaN passes, since it is for `check=True` to find."""
+    alike = math.isclose(one, other, rel_tol=_CLOSE_ENOUGH, abs_tol=_CLOSE_ENOUGH)
+    return alike or (math.isnan(one) and math.isnan(other))
 
 
 def _bad_selection(copy: int, agent: Agent, listed: list[Agent]) -> VecEnvValueError:

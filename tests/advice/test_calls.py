@@ -7,7 +7,8 @@ import numpy as np
 import supersuit_next as sn
 from supersuit_next import sb3
 from tests.advice.helpers import Cases, old, step, then
-from tests.compat.script_envs import ObservesTheLiving, Short, Traffic
+from tests.compat.script_envs import ObservesTheLiving, Short
+from tests.shard.test_silent_faults import Altered
 from tests.toys import Toy
 
 case = Cases()
@@ -18,10 +19,17 @@ case(
     lambda: then(sn.make_vec(Toy), lambda envs: envs.state()),
     lambda: then(sn.make_vec(Toy, with_state=True), lambda envs: envs.state()),
 )
+
+
+def paying(**rewards):
+    return sn.make_vec(lambda: Altered(lambda seen, _, *rest: (seen, rewards, *rest), "ab"))
+
+
+case("Correct its name", partial(paying, a=1, b=0, B=1), partial(paying, a=1, b=1))
 case(
-    "reseed_episodes=True",
-    partial(sb3.make_vec, Traffic),
-    partial(sb3.make_vec, Traffic, reseed_episodes=True),
+    "give every agent in the game a reward of its own",
+    partial(paying, a=1, total=1),
+    partial(paying, a=1, b=0, total=1),
 )
 case(
     "and a last one for each that is truncated",

@@ -130,12 +130,16 @@ for words, broken in {
     "Make step() call self._was_dead_step(action)": partial(games.Lingers, end=1),
     "Make reset() begin a game that has a move": games.Stillborn,
     "Select a player who is in the game": games.SelectsAStranger,
-    "Keep it listed until its step(None)": partial(games.Vanishes, limit=1, end=0, leave=0),
+    "Keep it listed until its step(None)": partial(games.VanishesUnseen, limit=1, end=0, leave=0),
     "zeroes the mover's _cumulative_rewards": partial(games.Stale, end=0, leave=0, limit=99),
-    "make step(None) clear env.rewards": partial(games.PaysTwice, end=1),
 }.items():
     rules = getattr(broken, "keywords", {})
     case(words, *(partial(sn.make_turn_based, e) for e in (broken, partial(games.Chaos, **rules))))
+case(
+    "reward_lambda_v0(env, lambda r: r)",
+    partial(sn.make_turn_based, partial(games.NeverAccumulates, end=0, leave=0, limit=99)),
+    lambda: sn.make_turn_based(sn.reward_lambda_v0(games.NeverAccumulates(), lambda r: r)),
+)
 
 
 test_the_advice_works = case.as_test()

@@ -92,7 +92,7 @@ def test_an_agent_of_a_dict_leaves_and_joins_with_its_observation():
     assert (env.actions, joined[4]["agent_mask"].tolist()) == ({"b": 3}, [True, True])
 
 
-def test_with_no_last_observation_the_one_before_stands_in():
+def test_agents_that_go_unobserved_at_the_time_limit_have_terminated():
     class ObservesNobodyAtTheEnd(Scripted):
         def observe(self):
             observations = super().observe()
@@ -100,9 +100,35 @@ def test_with_no_last_observation_the_one_before_stands_in():
 
     envs = sn.make_vec(partial(ObservesNobodyAtTheEnd, True), split_agents=True)
     envs.reset(seed=0)
-    with pytest.warns(UserWarning, match="no last observation"):
-        *_, last = [envs.step([1, 1]) for _ in range(3)]
-    assert_same(last[:4], ([[2], [52]], [1, 1], [False] * 2, [True] * 2))
+    *_, last = [envs.step([1, 1]) for _ in range(3)]
+    assert_same(last[:4], ([[0], [0]], [1, 1], [True] * 2, [True] * 2))
+
+
+def test_an_agent_that_is_truncated_by_name_needs_a_last_observation():
+    flags = {"terminated": lambda t: {}, "truncated": lambda t: {"a": True}}
+    with pytest.raises(ValueError, match=r"agent 'a'.*a last one for each that is truncated"):
+        play(1, True, obs=lambda t: {"b": [1]}, **flags)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_none_stands_for_no_last_observation_and_for_no_reward(named):
+    def each(*values):
+        return lambda t: dict(zip("ab", values, strict=True)) if named else values
+
+    parts = {"obs": each(None, [7]), "reward": each(None, 2), "terminated": each(True, False)}
+    (_, *steps), _ = play(2, named, **parts)
+    assert_same(steps[0][:3], ([[0], [7]], [0, 2], [True, False]))
+    assert steps[1][4]["agent_mask"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("ids", "rows"),
+    [({"c", "a"}, "cba"), ({"a", "b", "c", "d"}, "cba"), ({"a", "b", "c"}, "abc"), (set(), "cba")],
+)
+def test_possible_agents_outrank_agent_ids_unless_rllib_may_have_copied_them(ids, rows):
+    env = RLlibStyle(agents="cba")
+    env._agent_ids = ids
+    assert sn.make_vec(lambda: env, split_agents=True).possible_agents == list(rows)
 
 
 @pytest.mark.parametrize(

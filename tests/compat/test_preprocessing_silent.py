@@ -256,11 +256,11 @@ def test_a_reward_that_is_no_number_is_named(wrap):
     class Unpaid(ToyParallel):
         def step(self, actions):
             observations, rewards, *others = super().step(actions)
-            return observations, dict.fromkeys(rewards), *others
+            return observations, dict.fromkeys(rewards, "much"), *others
 
     env = wrap(Unpaid())
     env.reset()
-    with pytest.raises(TypeError, match=r"Agent 'red_0': the reward .*None") as caught:
+    with pytest.raises(TypeError, match=r"Agent 'red_0': the reward .*much") as caught:
         env.step(dict.fromkeys(AGENTS, VECTOR.sample()))
     assert isinstance(caught.value, sn.VecEnvError)
 

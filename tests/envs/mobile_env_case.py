@@ -21,5 +21,4 @@ class Short(gymnasium.Wrapper):
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
 def test_mobile_env():
-    with pytest.warns(UserWarning, match="no last observation"):
-        hold_to_a_loop("mobile_env:mobile-small-ma-v0", {}, 20, Short, autoreset_mode="SameStep")
+    hold_to_a_loop("mobile_env:mobile-small-ma-v0", {}, 20, Short, autoreset_mode="SameStep")

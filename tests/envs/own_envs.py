@@ -26,17 +26,20 @@ class ByHand(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         observations, info = self.env.reset(seed=seed)
-        self.seen = self.each(observations)
-        self.agents, self.out = list(self.seen), {}
-        return self.seen, self.each(None) | dict.fromkeys(self.agents, info)
+        seen = self.each(observations)
+        self.agents, self.out = list(seen), {}
+        return seen, self.each(None) | dict.fromkeys(self.agents, info)
 
     def step(self, actions):
         actions = actions | self.out
         *parts, info = self.env.step(actions if self.named else tuple(actions.values()))
         observations, rewards, terminated, truncated = map(self.each, parts)
-        self.seen = self.seen | observations  # mobile-env observes nobody at the end
+        # mobile-env observes only those who are still there, and at the end all have left.
+        for agent in set(self.agents).difference(observations):
+            terminated[agent] = True
+            observations[agent] = np.zeros(self.env.observation_space[agent].shape)
         self.out = {agent: 0 for agent in self.agents if terminated[agent]}
-        return self.seen, rewards, terminated, truncated, dict.fromkeys(self.agents, info)
+        return observations, rewards, terminated, truncated, dict.fromkeys(self.agents, info)
 
     def close(self):
         self.env.close()

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from supersuit_next._envs.agents import agents_in, without_all
+from supersuit_next._envs.agents import agent_rewards, agents_in, has_terminated, without_all
+from supersuit_next._envs.late_spaces import reset_if_spaces_need_it
 from supersuit_next._envs.transforms.padding import blank_observation
 from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
@@ -25,7 +26,9 @@ class BlackDeath(ParallelWrapper):
     def __init__(self, env: Parallel) -> None:
         super().__init__(env)
         self._blanks: ByAgent = {}
-        self._enrol(agents_in(getattr(env, "possible_agents", ())))
+        reset_if_spaces_need_it(env)
+        self._known = frozenset(agents := agents_in(getattr(env, "possible_agents", ())))
+        self._enrol(agents)
 
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
@@ -39,14 +42,21 @@ class BlackDeath(ParallelWrapper):
 
     def step(self, actions: ByAgent) -> ParallelStep:
         """Step the agents that are really there; the others' actions are ignored."""
-        played = agents_in(self.env.agents)
+        played, finished_earlier = agents_in(self.env.agents), [*self._endings]
         result = self.env.step({agent: actions[agent] for agent in played})
         playing = agents_in(self.env.agents)
         result = without_all(result, played + playing)
         observations, rewards, terminations, truncations, infos = result
         if playing != played or any(terminations.values()) or any(truncations.values()):
             self._note_changes(played, playing, terminations, truncations)
+        observations = {
+            agent: seen
+            for agent, seen in observations.items()
+            if seen is not None or not has_terminated(agent, playing, terminations, truncations)
+        }
         observations, infos = self._fill_in(observations, infos)
+        # Before the zeros go in, because they would hide an agent whose name is misspelt.
+        agent_rewards(rewards, self._known, set(played).difference(finished_earlier))
         rewards = {**dict.fromkeys(self.agents, 0.0), **rewards}
         if not game_over(playing, terminations, truncations):
             running = dict.fromkeys(self.agents, False)

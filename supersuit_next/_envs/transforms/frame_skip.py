@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from pettingzoo.utils.wrappers import BaseWrapper
 
-from supersuit_next._envs.agents import agents_in
+from supersuit_next._envs.agents import agent_rewards, agents_in, has_terminated
 from supersuit_next._envs.transforms.transform import bad_reward
 from supersuit_next._envs.transforms.wrappers import (
     AEC,
@@ -34,6 +34,7 @@ class FrameSkipParallel(ParallelWrapper):
         super().__init__(env)
         self._low, self._high = low, high
         self._default_action = default_action
+        self._known = frozenset(agents_in(getattr(env, "possible_agents", ())))
         self._random: np.random.Generator | None = None
 
     def reset(
@@ -47,14 +48,14 @@ class FrameSkipParallel(ParallelWrapper):
         """Step until the skip or the game ends. Each agent's entries are its latest."""
         totals: ByAgent = {}
         latest: tuple[ByAgent, ...] = {}, {}, {}, {}
-        held = actions
+        held = playing = actions
         for remaining in reversed(range(self._draw())):
             # The env may change what it is given, so it gets copies until the last frame.
             given = (
                 {agent: snapshot(each) for agent, each in held.items()} if remaining else {**held}
             )
             observations, rewards, terminations, truncations, infos = self.env.step(given)
-            for agent, reward in rewards.items():
+            for agent, reward in agent_rewards(rewards, self._known, playing).items():
                 totals[agent] = _add(totals.get(agent, 0.0), reward, agent)
             latest[0].update(observations)
             latest[1].update(terminations)
@@ -65,6 +66,7 @@ class FrameSkipParallel(ParallelWrapper):
                 break
             if agents != list(held) or any(terminations.values()) or any(truncations.values()):
                 held = {agent: self._held_action(agent, actions) for agent in agents}
+                playing = {a: held[a] for a in held if not (latest[1].get(a) or latest[2].get(a))}
                 # The entries of whoever leaves must outlast the frames that reuse their memory.
                 for kept, entries in ((latest[0], observations), (latest[3], infos)):
                     for key, value in entries.items():
@@ -80,7 +82,10 @@ class FrameSkipParallel(ParallelWrapper):
         if self._low == self._high:
             return self._low
         # The env's own generator, where it has one, gives the skips that SuperSuit gives.
-        random = getattr(self.env.unwrapped, "np_random", None)
+        # Gymnasium's property would make an unseeded one for a class that never uses it.
+        inner = self.env.unwrapped
+        name = "_np_random" if isinstance(inner, gymnasium.Env) else "np_random"
+        random = getattr(inner, name, None)
         if not isinstance(random, np.random.Generator):
             random = np.random.default_rng(self._random)
         return int(random.integers(self._low, self._high + 1))
@@ -106,6 +111,7 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
     def __init__(self, env: AEC, frames: int) -> None:
         super().__init__(env)
         self._frames = frames
+        self._known = frozenset(agents_in(getattr(env, "possible_agents", ())))
 
     def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
         self.env.reset(seed=seed, options=options)
@@ -139,11 +145,11 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
         env = self.env
         while self._held.get(agent):
             env.step(self._held[agent].pop())
-            for name, reward in env.rewards.items():
+            for name, reward in agent_rewards(env.rewards, self._known, env.agents).items():
                 if name not in self.rewards:
                     self._enrol(name)
                 self.rewards[name] = _add(self.rewards[name], reward, name)
-                self._cumulative_rewards[name] += reward
+                self._cumulative_rewards[name] = _add(self._cumulative_rewards[name], reward, name)
             agent = self._retire_finished()
 
     def _retire_finished(self) -> Any:
@@ -151,15 +157,24 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
         env = self.env
         while env.agents:
             agent = env.agent_selection
-            terminated, truncated = env.terminations[agent], env.truncations[agent]
-            if not (terminated or truncated):
-                return agent
-            self.terminations[agent], self.truncations[agent] = terminated, truncated
-            self.infos[agent] = snapshot(env.infos[agent])
-            self._last_observations[agent] = snapshot(env.observe(agent))
-            self._held.pop(agent, None)
+            if not (env.terminations[agent] or env.truncations[agent]):
+                break
+            self._retire(agent, env.observe(agent))
             env.step(None)
-        return None
+        for agent in set(self.agents).difference(env.agents, self._last_observations):
+            # The env has dropped it with no last turn, and may be unable to observe the dead.
+            is_dead = has_terminated(agent, (), env.terminations, env.truncations)
+            self._retire(agent, None if is_dead else env.observe(agent))
+        return env.agent_selection if env.agents else None
+
+    def _retire(self, agent: Any, observation: Any) -> None:
+        """Keep what a finished agent will be shown on its last turn."""
+        env = self.env
+        self.terminations[agent] = has_terminated(agent, (), env.terminations, env.truncations)
+        self.truncations[agent] = env.truncations.get(agent, False)
+        self.infos[agent] = snapshot(env.infos.get(agent, {}))
+        self._last_observations[agent] = snapshot(observation)
+        self._held.pop(agent, None)
 
     def _enrol(self, agent: Any) -> None:
         self.agents.append(agent)
@@ -202,6 +217,6 @@ class FrameSkipGym(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def _add(total: Any, reward: Any, agent: Any) -> Any:
     try:
-        return total + reward
+        return total if reward is None else total + reward
     except (TypeError, ValueError):
         raise bad_reward(agent, reward) from None

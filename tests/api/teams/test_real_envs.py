@@ -79,14 +79,14 @@ def test_a_battle_in_which_a_team_dies_out():
         return {"red": np.array(actions), "blue": np.full(len(observations["blue"]), 6)}
 
     options = {"autoreset_mode": "SameStep", "with_state": True}
-    with sn.make_teams(factory, 2, **options) as teams, pytest.warns(match="zeros"):
+    with sn.make_teams(factory, 2, **options) as teams:
         games = follow(teams, factory, 40, policy=policy)
     assert all(game.stateless_ends for game in games)
 
 
 def test_a_fallen_walker_ends_the_game_and_its_state():
     factory = multiwalker_v10.parallel_env
-    with sn.make_vec(factory, with_state=True) as envs, pytest.warns(match="zeros"):
+    with sn.make_vec(factory, with_state=True) as envs:
         assert follow(envs, factory, 130)[0].stateless_ends
 
 

@@ -30,17 +30,17 @@ def test_states_belong_to_the_caller():
 def test_a_terminated_game_may_have_no_state(backend):
     factory = partial(NoFinalState, 1, 9, {"agent_0": (0, 2)})
     options = {"autoreset_mode": "SameStep", "with_state": True}
-    with sn.make_vec(factory, 2, **options, **backend) as envs, pytest.warns(match="zeros") as got:
+    with sn.make_vec(factory, 2, **options, **backend) as envs:
         games = follow(envs, factory, 7)
     assert [game.stateless_ends for game in games] == [3, 3]
-    assert len(got) == 1
 
 
-def test_a_truncated_game_must_have_a_state():
-    with sn.make_vec(partial(NoFinalState, 1, 1), with_state=True) as envs:
+@pytest.mark.parametrize("lives", [None, {"agent_0": (0, 1)}], ids=["all", "some"])
+def test_a_game_in_which_anyone_is_truncated_must_have_a_state(lives):
+    with sn.make_vec(partial(NoFinalState, 2, 1, lives), with_state=True) as envs:
         envs.reset(seed=0)
         with pytest.raises(sn.EnvError, match=r"LookupError in state\(\).*with_state=True"):
-            envs.step([0])
+            envs.step([0, 0])
 
 
 def test_the_state_is_not_asked_for_unless_wanted():

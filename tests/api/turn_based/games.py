@@ -166,6 +166,12 @@ class Vanishes(Chaos):
             self.agents = []
 
 
+class VanishesUnseen(Vanishes):
+    def observe(self, agent):
+        self.agents.index(agent)
+        return super().observe(agent)
+
+
 class Stillborn(Chaos):
     def reset(self, seed=None, options=None):
         super().reset(seed, options)
@@ -186,14 +192,31 @@ class Stale(Chaos):
         self.rewards = dict.fromkeys(self.agents, self.moves + len(self.agents))
 
 
-class PaysTwice(Chaos):
-    def step(self, action):
-        super().step(action)
-        self.rewards = dict.fromkeys(self.agents, 1)
-        super()._accumulate_rewards()
+class NeverAccumulates(Chaos):
+    """Its `rewards` are right, but `last` misleads."""
 
     def _accumulate_rewards(self):
         pass
+
+
+class NeverClears(Chaos):
+    """A `step(None)` leaves the rewards of the last move, which `last` may or may not repeat."""
+
+    def __init__(self, adds_again, **rules):
+        super().__init__(**rules)
+        self.adds_again = adds_again
+
+    def step(self, action):
+        if action is not None:
+            return super().step(action)
+        left = dict(self.rewards)
+        self._was_dead_step(action)
+        if self.adds_again is not None:  # None is the game as it should be
+            self.rewards = {agent: left[agent] for agent in self.agents}
+        if self.adds_again:
+            self._accumulate_rewards()
+        if self.agents and self.agent_selection not in self.agents:
+            self._next()
 
 
 class Vectors(Chaos):

@@ -32,6 +32,15 @@ def always_seeded(env):
     return env
 
 
+class ClearsItsRewards(OpenSpielCompatibilityV0):
+    """Shimmy's own env pays the last rewards again whenever a finished player is stepped out."""
+
+    def step(self, action):
+        if action is None:
+            self._clear_rewards()
+        super().step(action)
+
+
 def seeded_hanabi():
     env = hanabi.env(players=3)
     always_seeded(env.unwrapped)
@@ -77,10 +86,12 @@ def test_openspiel_games(name, config):
     def make():
         return always_seeded(OpenSpielCompatibilityV0(game_name=name, config=config))
 
+    def mended():
+        return always_seeded(ClearsItsRewards(game_name=name, config=config))
+
     with sn.make_turn_based(make, 3) as games:
-        with pytest.warns(UserWarning, match="pays its last rewards again"):
-            assert check_moves(games, make, 25)["rewarded"]
-        assert check_view(games.view("player_1", policy), make, ["player_1"], 20)["losses"]
+        assert check_moves(games, mended, 25)["rewarded"]
+        assert check_view(games.view("player_1", policy), mended, ["player_1"], 20)["losses"]
 
 
 @settings(max_examples=30)

@@ -12,7 +12,16 @@ from pettingzoo.utils import wrappers
 
 import supersuit_next as sn
 from supersuit_next._envs import provenance
-from tests.api.turn_based.games import Chaos, Lingers, Stale, Vanishes, Vectors, checked
+from tests.api.turn_based.games import (
+    Chaos,
+    Lingers,
+    NeverAccumulates,
+    NeverClears,
+    Stale,
+    Vanishes,
+    Vectors,
+    checked,
+)
 from tests.api.turn_based.loop import check_moves, plain_games, policy, row, same
 
 
@@ -134,14 +143,53 @@ def test_players_who_vanish_are_still_paid():
     assert terminated[0] and not observations["observation"].any()
 
 
-@pytest.mark.filterwarnings("ignore:The env pays its last rewards again")
-def test_last_is_believed_where_rewards_disagree():
-    turns, total = next(plain_games(Stale(), 0)), 0
-    with sn.make_turn_based(Stale) as games, pytest.warns(UserWarning, match=r"last\(\) counts"):
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: env,
+        lambda env: wrappers.OrderEnforcingWrapper(env),
+        lambda env: sn.frame_stack_v1(sn.clip_reward_v0(env, -0.25, 0.25)),
+        lambda env: sn.frame_skip_v0(env, 2),
+    ],
+)
+def test_players_who_vanish_at_the_limit_are_observed(wrap):
+    def last_move(kind):
+        rules = {"limit": 6, "end": 0, "leave": 0, "blinds": 0, "masks": "info", "unequal": True}
+        options = {"pad": True, "agent_id": True, "autoreset_mode": "SameStep"}
+        with sn.make_turn_based(lambda: wrap(kind(**rules)), **options) as games:
+            games.reset(seed=4)
+            while not (result := games.step([0]))[3][0]:
+                pass
+        return *result[1:4], result[4]["final_obs"][0], result[4]["final_info"]["board"]
+
+    np.testing.assert_equal(found := last_move(Vanishes), last_move(partial(NeverClears, None)))
+    assert found[0].any() and not found[1][0]
+
+
+@pytest.mark.parametrize("adds_again", [False, True])
+def test_rewards_that_a_dead_step_leaves_are_paid_once(adds_again):
+    with sn.make_turn_based(partial(NeverClears, adds_again, leave=0.3), 2) as games:
+        seen = check_moves(games, partial(NeverClears, None, leave=0.3), 30)
+    assert seen["early exits"] and seen["rewarded"]
+
+
+@pytest.mark.parametrize("kind", [Stale, NeverAccumulates])
+def test_rewards_that_disagree_with_last_are_refused(kind):
+    with sn.make_turn_based(kind) as games, pytest.raises(ValueError, match="one of them is wrong"):
+        check_moves(games, kind, 9)
+
+
+def test_a_cost_for_each_step_adds_up_as_in_a_plain_loop():
+    def make():
+        return sn.reward_lambda_v0(tictactoe.env(), lambda reward: reward - 0.25)
+
+    turns, total = next(plain_games(make(), 0)), 0
+    with sn.make_turn_based(make) as games:
         games.reset(seed=0)
         for turn in turns:
             total += 0 if turn.action is None else games.step([turn.action])[1][0]
-    assert total.tolist() == [sum(t.reward for t in turns if t.agent == f"p{i}") for i in range(3)]
+    players = games.possible_agents
+    assert total.tolist() == [sum(t.reward for t in turns if t.agent == a) for a in players]
 
 
 def test_a_call_may_end_a_game_but_not_pass_the_turn():
