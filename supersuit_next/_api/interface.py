@@ -96,6 +96,18 @@ def frames(envs: MultiAgentVecEnv, copies: Copies) -> tuple[Any, ...]:
     return envs._apply("render", queries.render, copies)
 
 
+def film(envs: MultiAgentVecEnv, owner: object, copies: frozenset[int]) -> None:
+    """Keep a `last_frame` for these copies, in place of those that `owner` last named."""
+    envs._engine.film(owner, copies)
+
+
+def last_frame(envs: MultiAgentVecEnv, copy: int) -> Any:
+    """How a filmed copy looked when the last step ended its game, before any autoreset."""
+    if isinstance(frame := envs._engine.last_frames[copy], Exception):
+        raise frame
+    return frame
+
+
 def has_attribute(envs: MultiAgentVecEnv, name: str) -> bool:
     """Whether every copy has the attribute."""
     return all(envs._apply(f"look for {name}", partial(queries.has_attribute, name)))

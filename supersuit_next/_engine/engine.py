@@ -70,6 +70,8 @@ class Engine:
         local: The one shard, if the copies are in this process.
         batcher: It also knows the mode in force, and what the last call did.
         suspended: Whether it is inside `autoreset_suspended`.
+        last_frames: By copy: the last frame of the first game that has ended since `send`, for the
+            copies given to `film`. If `render` raised, it is the error.
     """
 
     def __init__(
@@ -85,6 +87,8 @@ class Engine:
         self._scheduler = self._supervisor.scheduler
         self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
         self.phase, self.suspended = UNSETTLED, False
+        self._filmed: dict[object, frozenset[int]] = {}  # by whoever asked
+        self.last_frames: dict[int, Any] = {}
         try:
             self._supervisor.follow(settings := read_options(options))
             same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
@@ -163,7 +167,7 @@ class Engine:
             writer.write(actions[team], ALL if rows is None else rows[team])
         if self._checker or self.batcher.mode is AutoresetMode.DISABLED:
             self._check_step(self._everyone if copies is None else copies)
-        self.phase = UNSETTLED
+        self.phase, self.last_frames = UNSETTLED, {}
         self._submit(groups)
         self._out.update(copies or ())
         self.phase = STEPPING if copies is None else SENDING if self._out else READY
@@ -250,6 +254,8 @@ class Engine:
                 self._begin(step, {copy: self.episodes.plan_autoreset(copy) for copy in due})
             if not step.waiting:
                 for reply in step.replies:
+                    if reply.values:
+                        self.last_frames = reply.values | self.last_frames
                     if reply.began:
                         self.episodes.begin(reply.began, reply.seeds, step.plans)
                 self._landed.append(step)
@@ -346,6 +352,13 @@ class Engine:
             self.episodes.set_autoreset_options(options)
             self._configure()
         self.options["autoreset_options"] = options
+
+    def film(self, owner: object, copies: frozenset[int]) -> None:
+        """Render these copies as their games end, in place of those that `owner` last named."""
+        if self._filmed.get(owner, frozenset()) != copies:
+            with self._aside("render", self._everyone):
+                self._filmed[owner] = copies
+                self._configure()
 
     @contextmanager
     def autoreset_suspended(self) -> Iterator[None]:
@@ -456,8 +469,9 @@ class Engine:
 
     def _configure(self) -> None:
         options, masked = self.episodes.listed_options(), list(self._scheduler.masks)
+        filmed = frozenset[int]().union(*self._filmed.values())
         self._supervisor.configure = Configure(
-            self.layout, self.batcher.mode, options, masked, self.settings.resumable
+            self.layout, self.batcher.mode, options, masked, self.settings.resumable, filmed
         )
         self._supervisor.run(self._everyone, lambda own: self._supervisor.configure)
 

@@ -54,6 +54,9 @@ class Configure(NamedTuple):
     autoreset_options: Sequence[EnvOptions | None] | None
     masked_teams: Sequence[int]  # whose action masks go with every reply
     resumable: bool
+    # The copies to render when a step ends their games, before any autoreset. The reply's values
+    # are then their frames, or the errors that `render` raised.
+    filmed: frozenset[int]
 
 
 class Reset(NamedTuple):

@@ -11,7 +11,7 @@ from supersuit_next._data.buffers import Buffers, Part
 from supersuit_next._data.info_table import InfoTable
 from supersuit_next._data.layout import Layout
 from supersuit_next._envs.building import BuiltCopies
-from supersuit_next._shard import carry_over, commands as cmd
+from supersuit_next._shard import carry_over, commands as cmd, queries
 from supersuit_next._shard.batched import BatchedSimulator
 from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
@@ -135,9 +135,18 @@ class Shard:
                     if masked:
                         self._add_masks(group, reply)
                     if ended is not None:
+                        self._render_last_frames(ended, reply)
                         self._after_finishes(group, ended, reply)
             if waiting:  # last, because a `BatchedEnv` may step the copies that have no game
                 self._without_game(waiting, reply)
+
+    def _render_last_frames(self, ended: list[int], reply: Reply) -> None:
+        for copy in sorted(self._rules.filmed.intersection(ended)):
+            try:
+                with self._simulator.open(copy, only_looks=True) as env:
+                    reply.values[copy] = queries.render(copy, env)
+            except VecEnvError as error:  # the step itself was good, so the copy is not lost
+                reply.values[copy] = error
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
         chosen = slice(copies.start, copies.stop) if type(copies) is range else copies

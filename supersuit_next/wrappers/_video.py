@@ -27,9 +27,8 @@ class RecordVideo(MultiAgentVecWrapper):
 
     Video `n` shows game `n` of each chosen copy, counted from 0, from its reset to its end. A game
     that ends early keeps its last frame. The file is written once all have ended, or by `flush` or
-    `close`. Copies are rendered only while they are recorded. In SAME_STEP a game's last frame is
-    missing, since its copy has been reset by then. A `state_dict` holds the games' numbers and no
-    frames, so a video that is under way is not taken up by the run that loads it.
+    `close`. Copies are rendered only while they are recorded. A `state_dict` holds the games'
+    numbers and no frames, so a video that is under way is not taken up by the run that loads it.
 
     Frames wait in the temporary directory, compressed. A GIF is held in memory while it is encoded,
     and plays at 50 frames per second at most.
@@ -99,6 +98,7 @@ class RecordVideo(MultiAgentVecWrapper):
 
         self.paths: list[Path] = []
         self._spool = tempfile.TemporaryDirectory(prefix="supersuit_next-video-")
+        self._token = object()  # tells this recorder from another on the same env
         self._asked = 0  # how many numbers the trigger has been asked about
         self._videos: dict[int, dict[int, Clip]] = {}  # not yet written: by number, then by copy
         self._rolling: dict[int, Clip] = {}  # by copy: the clips whose games are under way
@@ -149,6 +149,7 @@ class RecordVideo(MultiAgentVecWrapper):
         self._take_back(self._fresh.intersection(began))
         self._begin(began)
         self._capture(began)
+        self._film_endings()
         self._write_finished()
         return observations
 
@@ -158,13 +159,25 @@ class RecordVideo(MultiAgentVecWrapper):
             self._rolling.pop(copy, None)
         ended = self._chosen(change.ended)
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
+            for copy in ended:
+                if (clip := self._rolling.get(copy)) and not self._is_full(clip):
+                    clip.add(_as_rgb(copy, interface.last_frame(self._base, copy)), self._scale)
             ended = []  # each of them also begins a game, which ends its clip
         self._begin(self._chosen(change.began))
         self._capture(list(self._rolling))
         for copy in ended:
             self._rolling.pop(copy, None)
+        self._film_endings()
         self._write_finished()
         return result
+
+    def _film_endings(self) -> None:
+        """In SAME_STEP a copy is reset before its step returns, so ask ahead for its last frame."""
+        same_step = self._base.autoreset_mode is AutoresetMode.SAME_STEP
+        interface.film(self._base, self._token, frozenset(self._rolling if same_step else ()))
+
+    def _is_full(self, clip: Clip) -> bool:
+        return 0 < self._limit <= len(clip)
 
     def _chosen(self, flags: Any) -> list[int]:
         return [copy for copy in np.flatnonzero(flags).tolist() if copy in self._next]
@@ -191,7 +204,7 @@ class RecordVideo(MultiAgentVecWrapper):
                 self._videos[self._next[copy]].pop(copy).discard()
 
     def _capture(self, copies: list[int]) -> None:
-        full = [copy for copy, clip in self._rolling.items() if 0 < self._limit <= len(clip)]
+        full = [copy for copy, clip in self._rolling.items() if self._is_full(clip)]
         for copy in set(full) - self._fresh:
             del self._rolling[copy]
         copies = [copy for copy in copies if copy in self._rolling]

@@ -13,7 +13,7 @@ from tests.reference import MODES, assert_same
 from tests.toys import Toy
 from tests.wrappers.test_video import steps_shown
 
-RESTARTS = {"on_failure": "restart", "reseed_episodes": True}
+RESTARTS = {"on_failure": "restart"}
 RECORD = wrappers.RecordEpisodeStatistics
 
 

@@ -7,6 +7,9 @@ from functools import partial
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from mpe2 import simple_spread_v4
+from pettingzoo.classic import tictactoe_v3
+from pettingzoo.utils import BaseParallelWrapper
 from PIL import Image, ImageSequence
 
 import supersuit_next as sn
@@ -34,14 +37,24 @@ def advance(envs, steps):
         envs.step(np.zeros(envs.num_envs, int))
 
 
+class KeepsLastFrame(BaseParallelWrapper):
+    def step(self, actions):
+        result = super().step(actions)
+        self.last_frame = self.render()
+        return result
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_tiles_equal_each_copys_own_frames(mode, tmp_path):
-    base, chosen = sn.make_vec(VISIBLE, 4, autoreset_mode=mode), [3, 0, 2]
+    base = sn.make_vec(lambda: KeepsLastFrame(VISIBLE()), 4, autoreset_mode=mode)
+    chosen = [3, 0, 2]
     games = {copy: [] for copy in chosen}
     options = {"copies": chosen, "episode_trigger": lambda n: n % 2 == 0, "video_format": "gif"}
     with RecordVideo(base, tmp_path, **options) as envs:
         for call in play(envs, VISIBLE, 50):
             for copy, frame in zip(chosen, base.call("render", copies=chosen), strict=True):
+                if mode == "SameStep" and call.stepped and call.ended[copy]:
+                    games[copy][-1]["frames"].append(base.get_attr("last_frame", copy)[0])
                 if call.began[copy]:
                     if games[copy] and not call.stepped and not games[copy][-1]["stepped"]:
                         games[copy].pop()
@@ -62,6 +75,43 @@ def test_tiles_equal_each_copys_own_frames(mode, tmp_path):
             np.testing.assert_array_equal(video[:, :, tile * 18 :][:, :, :16], held)
             uneven |= len(clip) < len(video)
     assert uneven
+
+
+def first_legal(observations, action_masks):
+    return action_masks.argmax(axis=1)
+
+
+@pytest.mark.parametrize("game", ["mpe2", "a seat"])
+def test_same_step_shows_the_same_whole_game_as_next_step(game, backend, tmp_path):
+    def record(mode, **options):
+        options |= {"autoreset_mode": mode, "env_kwargs": {"render_mode": "rgb_array"}}
+        if game == "mpe2":
+            base = sn.make_vec(partial(simple_spread_v4.parallel_env, max_cycles=4), 2, **options)
+        else:
+            base = sn.make_turn_based(tictactoe_v3.env, 2, **options).view("player_2", first_legal)
+        inner = RecordVideo(base, tmp_path / f"{mode}-0.gif", copies=0, scale=0.1)
+        with RecordVideo(inner, tmp_path / f"{mode}-1.gif", copies=1, scale=0.1) as envs:
+            envs.reset(seed=0)
+            while not envs.paths:
+                envs.step(first_legal(None, envs.action_masks()) + (game == "mpe2"))
+        return [read_gif(path) for path in inner.paths + envs.paths]
+
+    videos = record("SameStep", **backend)
+    assert [len(video) for video in videos] == [4, 4]  # a GIF merges mpe2's two equal first frames
+    np.testing.assert_array_equal(videos, record("NextStep"))
+
+
+def test_a_last_frame_that_cannot_be_rendered_is_an_error(tmp_path):
+    class Blind(Toy):
+        def render(self):
+            assert self.agents, "nothing to show"
+            return super().render()
+
+    base = sn.make_vec(partial(Blind, 2, 2, render_mode="rgb_array"), autoreset_mode="SameStep")
+    with RecordVideo(base, tmp_path / "a.gif") as envs:
+        envs.reset(seed=0)
+        with pytest.raises(sn.EnvError, match="nothing to show"):
+            advance(envs, 2)
 
 
 def test_an_mp4_of_a_grid_with_odd_sides(backend, tmp_path):
@@ -87,7 +137,8 @@ def test_resets_close_and_video_length_cut_videos(tmp_path):
     assert envs.closed
 
 
-def test_only_recorded_games_of_chosen_copies_are_rendered(tmp_path):
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_only_recorded_games_of_chosen_copies_are_rendered(mode, tmp_path):
     class Counted(Toy):
         renders = 0
 
@@ -95,7 +146,7 @@ def test_only_recorded_games_of_chosen_copies_are_rendered(tmp_path):
             self.renders += 1
             return super().render()
 
-    base = sn.make_vec(partial(Counted, 2, 4, render_mode="rgb_array"), 2)
+    base = sn.make_vec(partial(Counted, 2, 4, render_mode="rgb_array"), 2, autoreset_mode=mode)
     envs = RecordVideo(base, tmp_path / "a.gif", copies=1, episode_trigger=lambda n: n > 0)
     envs.reset(seed=0)
     advance(envs, 30)
