@@ -177,7 +177,7 @@ def soak(steps, faults, seed, step_timeout, resumable=False):
                 else:
                     actions[victim] = ACTION_OF[kind]
             found = rows_of(envs.step(actions.reshape(-1)))
-            new_seeds, next_seeds = {copy: envs.seeds[copy] for copy in lost}, [None] * COPIES
+            new_seeds, next_seeds = {copy: envs.seeds[copy] for copy in lost}, envs.seeds
             if resumable:
                 unharmed.step(actions.reshape(-1))
                 new_seeds, next_seeds = {}, unharmed.seeds

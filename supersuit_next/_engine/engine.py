@@ -253,6 +253,8 @@ class Engine:
                 due, step.due = [copy for copy in step.due if copy not in step.errors], []
                 self._begin(step, {copy: self.episodes.plan_autoreset(copy) for copy in due})
             if not step.waiting:
+                if step.errors:
+                    self.episodes.skip_seeds(step.errors)
                 for reply in step.replies:
                     if reply.values:
                         self.last_frames = reply.values | self.last_frames
@@ -427,6 +429,7 @@ class Engine:
         self.phase = UNSETTLED
         if options is not None:
             self.episodes.set_autoreset_options(options)
+            self._configure()
         restore(self.episodes, state["episodes"])
         self._buffers.load(state["rows"])
         replay = self._supervisor.load(state["supervisor"])

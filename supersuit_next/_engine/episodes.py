@@ -93,6 +93,11 @@ class Episodes:
             if seed is not None or self._settings.reseed_episodes:
                 self.seeds[copy] = seed
 
+    def skip_seeds(self, copies: Iterable[int]) -> None:
+        """These copies have raised, perhaps in a reset, which the same seed would only repeat."""
+        for copy in copies:
+            self.numbers[copy] += self._reseeds[copy]
+
     def current(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
         """The copy's current game, which began with this seed and these options."""
         return NewGame(seed, options, self.roots[copy], self.numbers[copy], self._reseeds[copy])

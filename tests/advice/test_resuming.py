@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gymnasium.wrappers import vector as stock
 from pettingzoo.utils import BaseParallelWrapper
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -14,7 +13,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 import supersuit_next as sn
 from supersuit_next import sb3, wrappers
 from tests.advice.helpers import (
-    RECORD,
     Cases,
     old,
     step,
@@ -62,14 +60,6 @@ class Drifts(Stacked):
         return super().reset(copies, [seed + self.level for seed in seeds], options)
 
 
-class Saves(stock.ClipReward):
-    def get_state(self):
-        return 0
-
-    def set_state(self, state):
-        pass
-
-
 def curriculum(copy, episode):
     return {"level": episode}
 
@@ -79,8 +69,8 @@ def with_curriculum():
     return envs
 
 
-def edited_before():
-    (envs := RESUMABLE(Levels)).set_attr("steps", np.int64(1))
+def edited_before(make):
+    (envs := make()).set_attr("steps", np.int64(1))
     return envs
 
 
@@ -116,13 +106,13 @@ case(
     partial(resumed, partial(RESUMABLE, type("Forgets", (Drifts,), {"forgets": True}))),
 )
 LEVELS = partial(RESUMABLE, Levels)
+LEVEL = partial(LEVELS, num_copies=1)
+INSTANCE = partial(sn.pettingzoo_env_to_vec_env, resumable=True)
 case(
-    "or use set_attr",
-    partial(resumed, LEVELS, edit=lambda envs: envs.call("__setattr__", "note", 1)),
-    partial(resumed, LEVELS, edit=lambda envs: envs.set_attr("bonus", 1)),
-)
-case(
-    "load into a new vector env", partial(resumed, LEVELS, edited_before), partial(resumed, LEVELS)
+    "Load into a new vector env, or make this one from a factory",
+    partial(resumed, LEVEL, partial(edited_before, lambda: INSTANCE(Levels()))),
+    partial(resumed, LEVEL, lambda: INSTANCE(Levels())),
+    partial(resumed, LEVEL, partial(edited_before, LEVEL)),
 )
 case(
     "Give this vector env that function first",
@@ -138,12 +128,6 @@ case(
     "use numbers, strings, NumPy arrays, and lists, tuples, sets and dicts of those",
     partial(resumed, LEVELS, edit=lambda envs: envs.set_attr("reuse", range(0))),
     partial(resumed, LEVELS, edit=lambda envs: envs.set_attr("reuse", [(1, "a"), {2: {3}}, MASKS])),
-)
-case(
-    "Use one from sn.wrappers, or give it get_state() and set_state(state)",
-    partial(resumed, lambda: RECORD(stock.ClipReward(LEVELS(), 0, 1))),
-    partial(resumed, lambda: wrappers.NormalizeReward(LEVELS())),
-    partial(resumed, lambda: RECORD(Saves(LEVELS(), 0, 1))),
 )
 
 

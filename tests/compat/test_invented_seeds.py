@@ -1,9 +1,7 @@
 """A seed that the user never gave does no harm, even to an env that keeps it."""
 
 import pickle
-import warnings
 from contextlib import closing
-from functools import partial
 
 import gymnasium
 import numpy as np
@@ -12,7 +10,7 @@ import supersuit
 from mpe2 import simple_spread_v4
 
 import supersuit_next as ss
-from tests.compat.script_envs import NativeTraffic, Short, Traffic
+from tests.compat.script_envs import Traffic
 from tests.toys import Toy
 
 
@@ -73,41 +71,12 @@ def test_the_usual_script_on_mpe2_stays_batched(cpus):
         assert envs.vector_env.stepping.path == "batched"
 
 
-@pytest.mark.parametrize(("factory", "copies"), [(Traffic, 1), (Traffic, 3), (NativeTraffic, 2)])
-def test_our_names_warn_once_and_the_cure_works(factory, copies, backend):
-    make = partial(ss.make_vec, factory, copies, autoreset_mode="SameStep", **backend)
-    with make() as envs, pytest.warns(UserWarning, match="reseed_episodes=True") as said:
-        first = games(envs, 8)
-        np.testing.assert_array_equal(games(envs, 8, seed=envs.seeds), first)
-    assert len(said) == 1
-    with make(reseed_episodes=True) as envs, warnings.catch_warnings(action="error"):
-        assert len(np.unique(games(envs))) == (5 * copies if factory is Traffic else 1)
-
-
-def test_the_warning_also_comes_from_recv():
-    envs = ss.make_vec(Traffic, 3)
-    envs.reset()
-    envs.send([0] * 6)
-    with pytest.warns(UserWarning, match="reseed_episodes"):
-        for _ in range(40):
-            envs.send([0, 0], envs.recv(1).rows)
-
-
-@pytest.mark.parametrize(
-    ("factory", "seed"),
-    [
-        (Short, None),  # it has one start
-        (lambda: ss.nan_random_v0(ss.sticky_actions_v0(Short(), 0.1)), None),
-        (partial(gymnasium.make, "FrozenLake-v1", max_episode_steps=2), None),
-        (Toy, None),  # it stores its seeds, and does not use them again
-        (Traffic, 0),
-    ],
-)
-def test_other_envs_get_no_warning(factory, seed):
-    envs = ss.make_vec(factory, 2, autoreset_mode="SameStep")
-    envs.reset(seed=seed)
-    began = 0
-    for _ in range(40):
-        envs.step(envs.action_space.sample())
-        began += envs.game_began.sum()
-    assert began > 5
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("seed", [None, 0])
+def test_our_names_never_repeat_a_game_and_can_replay_the_run(copies, seed, backend):
+    with ss.make_vec(Traffic, copies, autoreset_mode="SameStep", **backend) as envs:
+        envs.reset(seed=seed)
+        seeds = envs.seeds
+        played = [envs.step(np.zeros(envs.num_envs, int))[1][::2] for _ in range(20)][::4]
+        assert len(np.unique(played)) == 5 * copies
+        np.testing.assert_array_equal(games(envs, seed=seeds), played)

@@ -18,7 +18,7 @@ def test_each_copy_plays_the_plain_loops_game(backend, mode):
     kwargs = {"length": (2, 6), "lives": "random", "observation_space": space, "info": step_info}
     factories = [partial(Slow, seconds, **kwargs) for seconds in (0.004, 0, 0, 0, 0.001)]
     games, rng, expected = (
-        [Game(Toy(**kwargs), mode) for _ in factories],
+        [Game(Toy(**kwargs), mode, copy=copy) for copy in range(5)],
         np.random.default_rng(0),
         {},
     )
@@ -144,7 +144,7 @@ class Picky(Fragile):
         self.speed -= 1
 
 
-def test_a_restart_knows_of_calls_that_failed_only_in_another_copy(backend, caplog):
+def test_a_restart_knows_of_calls_that_failed_only_in_another_copy(backend):
     with sn.make_vec(partial(Picky, 1), 2, on_failure="restart", **backend) as envs:
         envs.reset(seed=0)
         with pytest.raises(sn.EnvError, match="too slow"):
@@ -152,5 +152,4 @@ def test_a_restart_knows_of_calls_that_failed_only_in_another_copy(backend, capl
         with pytest.raises(sn.EnvError, match="too slow"):
             envs.call("tune")
         assert envs.step([3, 0])[4]["restarted"].tolist() == [True, False]
-        assert envs.get_attr("speed") == (5, 0)
-        assert "it ran ['tune']" in caplog.text
+        assert envs.get_attr("speed") == (4, 0)

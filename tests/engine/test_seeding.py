@@ -10,7 +10,7 @@ from pettingzoo.test import parallel_api_test
 
 import supersuit_next as sn
 from supersuit_next._util.seeding import derive
-from tests.reference import assert_same
+from tests.reference import MODES, assert_same, later_seed
 from tests.toys import Toy
 from tests.variants import GlobalDice, Walk
 
@@ -81,8 +81,46 @@ def test_clones_of_a_seeded_env_differ_and_can_be_replayed(backend, prepare):
             assert_same(again.step(actions), envs.step(actions))
 
 
-def test_later_resets_continue_the_streams():
+@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("options", [None, lambda copy, episode: None])
+def test_every_game_gets_a_seed_whoever_begins_it(backend, mode, options):
+    make = partial(sn.make_vec, autoreset_mode=mode, autoreset_options=options, **backend)
+    with make(partial(Toy, 1, 1), 2) as envs:
+        envs.reset(seed=[7, 7])
+        for _ in range(4):
+            infos = envs.step([0, 0])[4]
+            assert infos["episode_seed"].tolist() == envs.seeds
+            assert envs.seeds == [given[-1] for given in seeds_given(envs)]
+        envs.reset()
+        later = range(1, 6 if mode == "SameStep" else 4)
+        assert seeds_given(envs) == [[7, *(later_seed(7, c, n) for n in later)] for c in (0, 1)]
+
+
+def test_none_in_a_list_leaves_every_game_to_the_env():
     envs = sn.make_vec(partial(Toy, 1, 1), 2, autoreset_mode="SameStep")
+    envs.reset(seed=[None, 3])
+    infos = envs.step([0, 0])[4]
+    assert seeds_given(envs) == [[None, None], [3, later_seed(3, 1, 1)]]
+    assert infos["_episode_seed"].tolist() == [False, True]
+    assert infos["final_info"]["_episode_seed"].tolist() == [False, True]
+
+
+def test_a_seed_whose_reset_raised_is_not_tried_again():
+    class Unlucky(Toy):
+        def reset(self, seed=None, options=None):
+            assert seed != later_seed(0, 0, 1)
+            return super().reset(seed, options)
+
+    envs = sn.make_vec(partial(Unlucky, 1, 1), autoreset_mode="SameStep")
+    envs.reset(seed=0)
+    with pytest.raises(sn.EnvError, match="reset"):
+        envs.step([0])
+    envs.reset()
+    assert envs.seeds == [later_seed(0, 0, 2)]
+
+
+def test_without_reseeding_later_resets_continue_the_streams():
+    envs = sn.make_vec(partial(Toy, 1, 1), 2, autoreset_mode="SameStep", reseed_episodes=False)
     envs.reset()
     first = envs.seeds
     envs.step([0, 0])

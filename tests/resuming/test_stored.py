@@ -1,4 +1,4 @@
-"""What version 1 stored goes on as the run that wrote it. Those files are never written again."""
+"""What each version stored goes on as the run that wrote it. Never write those files again."""
 
 import pytest
 import torch
@@ -10,11 +10,12 @@ from tests.resuming.runs import shown
 from tests.resuming.stored import runs
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.usefixtures("no_clock")
 @pytest.mark.parametrize("name", runs.RUNS)
-def test_a_version_1_state(name):
-    state = torch.load(runs.FOLDER / "states_v1.pt", weights_only=True)[name]
-    assert state["version"] == 1
+def test_a_stored_state(name, version):
+    state = torch.load(runs.FOLDER / f"states_v{version}.pt", weights_only=True)[name]
+    assert state["version"] == version
     unbroken, observations = runs.played_to_the_stop(name)
     assert not (unbroken.game_began | unbroken.game_ended).all()  # some are in mid-game
     with unbroken, runs.RUNS[name]() as resumed:
@@ -27,9 +28,10 @@ def test_a_version_1_state(name):
     assert ended > 2
 
 
-def test_a_version_1_checkpoint():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint(version):
     unbroken, resumed = runs.model().learn(5 * runs.ROLLOUT), runs.model(seed=1)
-    sn.sb3.load_checkpoint(runs.FOLDER / "checkpoint_v1.pt", resumed)
+    sn.sb3.load_checkpoint(runs.FOLDER / f"checkpoint_v{version}.pt", resumed)
     assert resumed.num_timesteps == 3 * runs.ROLLOUT
     resumed.learn(2 * runs.ROLLOUT, reset_num_timesteps=False)
     assert_bytes(resumed.env.get_original_obs(), unbroken.env.get_original_obs())

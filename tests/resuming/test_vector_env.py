@@ -17,6 +17,7 @@ from tests.shard.batched_toys import Stacked
 from tests.shard.test_real_envs import factory_of
 from tests.toys import Toy
 
+KIND = "supersuit_next state"
 REAL = ("simple_spread", "pursuit", "multiwalker", "pistonball", "battle")
 
 
@@ -185,7 +186,7 @@ def test_copies_that_were_stepped_singly():
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_kaz_does_not_replay(mode):
+def test_kaz_does_not_always_replay(mode):
     source = partial(factory_of("kaz"), spawn_delay=7, max_cycles=10)
     make = resumable(source, 2, autoreset_mode=mode)
     with make() as envs, make() as other:
@@ -194,8 +195,9 @@ def test_kaz_does_not_replay(mode):
         for step in range(18):
             observations = advance(envs, step)[0]
             states.append(envs.state_dict())
-        with pytest.warns(UserWarning, match="same rows, but its zombie_spawn_interval"):
-            make().load_state_dict(states[12])
+        with make() as early:  # its rows replay, and its spawn counter is put right
+            early.load_state_dict(states[12])
+            assert_bytes([advance(early, step) for step in range(13, 18)][-1][0], observations)
         with pytest.raises(ValueError, match=r'copy 0, like those of 1 more.*"truncate"'):
             other.load_state_dict(states[-1])
         with pytest.raises(RuntimeError, match=r"Call reset\(\)"):
@@ -220,36 +222,12 @@ class Blind(Toy):
         return observations, dict.fromkeys(rewards, np.random.default_rng().random()), *rest
 
 
-def test_rewards_are_checked_too_and_a_call_is_named():
+def test_rewards_are_checked_too():
     with resumable(Blind)() as envs:
         envs.reset(seed=0)
-        envs.call("state")
-        with pytest.warns(UserWarning, match=r"call\(\) for \['state'\]"):
-            envs.load_state_dict(envs.state_dict())
         advance(envs, 0)
         with pytest.raises(ValueError, match="its rewards differ after the same 1 steps"):
             envs.load_state_dict(envs.state_dict())
-
-
-def test_an_edit_that_a_load_does_not_undo_is_named():
-    with resumable(Levels)() as envs:
-        envs.reset(seed=0)
-        envs.set_attr("steps", 1, copies=0)
-        state = envs.state_dict()
-        envs.set_attr("steps", 2)
-        with pytest.warns(UserWarning, match=r"set_attr has changed \['steps'\]"):
-            envs.load_state_dict(state)
-
-
-def test_so_is_one_that_may_be_why_a_game_does_not_replay():
-    with resumable(Levels)() as envs, resumable(Levels)() as new:
-        envs.reset(seed=0)
-        envs.set_attr("bonus", 1.0)
-        observations = advance(envs, 0)[0]
-        state = envs.state_dict()
-        with pytest.raises(ValueError, match=r"a new vector env, since set_attr .* \['bonus'\]"):
-            envs.load_state_dict(state)
-        assert_bytes(new.load_state_dict(state)[0], observations)
 
 
 def test_a_batched_env_takes_no_state_from_get_state():
@@ -271,7 +249,7 @@ def damaged(state):
     ("saver", "change", "message"),
     [
         (resumable(Levels), damaged, "damaged"),
-        (resumable(Levels), lambda state: state | {"version": 2}, "version 2.*Upgrade"),
+        (resumable(Levels), lambda state: state | {"version": 3}, "version 3.*Upgrade"),
         (resumable(Levels), lambda state: [state], "as state_dict"),
         (resumable(Levels, 2), dict, "num_copies 2, but here there is 3"),
         (resumable(factory_of("rps")), dict, "the env 'rps_v2'"),
@@ -316,12 +294,12 @@ def test_plain_data_comes_back_in_its_own_types():
     value = {
         (1, "a"): [2**70, np.float32(0.1), b"", b"a\0", {3}, -0.0, np.inf, np.zeros((0, 2), "u1")]
     }
-    assert repr(unpack("kind", pack("kind", value), "pack")) == repr(value)
+    assert repr(unpack(KIND, pack(KIND, value), "pack")) == repr(value)
 
 
 def test_an_array_keeps_the_order_of_its_axes_in_memory():
     value = np.arange(120).reshape(2, 3, 4, 5).transpose(0, 3, 1, 2)
-    loaded, strided = unpack("kind", pack("kind", [value, value[::-1, ::2]]), "pack")
+    loaded, strided = unpack(KIND, pack(KIND, [value, value[::-1, ::2]]), "pack")
     assert_bytes([loaded, strided], [value, value[::-1, ::2]])
     assert loaded.strides == value.strides
 

@@ -31,7 +31,7 @@ def same_step(factory, copies=1, **options):
 def hold_to_a_loop(envs, factory, *, sticky=False, episodes=True):
     """Results are compared only at the end, so that one which changes later is caught."""
     base, space = envs.vector_env.unwrapped, envs.observation_space
-    games = [Game(factory(), "SameStep", sticky) for _ in range(base.num_copies)]
+    games = [Game(factory(), "SameStep", sticky, copy) for copy in range(base.num_copies)]
     seeds = envs.seed(3)[:: len(base.possible_agents)]
     first = envs.reset()
     rows = [r for game, seed in zip(games, seeds, strict=True) for r in game.reset(seed).values()]

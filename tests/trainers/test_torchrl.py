@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 
 import supersuit_next as sn
+from supersuit_next._util.seeding import per_copy
 from tests.reference import Game, assert_same
 from tests.toys import Toy
 
@@ -23,8 +24,8 @@ def check_rollout(envs, factory, play_others=dict):
     agents, games = envs.possible_agents, []
     by_copy = rollout.reshape(envs.num_copies, len(agents), STEPS)
     all_done = rollout["next", "done"].all(dim=0)
-    for seed, data in zip(envs.seeds, by_copy, strict=True):
-        games.append(game := Game(factory(), mode, sticky=mode == "Disabled"))
+    for seed, data in zip(per_copy(0, envs.num_copies), by_copy, strict=True):
+        games.append(game := Game(factory(), mode, mode == "Disabled", len(games)))
         game.reset(seed)
         game.reset()  # set_seed has reset the env, and so has the rollout
         for step in range(STEPS):

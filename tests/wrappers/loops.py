@@ -28,7 +28,7 @@ def play(envs, factory, calls, *, sticky=False):
     """Yield each `Call`, with a partial reset now and then, some of them in mid-game."""
     base, rng = envs.unwrapped, np.random.default_rng(0)
     agents, mode = base.possible_agents, base.autoreset_mode.value
-    games = [Game(factory(), mode, sticky) for _ in range(base.num_copies)]
+    games = [Game(factory(), mode, sticky, copy) for copy in range(base.num_copies)]
     nobody, no_copy = np.zeros(base.num_envs, bool), np.zeros(len(games), bool)
     result = envs.reset(seed=1)
     rows = [r for g, s in zip(games, base.seeds, strict=True) for r in g.reset(s).values()]

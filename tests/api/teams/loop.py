@@ -38,7 +38,9 @@ class Loop:
     def __init__(self, envs, factory, sticky=False):
         self.envs = envs
         kind = StatefulGame if hasattr(envs, "state_space") else Game
-        self.games = [kind(factory(), envs.autoreset_mode.value, sticky) for _ in envs.seeds]
+        self.games = [
+            kind(factory(), envs.autoreset_mode.value, sticky, c) for c in range(envs.num_copies)
+        ]
         for game, seed in zip(self.games, envs.seeds, strict=True):
             game.reset(seed)
 

@@ -72,10 +72,13 @@ def test_a_worker_dies_idle_in_a_call_and_in_its_rebuild(workers, rig):
         with pytest.raises(sn.EnvError, match="Copy 1 raised KeyError in its constructor"):
             envs.reset()
 
-        # The new env has no stream to continue, so it gets a seed that no copy has had.
+        # The new env gets a seed that no copy has had.
         assert "restarted" not in envs.reset()[1]
         assert envs.seeds[1] not in first_seeds
-        assert envs.get_attr("resets") == ([(0, None), (None, None)], [(envs.seeds[1], None)])
+        assert envs.get_attr("resets") == (
+            [(0, None), (envs.seeds[0], None)],
+            [(envs.seeds[1], None)],
+        )
         assert_recovers(envs, length=3)
 
 

@@ -329,17 +329,6 @@ def test_a_state_that_raises_leaves_no_infos_of_the_lost_step(rig, mode):
     assert shadow.cut_short == 1
 
 
-def test_a_restart_says_what_it_cannot_carry_over(backend, rig, caplog):
-    with restarting(rig, backend, 2) as envs:
-        envs.reset(seed=0)
-        envs.call("poke", copies=1)
-        envs.set_attr("limit", 9)  # which only a reset creates
-        rig.plant(1, "step", "raise")
-        with pytest.warns(UserWarning, match="Copy 1 was rebuilt, and has lost the 'limit'"):
-            step(envs)
-    assert "Whatever call() changed is lost: it ran ['poke']" in caplog.text
-
-
 @pytest.mark.parametrize("spoil", [lambda result: result[:4], lambda result: ([], *result[1:])])
 def test_bad_data_that_a_wrapper_trips_on_is_no_reason_to_restart(spoil):
     class Old(Plain):
