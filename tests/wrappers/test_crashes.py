@@ -160,7 +160,7 @@ def test_turn_based_games_are_scored_only_if_whole(move):
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-@pytest.mark.parametrize("move", [0, 1, 2])
+@pytest.mark.parametrize("move", [0, 1, 2, 19])
 def test_a_seats_statistics_have_only_whole_games(move, mode):
     envs = RECORD(brittle_games(move, autoreset_mode=mode).view("player_1", first_legal))
     envs.reset(seed=0)

@@ -140,7 +140,7 @@ class CopyRows:
         self._truncated += set(self.log.truncated).intersection(ended.tolist())
         self._reply.began += self.log.began
         self._step.restarted += self.log.restarted
-        self._step.cut_short += set(self.log.cut_short).intersection(self._reply.ended)
+        self._step.cut_short += set(self.log.cut_short).intersection(ended.tolist())
         finals = zip(self.buffers.final_state, self._engine.buffers.final_state, strict=True)
         for own, final in finals:
             own[ended] = final[ended]
