@@ -75,22 +75,29 @@ def require_fit(saved: State, here: State) -> None:
 
 
 def _generators(layer: Any) -> dict[str, list[Any]]:
-    """The state of each generator that a `sample()` of the layer's action spaces draws from.
+    """The state of each generator of the layer's spaces, and of a vector env's own `np_random`.
 
     Spaces and generators are made on first use. Those that do not exist yet are left so.
     """
+    names = [name for name, value in vars(layer).items() if isinstance(value, Space)]
+    if isinstance(layer, Resumable) and "_np_random" in vars(layer):
+        names.append("np_random")  # which is also that of every wrapper around it
     return {
-        name: [part._np_random and part._np_random.bit_generator.state for part in _parts(space)]
-        for name, space in vars(layer).items()
-        if name.endswith("action_space") and isinstance(space, Space)
+        name: [x._np_random and x._np_random.bit_generator.state for x in _owners(layer, name)]
+        for name in names
     }
 
 
 def _set_generators(layer: Any, generators: dict[str, list[Any]]) -> None:
     for name, states in generators.items():
-        for part, state in zip(_parts(getattr(layer, name, None)), states, strict=False):
+        for part, state in zip(_owners(layer, name), states, strict=False):
             if state is not None:
                 part.np_random.bit_generator.state = state
+
+
+def _owners(layer: Any, name: str) -> list[Any]:
+    """The objects whose generators are saved under that name."""
+    return [layer] if name == "np_random" else [*_parts(getattr(layer, name, None))]
 
 
 def _parts(value: Any) -> Iterator[Space[Any]]:

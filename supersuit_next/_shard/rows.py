@@ -161,9 +161,8 @@ class TeamRows:
             packed = struct.pack(f"={len(index.places)}f", *index.pick(rewards))
             self._rewards[index.places if index.absent else ...] = np.frombuffer(packed, np.float32)
         except (KeyError, OverflowError, TypeError, struct.error):
-            known_rewards(
-                self._copy, self._known, index.agents, rewards
-            )  # raises for a misspelling
+            # This raises if an agent's reward is missing because its name is misspelt.
+            known_rewards(self._copy, self._known, index.agents, rewards)
             for agent, place in zip(index.agents, index.places, strict=True):
                 self._rewards[place] = self.checked_reward(agent, rewards.get(agent, 0))
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -58,9 +58,15 @@ class Memory:
                 f"The release that saved this left out what {type(wrapper).__name__} remembers, "
                 "so that wrapper starts afresh."
             )
+        if state.get("variables") is not None:
+            for name in self._variables().keys() - variables.keys():
+                if hasattr(type(wrapper), name):  # at the save, it still had its class's value
+                    del vars(wrapper)[name]
         for name, value in (variables or {}).items():
-            if isinstance(current := vars(wrapper).get(name), RunningMeanStd):
-                vars(current).update(value)
+            if isinstance(value, dict):  # only a `RunningMeanStd` is saved as one
+                if not isinstance(vars(wrapper).get(name), RunningMeanStd):
+                    vars(wrapper)[name] = RunningMeanStd()  # type: ignore[no-untyped-call]
+                vars(vars(wrapper)[name]).update(value)
             else:
                 vars(wrapper)[name] = self._on_other_clock(name, value)
 
@@ -98,9 +104,11 @@ class Memory:
             parts = [getattr(value, "func", object())]
         elif isinstance(value, partial):
             parts = [value.func, *value.args, *value.keywords.values()]
-        elif inspect.ismethod(value):
+        elif inspect.ismethod(value) or inspect.isbuiltin(value):
             parts = [value.__self__]
         elif inspect.isfunction(value) and not _is_gymnasiums(value):
+            if _assigns_outside_itself(value):
+                return False
             names = inspect.getclosurevars(value)
             parts = [
                 *names.nonlocals.values(),
@@ -127,6 +135,15 @@ def _is_data(value: Any) -> bool:
 def _is_gymnasiums(code: Any) -> bool:
     """Whether the class or function is a part of one of Gymnasium's wrappers."""
     return str(code.__module__).startswith("gymnasium.wrappers.")
+
+
+def _assigns_outside_itself(function: FunctionType) -> bool:
+    """Whether it assigns to a name that it declares `global` or `nonlocal`."""
+    return any(
+        step.opname == "STORE_GLOBAL"
+        or (step.opname == "STORE_DEREF" and step.argval in function.__code__.co_freevars)
+        for step in dis.get_instructions(function)
+    )
 
 
 def _sets(kind: type) -> set[str]:
