@@ -1,6 +1,5 @@
 """The constructors, and the one way from their arguments to a running engine."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
@@ -19,7 +18,6 @@ from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.limits import available_cores, count_copies
 from supersuit_next._util.options import Options, Settings, read_options
 
-_CALLER = 3  # the stack level of whoever called the public constructor
 _WORKERS = "num_workers=1 or more (to make_vec or ProcConcatVecEnv), or num_cpus=2 or more"
 
 
@@ -36,14 +34,14 @@ def make_vec(
     Args:
         env: A factory, a list of factories (one per copy), a registry id, an env module, or an
             instance to clone. A factory returns a `ParallelEnv`, a `gymnasium.Env`, or a one-copy
-            vector env of this library. Prefer it to an instance: a clone of a first-party env is
-            built anew from its constructor's arguments, and loses later edits. A factory that needs
-            a `num_copies` argument makes a `BatchedEnv`, which holds many copies.
+            vector env of this library. A clone has the edits that were made to its instance. A
+            factory that needs a `num_copies` argument makes a `BatchedEnv`, which holds many
+            copies.
         num_copies: How many instances of the env to run.
         num_workers: How many processes to spread them over, at most one per copy. 0 keeps them in
             this process, and `"auto"` times a throwaway copy and chooses. No result depends on it.
         env_kwargs: The factory's arguments: a dict, or one per copy. Each env gets its own deep
-            copy of them. In this process, parts that cannot be copied, such as a lock, are shared.
+            copy of them. In this process, a bare handle, such as a lock or a file, is shared.
         **options: See `Options`.
     """
     return MultiAgentVecEnv(start_engine(env, num_copies, num_workers, env_kwargs, options))
@@ -56,10 +54,12 @@ def pettingzoo_env_to_vec_env(env: Any, **options: Unpack[Options]) -> MultiAgen
     """
     settings = read_options(options)
     check_kind(unwrap(env)[0], "The env")
-    if settings.on_failure == "restart" or settings.backend == "ray":
+    needs_workers = settings.backend == "ray" or settings.step_timeout is not None
+    if settings.on_failure == "restart" or needs_workers:
         raise VecEnvValueError(
-            "One instance in this process can be neither rebuilt nor moved. Give on_failure and "
-            "backend to concat_vec_envs, or use make_vec with a factory."
+            "One instance in this process can be neither rebuilt, moved nor stopped. Give "
+            "on_failure and backend to concat_vec_envs, and step_timeout too, or use make_vec with "
+            "a factory."
         )
     return around(env, options)
 
@@ -108,10 +108,10 @@ def start_engine(
         env, num_copies, num_workers = (lambda num_copies, batch=env: batch), env.num_copies, 0
     num_copies = _count_copies(env, num_copies)
     if isinstance(env, list | tuple) and (name := shared_loop_variable(env)):
-        warnings.warn(
-            f"The factories share the loop variable {name!r}, so every copy gets its last value. "
-            f"Bind it in each: lambda {name}={name}: ..., or functools.partial(make, {name}).",
-            stacklevel=_CALLER,
+        raise VecEnvValueError(
+            f"The factories share the loop variable {name!r}, so every copy would get its last "
+            f"value. Bind it in each: lambda {name}={name}: ..., or functools.partial(make, "
+            f"{name})."
         )
     auto = isinstance(num_workers, str) and num_workers == "auto"
     if settings.backend == "ray" and (auto or not count("num_workers", num_workers, least=0)):
@@ -130,10 +130,9 @@ def start_engine(
             num_workers = max(num_workers, 1)
     num_workers = min(count("num_workers", num_workers, least=0), num_copies)
     if settings.step_timeout is not None and not num_workers:
-        warnings.warn(
-            "step_timeout has no effect in this process, where a hung env cannot be stopped. Pass "
-            f"{_WORKERS}.",
-            stacklevel=_CALLER,
+        raise VecEnvValueError(
+            "step_timeout needs workers, because a hung env cannot be stopped in this process. "
+            f"Pass {_WORKERS}, or drop it."
         )
     made = factories(env, num_copies, env_kwargs, local=not num_workers, turn_based=turn_based)
     return Engine(_backend(settings, num_copies, num_workers), made, options, teams)

@@ -11,7 +11,6 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._api.copies import CopyAccess
-from supersuit_next._backends.patches import Patches
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
@@ -97,10 +96,9 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
             raise VecEnvTypeError(f"The module {source.__name__} has no {name}. {cure}.")
         source = getattr(source, name)
     if isinstance(source, _INSTANCES):
-        check_kind(env := unwrap(source)[0], "The env", turn_based=turn_based)
-        patches = None if local else Patches(env)
+        check_kind(unwrap(source)[0], "The env", turn_based=turn_based)
         try:
-            return Repeatable(_clone, pickling.dumps(source, stays_here=local), patches)
+            return Repeatable(_clone, pickling.dumps(source, stays_here=local))
         except Exception as error:
             raise _cannot_clone(error) from error
     if is_batched_env(source):
@@ -131,9 +129,7 @@ def _call(factory: Callable[..., Any], kwargs: dict[str, Any], **more: Any) -> A
     return factory(**own_copy(kwargs), **more)  # each env gets its own, as on a worker
 
 
-def _clone(pickled: bytes, patches: Patches | None) -> Any:
-    if patches:
-        patches.apply()
+def _clone(pickled: bytes) -> Any:
     try:
         return pickling.loads(pickled)
     except Warning:  # the user has made warnings errors

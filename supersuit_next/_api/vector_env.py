@@ -23,8 +23,8 @@ from supersuit_next._engine.engine import Engine
 from supersuit_next._envs.building import unwrap
 from supersuit_next._util.arguments import count, refuse_own_methods
 from supersuit_next._util.errors import VecEnvTypeError
-from supersuit_next._util.fingerprints import Fingerprinted
 from supersuit_next._util.options import OLD_NAMES, ResetOptions
+from supersuit_next._util.pickling import WithEdits
 from supersuit_next._util.states import State
 
 Seed: TypeAlias = int | np.integer[Any] | Sequence[int | None] | NDArray[np.integer[Any]] | None
@@ -202,7 +202,7 @@ class MultiAgentVecEnv(CopyAccess, VectorEnv[Any, Any, NDArray[Any]]):  # type: 
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return around, (Fingerprinted(unwrap(self)[0]), dict(self._engine.options))
+        return around, (WithEdits(unwrap(self)[0]), dict(self._engine.options))
 
     def __copy__(self) -> MultiAgentVecEnv:
         return copying.deepcopy(self)  # two vector envs must never step one env

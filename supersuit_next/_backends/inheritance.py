@@ -1,6 +1,6 @@
 """What a forked worker would inherit, and ours is sent as it starts.
 
-That is the registered envs, so that `make(id)` works there too, and a survey of possible patches.
+That is the registered envs, so that `make(id)` works there too, and the patches to modules.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium
 
-from supersuit_next._backends import patches
+from supersuit_next._backends.patches import Patches, export_patches
 from supersuit_next._envs.registries import portable, registries
 from supersuit_next._util import pickling
 
@@ -26,19 +26,20 @@ def export_inheritance() -> bytes:
             with contextlib.suppress(Exception):
                 entries[name] = pickling.dumps(_deferred(portable(spec)))
         exported.append(entries)
-    return pickle.dumps((exported, patches.export_survey()))
+    return pickle.dumps((exported, export_patches()))
 
 
-def import_inheritance(exported: bytes | bytearray) -> None:
+def import_inheritance(exported: bytes | bytearray) -> Patches:
     """In a worker: take over what `export_inheritance` gave."""
     # An env package that is imported later registers its envs again.
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    tables, survey = pickle.loads(exported)
-    patches.import_survey(survey)
+    tables, surveys = pickle.loads(exported)
+    patches = Patches(surveys)
     for registry, entries in zip(registries(), tables, strict=True):
         for name, data in entries.items():
             with contextlib.suppress(Exception):
                 registry[name] = pickling.loads(data)
+    return patches
 
 
 def _deferred(spec: Any) -> Any:

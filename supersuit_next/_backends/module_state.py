@@ -1,88 +1,92 @@
-"""Telling a script's patch from what a module does by itself, by reading its source.
+"""What an env's own code does with a variable of a module or class, as its bytecode shows.
 
-The source is never run.
+Calls are followed by name alone, so more code counts as the env's than really runs.
 """
 
-import ast
-import contextlib
-import inspect
+import dis
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import partial
+from itertools import pairwise
+from types import CodeType
+from typing import Any
 
-from supersuit_next._backends.survey import Place, describe, is_code, is_near
+from supersuit_next._backends.survey import env_classes, function_in
 
-_MUTATORS = frozenset({"add", "append", "clear", "extend", "pop", "remove", "setdefault", "update"})
-_PURE_CALLS = frozenset({"array", "asarray", "dict", "float", "int", "list", "sqrt", "tuple"})
-
-
-def is_state(place: Place, writers: Iterable[str]) -> bool:
-    """Whether a function of its module, or of `writers`, may set it as a flag, count or cache."""
-    holder = place.holder()
-    for module in (place.module, *writers):
-        if is_near(module, place.module):
-            names = [name for name, value in vars(sys.modules[module]).items() if value is holder]
-            names += ["", "cls", "__class__", place.owner or place.module.rpartition(".")[2]]
-            if any((name, place.name) in _writes(module) for name in names):
-                return True
-    return False
+_PLAY = ("__init__", "reset", "step", "observe", "state", "render", "close")
+_CLASS = ("cls", "__class__")
+_FILLERS = frozenset({"add", "append", "extend", "setdefault", "update"})
 
 
-def is_own_doing(place: Place, what: str, writers: Iterable[str]) -> bool:
-    """Whether the source accounts for `what`, the description of the caller's value.
+class EnvCode:
+    """The functions, in these modules and in any env class, that building and playing can reach."""
 
-    It does if it says just that, or calls something whose result may differ by process, or makes it
-    state that starts empty. Other state may well be a setting, which a script changed by a setter.
-    """
-    tree = _parse(place.module)
-    owners = [each for each in tree.body if getattr(each, "name", None) == place.owner]
-    values = list(_assigned(owners[-1] if owners else tree, place.name))
-    starts_empty = not values and not is_code(what)
-    for value in values:
-        calls = [_last_name(each.func) for each in ast.walk(value) if isinstance(each, ast.Call)]
-        if not is_code(what) and not _PURE_CALLS.issuperset(calls):
-            return True
-        with contextlib.suppress(ValueError, TypeError):
-            if describe(first := ast.literal_eval(value)) == what:
-                return True
-            starts_empty |= not first
-    return starts_empty and is_state(place, writers)
+    def __init__(self, modules: Iterable[str], factories: Iterable[Any]) -> None:
+        kinds = env_classes()
+        spaces = [vars(sys.modules[name]) for name in modules if name in sys.modules]
+        kinds += [
+            each for space in spaces for each in space.values() if issubclass(type(each), type)
+        ]
+        self._by_name: defaultdict[str, list[CodeType]] = defaultdict(list)
+        for space in (*spaces, *map(vars, kinds)):
+            for name, value in space.items():
+                self._by_name[name] += _code_in(value)
+        methods = [each for kind in env_classes() for each in vars(kind).values()]
+        self._playing = self._reach([*factories], _PLAY)
+        self._callable = self._reach([*factories, *methods], ())  # as `call` can run any method
+
+    def reads(self, name: str) -> bool:
+        """Whether the name occurs in it."""
+        return any(name in code.co_names for code in self._callable)
+
+    def fills(self, name: str) -> bool:
+        """Whether it assigns to the variable or adds to it, as it would to a cache."""
+        return any(True for _ in self._writes(name))
+
+    def sets_to_true(self, name: str) -> bool:
+        """Whether it has a line that sets the variable to True."""
+        return any(
+            op.opname == "LOAD_CONST" and op.argval is True and _line(op) == line
+            for code, line in self._writes(name)
+            for op in dis.get_instructions(code)
+        )
+
+    def _reach(self, functions: list[Any], names: Iterable[str]) -> set[CodeType]:
+        todo = [code for each in functions for code in _code_in(each)]
+        todo += [code for name in names for code in self._by_name[name]]
+        reached: set[CodeType] = set()
+        while todo:
+            if (code := todo.pop()) not in reached:
+                reached.add(code)
+                todo += [each for each in code.co_consts if isinstance(each, CodeType)]
+                todo += [each for name in code.co_names for each in self._by_name[name]]
+        return reached
+
+    def _writes(self, name: str) -> Iterator[tuple[CodeType, int | None]]:
+        """The lines with `name = x`, `Holder.name = x`, `name[key] = x` or `name.append(x)`."""
+        for code in (code for code in self._playing if name in code.co_names):
+            starts = set()  # where the expressions that end in the name begin
+            for before, op in pairwise(dis.get_instructions(code)):
+                start = _line(op), op.positions and op.positions.col_offset
+                is_shared = before.opname in ("LOAD_GLOBAL", "CALL") or before.argval in _CLASS
+                is_stored = op.argval == name and (op.opname == "STORE_GLOBAL" or is_shared)
+                adds = op.opname == "STORE_SUBSCR" or op.argval in _FILLERS
+                if op.argval == name and op.opname.startswith("LOAD"):
+                    starts.add(start)
+                elif is_stored or (adds and start in starts):
+                    yield code, _line(op)
 
 
-def _parse(module: str) -> ast.Module:
-    try:
-        return ast.parse(inspect.getsource(sys.modules[module]))
-    except (OSError, SyntaxError, TypeError):
-        return ast.Module([], [])
+def _line(op: dis.Instruction) -> int | None:
+    return op.positions.lineno if op.positions else None
 
 
-def _assigned(scope: ast.AST, name: str) -> Iterator[ast.expr]:
-    for node in ast.iter_child_nodes(scope):
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            if node.value and name in (_last_name(n) for t in targets for n in ast.walk(t)):
-                yield node.value
-        elif not isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield from _assigned(node, name)
-
-
-@cache
-def _writes(module: str) -> set[tuple[str, str]]:
-    """What its functions may write: the name of the holder, or "" if any, and the name in that."""
-    found = set()
-    functions = [each for each in ast.walk(_parse(module)) if isinstance(each, ast.FunctionDef)]
-    for node in (node for function in functions for node in ast.walk(function)):
-        match node:
-            case ast.Global(names):
-                found |= {("", name) for name in names}
-            case ast.Attribute(holder, name, ast.Store()):
-                found.add((_last_name(holder), name))
-            case ast.Subscript(changed, _, ast.Store()):
-                found.add(("", _last_name(changed)))
-            case ast.Call(ast.Attribute(changed, method)) if method in _MUTATORS:
-                found.add(("", _last_name(changed)))
-    return found
-
-
-def _last_name(node: ast.AST) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", "")
+def _code_in(value: Any) -> Iterator[CodeType]:
+    """The code of a function and of those that it wraps, or of the functions in a `partial`."""
+    if issubclass(type(value), partial):
+        for each in (value.func, *value.args):
+            yield from _code_in(each)
+    elif function := function_in(value):
+        yield function.__code__
+        yield from _code_in(vars(function).get("__wrapped__"))

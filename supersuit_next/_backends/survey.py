@@ -1,123 +1,292 @@
-"""What the modules behind an env hold, in words that any process agrees on."""
+"""A record of what this process's modules hold, which a worker compares with its own imports."""
 
-import contextlib
-import inspect
+import hashlib
+import importlib
+import os
+import pickle
 import site
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from itertools import takewhile
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from abc import ABCMeta
+from contextlib import suppress
+from functools import cache
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, ModuleType, NoneType
+from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
 
-_DEPTH = 2  # of imports, from a module that defines an env
-_MOST_ITEMS = 1000  # in a constant
+from supersuit_next._envs.batched import BatchedEnv
+from supersuit_next._envs.registries import registries
+from supersuit_next._util import pickling
+from supersuit_next._util.rebuilding import GENERATORS, GLOBAL_GENERATORS, SCALARS, is_plain_object
+
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
+# The script travels by value. Ray has env classes, but its modules hold its own connections.
+_LEFT_OUT = sys.stdlib_module_names | {"__main__", "__mp_main__", "supersuit_next", "ray"}
+_REGISTRIES = frozenset(map(id, registries()))  # which `inheritance` sends entry by entry
+_LARGEST = 32 << 20  # bytes in one value. Every worker is sent it, whether or not it has a use.
+_DEEPEST = 4  # levels of classes, and of objects that cannot be pickled whole
+_FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__")
 
 
-class Place(NamedTuple):
-    """A name in a module, or in one of its classes."""
+class Entry(NamedTuple):
+    """What one name is bound to.
 
-    module: str
-    owner: str  # the class, or ""
-    name: str
+    Attributes:
+        digest: Equal for equal values, in any process.
+        identity: Its id, which shows when two names are bound to one object.
+        pickled: The value, or else why it cannot be sent. None if importing its module gives it.
+        parts: The entries inside a class, or inside a value that cannot be sent whole.
+    """
 
-    def __str__(self) -> str:
-        return ".".join(filter(None, self))
-
-    def holder(self) -> Any:
-        """The module or class, or None if this process has not imported it."""
-        module = sys.modules.get(self.module)
-        return getattr(module, "__dict__", {}).get(self.owner) if self.owner else module
-
-    def look(self) -> str | None:
-        """`describe` what is there, or give None if this process has not imported it."""
-        if (space := getattr(self.holder(), "__dict__", None)) is None:
-            return None
-        return describe(space[self.name]) if self.name in space else ""
+    digest: str
+    identity: int
+    pickled: bytes | str | None
+    parts: dict[Any, "Entry"] | None = None
 
 
-Survey: TypeAlias = dict[Place, str]
+def env_classes() -> list[type]:
+    """Every class of env that this process has defined."""
+    kinds: list[type] = [ParallelEnv, AECEnv, gymnasium.Env, BatchedEnv]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return kinds
 
 
-def survey(module: str) -> Survey:
-    """The constants and the code in a module and its classes, apart from functions in place."""
-    found = dict(vars(sys.modules[module]))
-    spaces: dict[str, Mapping[str, Any]] = {"": found}
-    for name, value in found.items():
-        if issubclass(type(value), type) and describe(value) == f"<{module}.{name}>":
-            spaces[name] = dict(vars(value))
-    surveyed = {}
-    for owner, space in spaces.items():
-        for name, value in space.items():
-            place, what = Place(module, owner, name), describe(value)
-            # Python keeps its own notes under such names, and envs write in their `metadata`.
-            is_note = name == "metadata" or (name[:2] == "__" and type(value) is not FunctionType)
-            if what and what != f"<{place}>" and name.isidentifier() and not is_note:
-                surveyed[place] = what
-    return surveyed
+def surveyed_modules() -> dict[str, ModuleType]:
+    """The user's own modules, and those of each installed package that defines an env."""
+    packages = {kind.__module__.partition(".")[0] for kind in env_classes()}
+    found = {}
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if type(module) is ModuleType and package not in _LEFT_OUT:
+            file = str(vars(module).get("__file__"))
+            if file.endswith(".py") and (package in packages or not file.startswith(_INSTALLED)):
+                found[name] = module
+    return found
 
 
-def describe(value: Any) -> str:
-    """Words for code, in angle brackets, or for plain data. Anything else gets none."""
+def names_in(holder: Any) -> dict[Any, Any]:
+    """What a module, class, plain object or dict holds, apart from Python's own notes."""
+    if not issubclass(type(holder), (ModuleType, type)):
+        return dict(holder if issubclass(type(holder), dict) else vars(holder))
+    return {
+        name: value
+        for name, value in list(vars(holder).items())
+        if name.isidentifier() and name != "_abc_impl" and id(value) not in _REGISTRIES
+        if not name.startswith("__") or type(value) is FunctionType
+    }
+
+
+def function_in(value: Any) -> FunctionType | None:
+    """The function itself, or the one behind a property or another standard decorator."""
+    if type(value) is property:
+        return function_in(value.fget)
+    if type(value) in (staticmethod, classmethod, pickling.CACHED_FUNCTION):
+        return function_in(value.__wrapped__)
+    if type(value) is not FunctionType:
+        return None
+    # The standard library's decorators, such as `singledispatch`, keep caches of their own.
+    is_decorator = value.__globals__.get("__name__") in sys.stdlib_module_names
+    return (is_decorator and function_in(vars(value).get("__wrapped__"))) or value
+
+
+def held_by(function: FunctionType) -> list[Any]:
+    """The function's default arguments, and the values of the variables that it closes over."""
+    held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is empty
+            held.append(cell.cell_contents)
+    return held
+
+
+class Survey:
+    """Describes the values in one module."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+        # A Ray node may have the files in another folder. A path into it then counts as equal.
+        self._folder = os.path.dirname(str(vars(module).get("__file__")))
+        for _ in range(str(vars(module).get("__package__") or "").count(".")):
+            self._folder = os.path.dirname(self._folder)
+
+    def entries(self, holder: Any, depth: int = _DEEPEST) -> dict[Any, Entry]:
+        """An entry for each name in the module, or in a class or object inside it."""
+        return {
+            name: self._entry(name, value, depth)
+            for name, value in names_in(holder).items()
+            if type(name) in (str, int) and not _is_own_pid(name, value)
+        }
+
+    def digest(self, value: Any) -> str:
+        """A short text that is equal for equal values, in any process."""
+        try:
+            return self._describe(value, {})
+        except Exception:  # an object may do anything when it is looked at
+            return type(value).__qualname__
+
+    def _entry(self, name: Any, value: Any, depth: int) -> Entry:
+        kind, digest = type(value), self.digest(value)
+        if issubclass(kind, type) and value.__module__ == self._module.__name__:
+            parts = self.entries(value, depth - 1) if depth and value.__name__ == name else None
+            return Entry(digest, id(value), _pickle(value, self._module), parts)
+        if (function := function_in(value)) and _is_as_written(function, self._module, name):
+            return Entry(digest, id(value), None)
+        if kind is ModuleType and value.__name__ == f"{self._module.__name__}.{name}":
+            return Entry(digest, id(value), None)  # a submodule, which the worker may not need
+        pickled = _pickle(value, self._module)
+        if isinstance(pickled, bytes) and len(pickled) > _LARGEST:
+            return Entry(digest, id(value), f"it takes over {_LARGEST >> 20} MB")
+        if type(pickled) is str and depth and (kind is dict or is_plain_object(value)):
+            return Entry(digest, id(value), pickled, self.entries(value, depth - 1))
+        return Entry(digest, id(value), pickled)
+
+    def _describe(self, value: Any, seen: dict[int, tuple[str, Any]]) -> str:
+        kind = type(value)
+        if kind in (int, float, bool, NoneType):
+            return repr(value)
+        if issubclass(kind, (str, PurePath)):
+            return repr(os.fspath(value).replace(self._folder, "<folder>"))
+        if issubclass(kind, SCALARS):
+            return repr(value)
+        if issubclass(kind, type):
+            return f"{value.__module__}.{value.__qualname__}"
+        if issubclass(kind, ModuleType):
+            return str(object.__getattribute__(value, "__name__"))
+        if kind is FunctionType and not held_by(value):
+            return _kind_of(value)
+        if id(value) not in seen:
+            seen[id(value)] = "<a cycle>", value  # which also keeps its id from being used again
+            parts = [self._describe(part, seen) for part in _parts(value)]
+            text = repr(sorted(parts) if issubclass(kind, set | frozenset) else parts)
+            seen[id(value)] = f"{_kind_of(value)}:{_hash(text.encode())}", value
+        return seen[id(value)][0]
+
+
+def kind_in(digest: str) -> str:
+    """The part of a digest that names the value's class, or says where a function is written."""
+    return digest.partition(":")[0]
+
+
+def _kind_of(value: Any) -> str:
+    if (function := function_in(value)) is None:
+        return type(value).__qualname__
+    module, code = function.__globals__.get("__name__"), function.__code__
+    return f"def {module}.{code.co_qualname} {code.co_firstlineno} {type(value).__name__}"
+
+
+def _parts(value: Any) -> list[Any]:
+    """The values that make this one what it is. A lock or a generator has none."""
     kind = type(value)
-    if kind in (staticmethod, classmethod, property):
-        return describe(value.fget if kind is property else value.__func__)
-    if kind is FunctionType:  # by its code, which `functools.wraps` does not copy
-        return f"<{value.__globals__.get('__name__')}.{value.__code__.co_qualname}>"
-    if issubclass(kind, type):
-        return f"<{value.__module__}.{value.__qualname__}>"
-    if issubclass(kind, ModuleType):
-        return f"<{vars(value).get('__name__')}>"
-    if kind in (type(None), bool, int, float, str, bytes) or issubclass(kind, np.number):
-        return repr(value)
-    if kind is np.ndarray and value.size <= _MOST_ITEMS:
-        return describe(value.tolist())
-    if kind in (tuple, list, dict) and len(value) <= _MOST_ITEMS:
-        with contextlib.suppress(RecursionError):  # a cycle, which must be followed only once
-            parts = [*takewhile(bool, map(describe, value.items() if kind is dict else value))]
-            return f"[{', '.join(parts)}]" if len(parts) == len(value) else ""
-    if kind.__module__ in ("functools", "unittest.mock") or inspect.ismethod(value):
-        return f"<a {kind.__name__}>"
-    return ""
+    if issubclass(kind, (*GENERATORS, VectorEnv)) or id(value) in _REGISTRIES:
+        return []
+    if function := function_in(value):
+        return [value.fset if kind is property else None, *held_by(function)]
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return [value.shape, str(value.dtype), _hash(np.ascontiguousarray(value))]
+    if kind in (list, tuple, set, frozenset, dict):
+        items = [*value, *value.values()] if kind is dict else list(value)
+        is_numbers = kind in (list, tuple) and {*map(type, items)} <= {int, float}
+        return [repr(items)] if is_numbers else items  # a table of numbers may be long
+    if is_plain_object(value):
+        return [vars(value)]
+    with suppress(Exception):
+        reduced = value.__reduce_ex__(4)
+        items = [list(each or ()) for each in reduced[3:5]]  # of a list or dict, as iterators
+        return [reduced] if type(reduced) is str else [*reduced[:3], *items]
+    return []
 
 
-def is_code(description: str) -> bool:
-    """Whether `describe` was given code, and not data."""
-    return description.startswith("<")
+def _hash(data: Any) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
 
 
-def uses(module: str) -> set[str]:
-    """The modules near this one from which it has imported something."""
-    values = list(vars(sys.modules[module]).values())
-    used = {vars(each).get("__name__") for each in values if issubclass(type(each), ModuleType)}
-    used |= {each.__module__ for each in values if issubclass(type(each), FunctionType | type)}
-    return {each for each in filter(_may_hold_an_env, map(str, used)) if is_near(each, module)}
+def _is_own_pid(name: Any, value: Any) -> bool:
+    return type(value) is int and value == os.getpid() and "pid" in str(name).lower()
 
 
-def reach(roots: Iterable[str], uses: Callable[[str], set[str]] = uses) -> list[str]:
-    """These modules and those that they use, apart from the script, which travels by value."""
-    found = {root for root in roots if _may_hold_an_env(root)}
-    last = set(found)
-    for _ in range(_DEPTH):
-        last = {used for module in last for used in uses(module)} - found
-        found |= last
-    return sorted(found - {"__main__"})
+def _is_as_written(function: FunctionType, module: ModuleType, name: Any) -> bool:
+    """Whether it is the module's own function of that name, and holds nothing that can change."""
+    is_own = function.__globals__ is vars(module) and function.__code__.co_name == name
+    return is_own and _holds_only_constants(function)
 
 
-def is_near(module: str, other: str) -> bool:
-    """Whether `module` is in the package of `other`, or among the user's own files."""
-    return module.partition(".")[0] == other.partition(".")[0] or not is_installed(module)
+def _holds_only_constants(function: FunctionType) -> bool:
+    return all(issubclass(type(each), (type, *SCALARS)) for each in held_by(function))
 
 
-def is_installed(module: str) -> bool:
-    """Whether its file is in `site-packages`."""
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    return isinstance(file, str) and file.startswith(_INSTALLED)
+def _is_simple(value: Any) -> bool:
+    """Whether it is a scalar, or code that its name stands for. Plain pickle is quick for those."""
+    if type(value) is FunctionType:
+        is_original = value.__code__.co_qualname == value.__qualname__
+        return is_original and _holds_only_constants(value) and pickling.can_be_imported(value)
+    if type(value) in (type, ABCMeta):
+        return pickling.can_be_imported(value)
+    return type(value) in SCALARS
 
 
-def _may_hold_an_env(module: str) -> bool:
-    package = module.partition(".")[0]
-    is_known = package == "supersuit_next" or package in sys.stdlib_module_names
-    return not is_known and isinstance(sys.modules.get(module), ModuleType)
+def _pickle(value: Any, module: ModuleType) -> bytes | str:
+    """The value's pickle, or why there is none."""
+    try:
+        if type(value) is ModuleType and sys.modules.get(value.__name__) is value:
+            return _pickle_import(value.__name__)
+        return pickle.dumps(value) if _is_simple(value) else _Pickler(value, module).dumps(value)
+    except Exception as error:
+        return f"it cannot be pickled: {error}"
+
+
+@cache
+def _pickle_import(name: str) -> bytes:
+    return pickling.dumps(sys.modules[name])
+
+
+class _Pickler(pickling.Pickler):
+    """Pickles one value of a module."""
+
+    def __init__(self, value: Any, module: ModuleType) -> None:
+        super().__init__()
+        self._module = module
+        self._value, self._function = value, function_in(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in GENERATORS and value not in GLOBAL_GENERATORS:
+            # With a copy of it, every worker would draw the same numbers.
+            return np.random.default_rng if kind is np.random.Generator else kind, ()
+        if issubclass(kind, VectorEnv):
+            raise TypeError("it holds a vector env")
+        # A patch is found under the name of what it replaced, so that name must not stand for it.
+        if kind is pickling.CACHED_FUNCTION and value is self._value:
+            return pickling.reduce_cached(value)
+        if kind is not FunctionType:
+            return super().reducer_override(value)
+        name = str(value.__globals__.get("__name__"))
+        module = None if name == "__main__" else sys.modules.get(name)
+        has_module = getattr(module, "__dict__", None) is value.__globals__
+        is_top_level = has_module and "<" not in value.__code__.co_qualname
+        is_plain = is_top_level and not held_by(value)
+        is_the_patch = value is self._function and not is_plain
+        if not is_the_patch and pickling.can_be_imported(value):
+            return super().reducer_override(value)
+        if is_top_level or (has_module and module is self._module):
+            # Such as the method that a patch wraps. It must go on seeing its module's variables.
+            state = {each: getattr(value, each) for each in _FUNCTION_ATTRIBUTES}
+            return _function, (value.__code__, name), (state, value.__closure__), None, None, _fill
+        return self._dynamic_function_reduce(value)
+
+
+def _function(code: CodeType, module: str) -> FunctionType:
+    cells = tuple(CellType() for _ in code.co_freevars)
+    return FunctionType(code, vars(importlib.import_module(module)), closure=cells)
+
+
+def _fill(function: FunctionType, state: tuple[dict[str, Any], Any]) -> None:
+    """Finish a function. What it holds comes after it in the pickle, as that may refer to it."""
+    attributes, cells = state
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    for own, sent in zip(function.__closure__ or (), cells or (), strict=True):
+        own.cell_contents = sent.cell_contents

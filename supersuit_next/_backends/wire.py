@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from supersuit_next._backends import patches
 from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
+from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.protocol import Answer
 from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._data.layout import Layout, name_copies
@@ -106,6 +106,10 @@ class ShardEnd:
         if ABANDON:
             signal.signal(ABANDON, self._abandon)
 
+    def inherit(self, inheritance: bytes | bytearray) -> None:
+        """Take over the caller's registered envs and patches, before the first command."""
+        self._patches = import_inheritance(inheritance)
+
     def serve(self, ticket: int, data: bytes | bytearray) -> tuple[bytes, list[Bulk]]:
         """Run the command in `data`, and return the arguments of `CallerEnd.decode`.
 
@@ -155,7 +159,12 @@ class ShardEnd:
         return command
 
     def _answer(self, command: Command) -> tuple[bytes, list[Bulk]]:
-        reply = self._build(command) if type(command) is Build else self._shard.run(command)
+        if type(command) is Build:
+            reply = self._patches.build(command.factories, lambda: self._shard.run(command))
+        else:
+            reply = self._shard.run(command)
+        if type(command) is not Close:  # any command may have imported a module
+            self._patches.check()
         buffers = self._shard.buffers
         if self._notices:
             reply.warnings += self._notices
@@ -168,21 +177,15 @@ class ShardEnd:
         bulk = [snapshot.bulk for snapshot in snapshots]
         message = reply, [snapshot._replace(bulk={}) for snapshot in snapshots]
         try:
-            # What a query fetches may be an env, which must say if its pickle drops its game.
+            # What a query fetches may be an env, whose pickle must hold its game.
             data = pickling.dumps(message, is_reply=True) if reply.values else _dump(message)
         except Exception as error:
+            cure = "Fetch plain attributes, use call" if reply.values else "Make it plain data"
             raise VecEnvTypeError(
                 f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
-                f"worker. Make it plain data, or {_STAY_HERE}."
+                f"worker. {cure}, or {_STAY_HERE}."
             ) from None
         return data, bulk if any(bulk) else []
-
-    def _build(self, command: Build) -> Reply:
-        patches.note_imports()
-        reply = self._shard.run(command)
-        envs = [built.source for built in self._shard.built.values()]
-        patches.report_lost(None if reply.errors else envs)  # a lost patch may be the cause
-        return reply
 
     def _written(self, buffers: Buffers, command: WritesRows, reply: Reply) -> list[RowSnapshot]:
         """The rows that the command wrote and that the caller cannot see."""
@@ -215,7 +218,7 @@ def _dump(value: Any) -> bytes:
 
 def _can_pickle(value: Any) -> bool:
     try:
-        pickling.dumps(value)
+        pickling.dumps(value, is_reply=True)
     except Exception:
         return False
     return True

@@ -5,16 +5,15 @@ import dataclasses
 from argparse import Namespace
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable
-from contextlib import suppress
 from math import inf
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.utils import EzPickle
 
-from supersuit_next._util.errors import notify
-from supersuit_next._util.fingerprints import check, fingerprint, is_standard
+from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._util.pickling import deepcopy_memo
+from supersuit_next._util.rebuilding import is_standard
 
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG")
 IMMUTABLE = NUMPY_NUMBERS | {bool, int, float, complex, str, bytes, type(None)}
@@ -55,35 +54,46 @@ def detached(value: Any, _depth: float = inf, _memo: _Memo | None = None) -> Any
 
 
 def own_copy(value: Any) -> Any:
-    """A deep copy, as a worker would get, in which only what cannot be copied is shared."""
-    memo: _Memo = {}
-    shared: _Memo = {}
+    """A deep copy, as a worker would get. Bare handles, such as locks and files, are shared.
+
+    Raises:
+        TypeError: An object has attributes of its own and cannot be copied.
+    """
 
     def copy_or_share(part: Any, depth: float, memo: _Memo) -> Any:
-        if type(part) in (dict, list, tuple):  # so that no env in it is built and then dropped
+        if type(part) in (dict, list, tuple):
             return _walk(part, copy_or_share, depth, memo, keys=True)
         known = len(memo)
-        with suppress(Exception):
+        try:
             return copy.deepcopy(part, memo)
+        except Exception as error:
+            problem = error
         while len(memo) > known:  # forget the half-made copies
             memo.popitem()
         if isinstance(part, _CONTAINERS + _RECORDS) or dataclasses.is_dataclass(part):
-            with suppress(Exception):  # a subclass may be read-only
+            try:
                 return _walk(part, copy_or_share, depth, memo, keys=True)
-        shared[id(part)] = part
+            except VecEnvTypeError:
+                raise
+            except Exception as error:  # a subclass may be read-only
+                problem = error
+        if not is_standard(type(part)) and object.__getstate__(part):
+            raise _cannot_copy(f"A {type(part).__name__}", problem) from problem
         return part
 
-    result = copy_or_share(value, inf, memo)
-    for part in shared.values():
-        if not is_standard(type(part)) and object.__getstate__(part):
-            notify(
-                f"A {type(part).__name__} cannot be copied, so the env copies share it and all "
-                "that it holds. To give each its own, build it inside a factory."
-            )
-    originals = memo.get(id(memo), ())  # where deepcopy keeps them alive
-    if envs := [env for env in originals if isinstance(env, EzPickle) and id(env) in memo]:
-        check([memo[id(env)] for env in envs], fingerprint(envs))
-    return result
+    try:
+        prepared = deepcopy_memo(value, {})
+    except Exception as error:
+        raise _cannot_copy("An env", error) from error
+    return copy_or_share(value, inf, prepared)
+
+
+def _cannot_copy(what: str, error: Exception) -> VecEnvTypeError:
+    return VecEnvTypeError(
+        f"{what} cannot be copied ({error!r}), and each env must get its own. Build it inside the "
+        "factory. If the envs are meant to share it, let the factory refer to it: lambda: "
+        "MyEnv(shared)."
+    )
 
 
 def _walk(value: Any, each: _Copier, depth: float, memo: _Memo, *, keys: bool = False) -> Any:

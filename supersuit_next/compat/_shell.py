@@ -15,18 +15,16 @@ from supersuit_next._data.infos import InfoBatch
 from supersuit_next._envs.building import unwrap
 from supersuit_next._util.arguments import is_users, refuse_own_methods
 from supersuit_next._util.copying import own_copy
-from supersuit_next._util.errors import (
-    VecEnvAttributeError,
-    notify,
-)
+from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError
 from supersuit_next._util.options import ResetOptions
 from supersuit_next._util.seeding import per_copy
-from supersuit_next.compat._subclasses import own_methods, warn_of_skipped
+from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 
 Infos: TypeAlias = list[dict[str, Any]]
 ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
 
 _HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
+_RUN_ON_COPIES = frozenset({"render", "close", "close_extras", "env_is_wrapped"})  # by SuperSuit
 
 
 class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
@@ -36,11 +34,9 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
         vector_env: The `MultiAgentVecEnv` inside, for `call`, `get_attr`, `seeds` and the like.
     """
 
-    _lent_an_env = False  # which the script may then have changed
-
     def __init__(self, vector_env: MultiAgentVecEnv, sources: Sequence[Any] = ()) -> None:
         self.vector_env = vector_env
-        self._sources = list(sources) if vector_env.num_copies > 1 else []
+        self._sources = list(sources) if vector_env.num_workers else []
         self.num_envs = vector_env.num_envs
         self.observation_space = self.single_observation_space = vector_env.single_observation_space
         self.action_space = self.single_action_space = vector_env.single_action_space
@@ -48,15 +44,17 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
         self.render_mode = vector_env.render_mode
         self._actions: Any = None
         if hooks := _HOOKS.intersection(own_methods(self)):
-            notify(
-                f"This {type(self).__name__} has its own {min(hooks)}(), which is never called. "
-                "Move that into a wrapper of the parallel env."
+            if vector_env.num_workers:
+                vector_env.close()
+            raise VecEnvTypeError(
+                f"This {type(self).__name__} has its own {min(hooks)}(), which would never be "
+                "called. Move that into a wrapper of the parallel env."
             )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("par_env", "gym_env") and vars(self).get(name, value) is not value:
-            notify(
-                f"Replacing {name} does not change the env that is stepped. Wrap or replace the "
+            raise VecEnvAttributeError(
+                f"Replacing {name} would not change the env that is stepped. Wrap or replace the "
                 "env before it is made into a vector env."
             )
         super().__setattr__(name, value)
@@ -160,7 +158,6 @@ class Member:
     @property
     def par_env(self) -> Any:
         """The copy's env."""
-        self._whole._lent_an_env = True  # noqa: SLF001
         return interface.local_env(self._envs, self._copy)
 
     gym_env = par_env
@@ -201,7 +198,8 @@ def _without_shell(shell: Shell) -> MultiAgentVecEnv:
 
 def _to_clone(shell: Shell) -> MultiAgentVecEnv:
     envs = _without_shell(shell)
-    warn_of_skipped(shell, "its copies", "a wrapper of the parallel env")
+    # A method that a subclass merely adds is not lost in silence: a copy raises if asked for it.
+    refuse_skipped(shell, sorted(_RUN_ON_COPIES.intersection(own_methods(shell))), "its copies")
     return envs
 
 
@@ -219,14 +217,19 @@ def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]
 
 
 def copies_in(env: Any) -> list[Any]:
-    """What to make each of the copies in `env` from: itself, unless it holds several."""
-    if isinstance(env, Shell) and env.vector_env.num_copies > 1:
-        ways = interface.edited_by(_to_clone(env)) + ["vec_envs"] * env._lent_an_env  # noqa: SLF001
-        if ways:
-            notify(
-                f"The copies of this {type(env).__name__} are made again from their sources, so "
-                f"whatever was changed through {' or '.join(ways)} is lost. Pass a function that "
-                "builds one env and changes it, or change the copies of the result."
-            )
-        return list(env._sources)  # noqa: SLF001 (this module's own)
-    return [env]
+    """What to make each of the copies in `env` from: itself, unless it holds several.
+
+    Those are then its very envs or, if they are on workers, what they were made from.
+    """
+    if not isinstance(env, Shell) or env.vector_env.num_copies == 1:
+        return [env]
+    envs = _to_clone(env)
+    if not envs.num_workers:
+        return [interface.local_env(envs, copy) for copy in range(envs.num_copies)]
+    if interface.edited_by(envs):
+        raise VecEnvTypeError(
+            f"The copies of this {type(env).__name__} are on workers, so they cannot be cloned "
+            "with what was changed through set_attr or call. Pass a function that builds one env "
+            "and changes it, or change the copies of the result."
+        )
+    return list(env._sources)  # noqa: SLF001 (this module's own)

@@ -1,10 +1,9 @@
 """What a script has added to SuperSuit's classes, where the library would go round it."""
 
-from collections.abc import Container
 from typing import Any
 
 from supersuit_next._util.arguments import is_users
-from supersuit_next._util.errors import notify
+from supersuit_next._util.errors import VecEnvTypeError
 
 
 def own_methods(thing: object) -> list[str]:
@@ -14,18 +13,18 @@ def own_methods(thing: object) -> list[str]:
     return sorted(name for name in found if not name.startswith("_") and is_users(thing, name))
 
 
-def warn_of_skipped(thing: Any, by: str, cure: str, among: Container[str] | None = None) -> None:
-    """Warn if `by` would miss the object's `own_methods`, or spaces that were set on it."""
-    names = [f"{name}()" for name in own_methods(thing) if among is None or name in among]
+def refuse_skipped(thing: Any, methods: list[str], by: str) -> None:
+    """Raise if `by` would miss these methods of the object, or spaces that were set on it."""
+    names = [f"{name}()" for name in methods]
     names += [
         name
         for name in ("observation_space", "action_space")
         if getattr(thing, name) != getattr(thing.vector_env, f"single_{name}")
     ]
     if names:
-        notify(
-            f"This {type(thing).__name__} has its own {', '.join(names)}, which {by} will not use. "
-            f"Move that into {cure}."
+        raise VecEnvTypeError(
+            f"This {type(thing).__name__} has its own {', '.join(names)}, which {by} would not "
+            "use. Move that into a wrapper of the parallel env."
         )
 
 

@@ -12,6 +12,7 @@ from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from supersuit_next._api.sources import factories
+from supersuit_next._util import pickling
 from supersuit_next._util.arguments import brief, choose, count
 from supersuit_next._util.errors import VecEnvTypeError, import_extra
 from supersuit_next._util.limits import count_copies
@@ -61,8 +62,7 @@ def concat_vec_envs_v1(
     Args:
         vec_env: What `pettingzoo_env_to_vec_env_v1` or this function gave, a one-copy vector env
             of this library, whose options are kept, a parallel env, a Gymnasium env, or a function
-            that makes one. One that has several copies is made again from their sources, with a
-            warning if they may have been changed since.
+            that makes one. One that has several copies gives that many for each clone.
         num_vec_envs: How many clones to run.
         num_cpus: How many workers to use. 0 and 1 mean this process.
         base_class: `"stable_baselines3"` gives an SB3 `VecEnv`.
@@ -119,11 +119,21 @@ def _gymnasium_clones(env: Any, num_envs: int) -> list[Callable[[], Any]]:
 
 def _clones(env: Any, num_envs: int) -> list[Callable[[], Any]]:
     number = count_copies("num_envs", num_envs)
-    return [partial(_clone, env, is_alone=number == 1)] * number
+    return [partial(_clone, _Source(env), is_alone=number == 1)] * number
 
 
-def _clone(env: Any, *, is_alone: bool) -> Any:
-    clone = factories(env, 1, None, local=True)[0]()
+class _Source:
+    """An env or factory that Gymnasium or SB3 may send to a worker, with the env's edits."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Source, (pickling.Pickled(pickling.dumps(self.env)),)
+
+
+def _clone(source: _Source, *, is_alone: bool) -> Any:
+    clone = factories(source.env, 1, None, local=True)[0]()
     if isinstance(clone, gymnasium.Env) and not is_alone:  # or they might all play the same games
         clone.np_random = np.random.default_rng()
     return clone

@@ -1,5 +1,6 @@
 """The classes of `supersuit.vector`, which differ only in how their copies are made."""
 
+import gc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -59,8 +60,7 @@ class ConcatVecEnv(Shell):
     def __init__(
         self, vec_env_fns: Factories, obs_space: AnySpace = None, act_space: AnySpace = None
     ) -> None:
-        functions = _listed_factories(vec_env_fns)
-        super().__init__(_start(functions, 0), functions)
+        super().__init__(_start(_listed_factories(vec_env_fns), 0))
 
     @property
     def vec_envs(self) -> tuple[Member, ...]:
@@ -158,17 +158,21 @@ class _Share:
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
-        self._sources: list[Any] = []
+        self._unused: dict[int, Any] = {}  # envs that the function has made, by index
 
     def make(self, index: int) -> Any:
-        if not self._sources:
-            made = self._function()  # left open, because its envs may be the very sources
+        if index not in self._unused:
+            made = self._function()  # left open, because its envs go on as our copies
             sources = copies_in(made)
             _Share.size = len(sources)
             if len(sources) == 1:
                 return made
-            self._sources = sources
-        return factories(self._sources[index], 1, None, local=True)[0]()
+            if made.vector_env.num_workers:
+                return factories(sources[index], 1, None, local=True)[0]()
+            self._unused = dict(enumerate(sources))
+            del made
+            gc.collect()  # or it would seem to watch its envs, which keeps mpe2 from being batched
+        return self._unused.pop(index)
 
 
 def _size_of_share(copy: int, env: Any) -> int:

@@ -12,7 +12,6 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
-from mpe2 import simple_spread_v4
 from stable_baselines3.common.vec_env import VecEnv
 
 import supersuit_next as sn
@@ -92,12 +91,6 @@ def step(envs):
 def locked():
     env = Short()
     env.lock = threading.Lock()
-    return env
-
-
-def edited():
-    env = simple_spread_v4.parallel_env()
-    env.unwrapped.local_ratio = 0.25
     return env
 
 

@@ -7,7 +7,7 @@ from mpe2 import simple_spread_v4
 
 import supersuit_next as sn
 from supersuit_next import compat, sb3
-from tests.advice.helpers import ONE, Cases, edited, locked, locked_cartpole, old
+from tests.advice.helpers import ONE, Cases, locked, locked_cartpole, old
 from tests.compat.script_envs import Short
 from tests.toys import Toy
 
@@ -26,10 +26,12 @@ for make, factory in (
         lambda make=make, factory=factory: make(factory(), 2),
         partial(make, factory, 2),
     )
-for make in (sn.make_vec, sn.concat_vec_envs, sn.concat_vec_envs_v1):
-    case(
-        "builds the env and makes the edit", lambda m=make: m(edited(), 2), partial(make, edited, 2)
-    )
+SHARED = locked()
+case(
+    "let the factory refer to it",
+    partial(sn.make_vec, lambda helper: Short(), 2, env_kwargs={"helper": SHARED}),
+    partial(sn.make_vec, lambda: (SHARED, Short())[1], 2),
+)
 for make in (sn.ConcatVecEnv, compat.ConcatVecEnv):
     case(
         "have one env cloned by make_vec or concat_vec_envs_v1",
@@ -83,6 +85,11 @@ case(
     partial(sn.pettingzoo_env_to_vec_env, ONE, on_failure="restart"),
     lambda: sn.concat_vec_envs(sn.pettingzoo_env_to_vec_env(ONE), 2, on_failure="restart"),
     partial(sn.make_vec, Short, on_failure="restart"),
+)
+case(
+    "and step_timeout too",
+    partial(sn.pettingzoo_env_to_vec_env, ONE, step_timeout=60),
+    lambda: sn.concat_vec_envs(sn.pettingzoo_env_to_vec_env(ONE), 1, 2, step_timeout=60),
 )
 case(
     'with autoreset_mode="SameStep"',

@@ -1,6 +1,8 @@
-"""A script's patches to an env's code reach its clones on workers, and are missed aloud else."""
+"""Workers have the patches and settings that the script had made, for factories as for clones."""
 
+import functools
 import importlib
+import os
 import subprocess
 import sys
 import threading
@@ -12,9 +14,8 @@ from mpe2.simple_spread.simple_spread import Scenario
 
 import supersuit_next as sn
 from tests.compat import script_envs, script_settings
-from tests.compat.script_envs import Computed, Connected, Short, Traffic
+from tests.compat.script_envs import Computed, Connected, Short
 from tests.reference import assert_same
-from tests.shard.batched_toys import Stacked
 
 
 def rewards(envs):
@@ -25,7 +26,7 @@ def rewards(envs):
 
 def patch_all_kinds(monkeypatch):
     reward = Short.reward
-    monkeypatch.setattr(Short, "reward", lambda self: reward(self) + self.extra)
+    monkeypatch.setattr(Short, "reward", functools.wraps(reward)(lambda s: reward(s) + s.extra))
     monkeypatch.setattr(Short, "extra", 10_000, raising=False)
     monkeypatch.setattr(Short, "bonus", 1000.0)
     monkeypatch.setattr(script_envs, "PRIZE", 100.0)
@@ -33,38 +34,44 @@ def patch_all_kinds(monkeypatch):
     monkeypatch.setitem(script_envs.RULES, "toll", -1.0)
 
 
-def test_clones_bring_the_patches(workers, monkeypatch):
+def test_clones_and_factories_have_the_patches(workers, monkeypatch):
     patch_all_kinds(monkeypatch)
-    assert rewards(sn.make_vec(Short(), 2, **workers)).tolist() == [11_111] * 4
+    assert rewards(sn.make_vec([Short(), Short], **workers)).tolist() == [11_111] * 4
 
 
-def test_a_factory_is_told_and_can_make_them_itself(workers, monkeypatch):
+def test_a_restarted_worker_has_the_patches_of_the_start(monkeypatch):
     patch_all_kinds(monkeypatch)
-    with pytest.warns(UserWarning, match="function that makes the patch") as said:
-        assert rewards(sn.make_vec(Short, 2, **workers)).tolist() == [1] * 4
-    for name in ("Short.reward", "Short.extra", "Short.bonus", "PRIZE", "tip", "RULES"):
-        assert f"script_envs.{name}" in str(said[0].message)
-    monkeypatch.undo()
-
-    def make():
-        script_envs.PRIZE, Short.bonus, script_envs.tip = 100.0, 1000.0, lambda: 10.0
-        return Short()
-
-    monkeypatch.setattr(script_envs, "tip", lambda: 10.0)
-    monkeypatch.setattr(script_envs, "PRIZE", 100.0)
-    assert rewards(sn.make_vec(make, 2, **workers)).tolist() == [1110] * 4
+    with sn.make_vec(Exits, num_workers=1, on_failure="restart") as envs:
+        monkeypatch.undo()
+        envs.reset(seed=0)
+        assert envs.step([1, 1])[4]["restarted"].all()
+        assert rewards(envs).tolist() == [11_111] * 2
 
 
-def test_a_patch_that_only_the_factory_makes_is_not_missed():
-    def make():
-        script_envs.SIDE, script_envs.AREA, script_envs.GOAL, Computed.fee = 2, 100, [2, 5], 0
-        script_envs.uniform = lambda *_: 1000
-        return Computed()
-
-    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [1110] * 2
+class Exits(Short):
+    def step(self, actions):
+        if actions["a"]:
+            os._exit(1)
+        return super().step(actions)
 
 
-def test_clones_bring_patches_to_what_is_computed_or_imported(monkeypatch):
+def add_to_the_reward(amount):
+    reward = Short.reward
+    Short.reward = lambda self: reward(self) + amount
+    return Short()
+
+
+@pytest.mark.parametrize(("amount", "want"), [(10, 1011), (100, 1121)])
+def test_a_factory_does_not_get_its_own_patch_twice(amount, want, monkeypatch):
+    plain = Short.reward
+    monkeypatch.setattr(Short, "reward", lambda self: plain(self) + 1000)
+    add_to_the_reward(10)
+    add_to_the_reward(10)
+    make = functools.partial(add_to_the_reward, amount)
+    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [want] * 2
+
+
+def test_patches_to_what_is_computed_or_imported(monkeypatch):
     for name, value in {"SIDE": 10, "AREA": 100, "uniform": lambda *_: 1000}.items():
         monkeypatch.setattr(script_envs, name, value)
     monkeypatch.setattr(Computed, "fee", 20)
@@ -80,46 +87,96 @@ def test_a_patched_scenario_under_the_old_names(monkeypatch):
     assert here.min() > 40
 
 
-def test_a_patch_that_cannot_travel_is_named(monkeypatch):
-    lock = threading.Lock()
-    monkeypatch.setattr(Short, "reward", lambda self: float(lock.locked()))
-    with pytest.warns(UserWarning, match="Short.reward"):
-        sn.make_vec(Short(), num_workers=1).close()
-
-
-def test_a_constructor_that_fails_for_want_of_a_patch(monkeypatch):
-    monkeypatch.setattr(Short, "extra", 1, raising=False)
-    with pytest.warns(UserWarning, match="Short.extra"), pytest.raises(sn.EnvError):
-        sn.make_vec(lambda: Traffic(Short.extra), num_workers=1)
-
-
-def test_state_is_no_patch():
-    env = Short()
-    env.state()
-    assert Short.made and script_envs._library_is_loaded
-    for source in (env, Short):
-        with sn.make_vec(source, num_workers=1) as envs:
-            assert envs.call("state")[0].all()  # it loads its own library, and has its own PID
-
-
-def test_state_never_travels_without_its_cause(monkeypatch):
-    assert Connected().reward() == 1 and script_settings.is_open
-    assert rewards(sn.make_vec(Connected(), num_workers=1)).tolist() == [1, 1]
-    monkeypatch.setattr(script_settings, "level", 3)  # as `set_level` does
-    with pytest.warns(UserWarning, match=r"patched tests.compat.script_settings.level, but"):
-        sn.make_vec(Connected(), num_workers=1).close()
-
+def test_a_patch_that_cannot_travel_is_refused_unless_the_factory_makes_it(monkeypatch):
     def make():
-        script_settings.set_level(3)
-        return Connected()
+        lock = threading.Lock()
+        Short.reward = lambda self: 5.0 + lock.locked()
+        return Short()
 
-    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [3, 3]
+    monkeypatch.setattr(Short, "reward", Short.reward)
+    make()
+    with pytest.raises(TypeError, match=r"Short\.reward.*Make that change inside the factory"):
+        sn.make_vec(Short, num_workers=1)
+    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [5, 5]
 
 
-def test_a_patch_to_a_batched_env_is_missed_aloud(monkeypatch):
-    monkeypatch.setattr(Stacked, "promote", lambda self: 0)
-    with pytest.warns(UserWarning, match="Stacked.promote"):
-        sn.make_vec(Stacked, num_workers=1).close()
+def test_a_worker_starts_its_own_library_and_has_the_scripts_settings(monkeypatch):
+    Short().state()
+    assert Connected().reward() == 1 and script_settings.is_open
+    monkeypatch.setattr(script_settings, "level", 1)
+    script_settings.set_level(3)
+    with sn.make_vec(Connected, num_workers=1) as envs:
+        assert envs.call("state")[0].all()  # it loads its own library, and has its own PID
+        assert rewards(envs).tolist() == [3, 3]
+
+
+MODULES = {
+    "config": """
+import dataclasses, logging, threading
+
+@dataclasses.dataclass
+class Config:
+    level: int = 1
+    lock: object = dataclasses.field(default_factory=threading.Lock)
+
+CONFIG, HARD, WRITER, HOOKS, HANDLES = Config(), False, None, [], {}
+PRESETS = {"easy": {"pay": 0}, "hard": {"pay": 10}}
+ACTIVE, RULES, LOG = PRESETS["easy"], {"toll": 0}, logging.getLogger("game")
+
+def make_it_hard():
+    global HARD
+    HARD = True
+
+def toll(rules=RULES):
+    return rules["toll"]
+""",
+    "game": """
+import threading
+import config
+from tests.compat.script_envs import Short
+
+class Game(Short):
+    def reward(self):
+        with config.HANDLES.setdefault("simulator", threading.Lock()), config.CONFIG.lock:
+            config.LOG.debug("paid")
+        pay = config.ACTIVE["pay"] + config.PRESETS["easy"]["pay"] + config.toll()
+        return config.CONFIG.level + pay + 100 * config.HARD + sum(f() for f in config.HOOKS)
+""",
+    "patcher": """
+import game
+plain = game.Game.reward
+game.Game.reward = lambda self: plain(self) + 10_000
+""",
+}
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    for name, text in MODULES.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("config")
+    for name in MODULES:
+        sys.modules.pop(name, None)
+
+
+def test_settings_in_modules_that_the_factory_imports_late(config):
+    def make():
+        game = importlib.import_module("game")
+        importlib.import_module("patcher")
+        return game.Game()
+
+    config.CONFIG.level, config.ACTIVE, config.RULES["toll"] = 2, config.PRESETS["hard"], 1000
+    config.WRITER = threading.Lock()  # which cannot travel, and which the env never uses
+    config.make_it_hard()
+    assert make().reward() == 11_112
+    assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [11_112] * 2
+
+
+def test_a_setting_that_cannot_travel_is_refused(config):
+    config.HOOKS.append(threading.Lock().locked)
+    with pytest.raises(TypeError, match=r"changed config\.HOOKS"):
+        sn.make_vec(importlib.import_module("game").Game, num_workers=1)
 
 
 @pytest.mark.parametrize(
@@ -127,22 +184,35 @@ def test_a_patch_to_a_batched_env_is_missed_aloud(monkeypatch):
 )
 def test_a_real_env_that_has_been_played_is_not_taken_for_patched(name):
     module = importlib.import_module(name)  # the oldest PettingZoo has no such module
-    rewards(sn.make_vec(module, direct=False))
-    assert len(rewards(sn.make_vec(module, num_workers=1))) >= 3
+    want = rewards(sn.make_vec(module, direct=False))
+    envs = sn.make_vec(module, num_workers=1)
+    assert envs.stepping == sn.make_vec(module).stepping
+    assert_same(rewards(envs), want)
 
 
 SCRIPT = """
+import functools
+from random import random, uniform
+
+from numpy.random import rand
+
 import supersuit_next as ss
 from tests.compat import script_envs
 
 class Mine(script_envs.Short):
-    pass
+    @functools.lru_cache(maxsize=None)
+    def action_space(self, agent):
+        return super().action_space(agent)
+
+    def draws(self):
+        return random(), uniform(0, 1), rand()
 
 BONUS, plain = 50, script_envs.Short.reward
 script_envs.Short.reward = lambda self: plain(self) + BONUS
 envs = ss.concat_vec_envs_v1(ss.pettingzoo_env_to_vec_env_v1(Mine()), 2, num_cpus=2)
 envs.reset()
 assert envs.step([0] * 4)[1].tolist() == [51] * 4
+assert len({draw for draws in envs.vector_env.call("draws") for draw in draws}) == 6
 """
 
 

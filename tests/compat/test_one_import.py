@@ -1,4 +1,4 @@
-"""What runs on SuperSuit runs under its names, or is told what will not be honoured."""
+"""What runs on SuperSuit runs under its names, or is refused with a cure."""
 
 import importlib
 import os
@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.wrappers.vector import ClipReward
 from mpe2 import simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper
-from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
+from stable_baselines3.common.vec_env import VecMonitor
 
 import supersuit_next as ss
 from supersuit_next import compat
@@ -152,32 +152,44 @@ def test_methods_that_copies_would_lose():
             return 3
 
     for clone in (ss.concat_vec_envs_v1, ss.concat_vec_envs, ss.make_vec):
-        with pytest.warns(UserWarning, match=r"level\(\), render\(\).*wrapper of the parallel"):
+        with pytest.raises(TypeError, match=r"own render\(\).*wrapper of the parallel"):
             clone(Mine(Short()), 2)
     one = compat.MarkovVectorEnv(Short())
     one.observation_space = spaces.Box(0, 1, (2,))
-    with pytest.warns(UserWarning, match="own observation_space"):
+    with pytest.raises(TypeError, match="own observation_space"):
         ss.concat_vec_envs_v1(one, 2)
+    with pytest.raises(TypeError, match="own observation_space"):
+        compat.SB3VecEnvWrapper(one)
+    del Mine.render
+    assert ss.concat_vec_envs_v1(Mine(Short()), 2).num_envs == 4
     envs = concat(ss, Doubles(Short()), 2)
     assert (envs.render(), envs.vec_envs[1].par_env.level()) == ("mine", 3)
 
 
 @pytest.mark.parametrize(
-    ("way", "edit"),
+    "edit",
     [
-        ("set_attr", lambda envs: envs.vector_env.set_attr("bonus", 5)),
-        ("call", lambda envs: envs.vector_env.call("__setattr__", "bonus", 5)),
-        ("vec_envs", lambda envs: [setattr(each.par_env, "bonus", 5) for each in envs.vec_envs]),
+        lambda envs: envs.vector_env.set_attr("bonus", 5, copies=1),
+        lambda envs: envs.vector_env.call("__setattr__", "bonus", 5, copies=1),
+        lambda envs: setattr(envs.vec_envs[1].par_env, "bonus", 5),
     ],
 )
-def test_changes_to_copies_that_are_made_again(way, edit):
+def test_clones_of_several_copies_keep_their_changes(edit):
     inner = concat(ss, Short(), 2)
     inner.reset(seed=0)
-    outer = ss.concat_vec_envs_v1(inner, 2)
     edit(inner)
-    with pytest.warns(UserWarning, match=f"through {way} is lost.*change the copies of the result"):
-        ss.concat_vec_envs_v1(inner, 2)
-    edit(outer)
+    outer = ss.concat_vec_envs_v1(inner, 2)
+    outer.reset()
+    assert outer.step([0] * 8)[1].tolist() == [1, 1, 6, 6] * 2
+
+
+def test_changed_copies_on_workers_are_not_cloned():
+    with closing(concat(ss, Short(), 2, 2)) as inner:
+        outer = ss.concat_vec_envs_v1(inner, 2)
+        inner.vector_env.set_attr("bonus", 5)
+        with pytest.raises(TypeError, match=r"through set_attr.*change the copies of the result"):
+            ss.concat_vec_envs_v1(inner, 2)
+    outer.vector_env.set_attr("bonus", 5)
     outer.reset()
     assert outer.step([0] * 8)[1].tolist() == [6] * 8
 
@@ -185,9 +197,9 @@ def test_changes_to_copies_that_are_made_again(way, edit):
 def test_what_is_swapped_in_is_not_skipped_in_silence():
     one = compat.MarkovVectorEnv(env := Short())
     one.par_env = env
-    with pytest.warns(UserWarning, match="Replacing par_env") as said:
+    with pytest.raises(AttributeError, match="Replacing par_env"):
         one.par_env = Doubles(env)
-    assert len(said) == 1
+    assert one.par_env is env
     envs = concat(ss, env, 2)
     for name in ("step", "par_env", "observation_space"):
         with pytest.raises(AttributeError, match=f"Cannot set {name}.*the member's par_env"):
@@ -211,22 +223,15 @@ def test_a_hook_that_is_never_called():
         def concat_obs(self, observations):
             raise NotImplementedError
 
-    with pytest.warns(UserWarning, match=r"concat_obs\(\), which is never called"):
+    with pytest.raises(TypeError, match=r"concat_obs\(\), which would never be called"):
         Mine(Short())
 
 
 def test_patches_to_the_classes_are_not_skipped(monkeypatch):
-    monkeypatch.setattr(compat.ConcatVecEnv, "get_attr", lambda *_: ["mine"], raising=False)
-    with pytest.warns(UserWarning, match=r"get_attr\(\).*VecEnvWrapper on top"):
-        adapter = concat(ss, Short(), 2, base_class="stable_baselines3")
-
-    class Mine(VecEnvWrapper):
-        reset = step_wait = None
-
-        def get_attr(self, *arguments):
-            return [None] * 4 if arguments[0] == "render_mode" else ["mine"]
-
-    assert Mine(adapter).get_attr("level") == ["mine"]
+    monkeypatch.setattr(compat.ConcatVecEnv, "get_attr", lambda _, name: [name], raising=False)
+    monkeypatch.setattr(compat.ConcatVecEnv, "seed", lambda _, seed: [seed + 1], raising=False)
+    adapter = concat(ss, Short(), 2, base_class="stable_baselines3")
+    assert (adapter.get_attr("level", None), adapter.seed(3)) == (["level"], [4])
     monkeypatch.undo()
     monkeypatch.setattr(compat.MarkovVectorEnv, "step", lambda *_: None, raising=False)
     with pytest.raises(TypeError, match=r"skip that step\(\).*wrapper of the parallel env"):

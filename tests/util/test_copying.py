@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import random
 import threading
 from argparse import Namespace
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
@@ -104,11 +105,15 @@ def test_own_copy_shares_standard_handles_whole_and_quietly(tmp_path):
     assert made == handles and made is not handles
 
 
-def test_own_copy_says_when_it_shares_an_object_with_state():
-    client = Client([], threading.Lock())
-    with pytest.warns(UserWarning, match="A Client cannot be copied") as said:
-        assert own_copy({"a": client, "b": [client]}) == {"a": client, "b": [client]}
-    assert len(said) == 1
+@pytest.mark.parametrize("holder", [list, lambda clients: Record(clients, None)])
+def test_own_copy_does_not_share_an_object_with_state(holder):
+    with pytest.raises(TypeError, match="A Client cannot be copied"):
+        own_copy({"a": holder([Client([], threading.Lock())])})
+
+
+def test_own_copy_does_not_copy_the_global_generators():
+    made = own_copy([random.uniform, np.random.uniform])
+    assert [each.__self__ for each in made] == [random.uniform.__self__, np.random.uniform.__self__]
 
 
 def test_detached_does_not_guess_the_constructor_of_a_set():

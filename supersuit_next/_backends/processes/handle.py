@@ -52,7 +52,7 @@ class WorkerHandle:
         answered: Answers up to this ticket have come, or are no longer wanted.
     """
 
-    def __init__(self, copies: range, index: int, memories: list[Any], inheritance: bytes) -> None:
+    def __init__(self, copies: range, index: int, memories: list[Any]) -> None:
         self._copies = copies
         self.sent = self.answered = 0
         self._killed = False
@@ -67,12 +67,15 @@ class WorkerHandle:
                 ours.close()
                 raise
         self.channel = Channel(ours)
-        self.channel.send(0, inheritance)
         startup = (copies, index, sock, *memories, system.LINUX)
         path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
         if self._process.stdin:
             with contextlib.suppress(OSError):  # it died at once, which the first command finds
                 self._process.stdin.write(pickle.dumps((path, sys.argv, startup)))
+
+    def send_inheritance(self, inheritance: bytes) -> None:
+        """Send what `export_inheritance` gave, which must come before any command."""
+        self.channel.send(0, inheritance)
 
     def send(self, payload: bytes) -> None:
         """Send a command."""

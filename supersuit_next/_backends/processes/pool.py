@@ -35,7 +35,6 @@ class Processes(Backend):
         _check_room_for(num_workers)
         self.shards = split(num_copies, num_workers)
         self._wire = CallerEnd(self.shards)
-        self._inheritance = export_inheritance()
         self._workers: list[WorkerHandle] = []
         self._memories: list[SharedMemory] = []  # for the rows, and for the heartbeats
         self._next_poll = self._answered_at = 0.0
@@ -49,6 +48,10 @@ class Processes(Backend):
             for shard in range(num_workers):
                 with self._starting():
                     self._workers.append(self._start(shard))
+            self._inheritance = export_inheritance()  # while the workers import NumPy
+            for worker in self._workers:
+                with self._starting():
+                    worker.send_inheritance(self._inheritance)
         except BaseException:
             self._heartbeats = []
             self._stop()
@@ -109,6 +112,7 @@ class Processes(Backend):
         self.kill(shard)
         with self._starting():
             self._workers[shard] = self._start(shard)
+            self._workers[shard].send_inheritance(self._inheritance)
 
     def close(self) -> None:
         with uninterrupted():
@@ -143,7 +147,7 @@ class Processes(Backend):
 
     def _start(self, shard: int) -> WorkerHandle:
         handles = [each.handle for each in self._memories]
-        return WorkerHandle(self.shards[shard], shard, handles, self._inheritance)
+        return WorkerHandle(self.shards[shard], shard, handles)
 
     @contextmanager
     def _starting(self) -> Iterator[None]:

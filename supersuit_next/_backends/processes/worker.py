@@ -6,7 +6,6 @@ import socket
 import traceback
 
 from supersuit_next._backends import heartbeat
-from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wait
 from supersuit_next._backends.processes.system import Handle
@@ -29,7 +28,7 @@ def _serve(copies: range, index: int, sock: socket.socket, rows: Handle, beats: 
         if message is None:
             wait((channel,), WORKER_SPIN, None)
         elif message[0] == 0:  # the first is no command: it holds what it inherits
-            import_inheritance(message[1])
+            end.inherit(message[1])
         else:  # there is no bulk, since only Python objects are outside the shared memory
             channel.send(message[0], end.serve(*message)[0])
 

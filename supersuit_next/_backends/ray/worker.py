@@ -7,7 +7,6 @@ import sys
 import tempfile
 
 from supersuit_next._backends import heartbeat
-from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.ray.remote import Address
 from supersuit_next._backends.wire import ShardEnd
 from supersuit_next._data.buffers import Buffers
@@ -15,7 +14,6 @@ from supersuit_next._data.buffers import Buffers
 
 def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, Address]:
     """The shard's end of the wire, and where a probe on this node finds its heartbeat."""
-    import_inheritance(inheritance)
     descriptor, path = tempfile.mkstemp(prefix="supersuit_next-")
     os.write(descriptor, bytes(heartbeat.SIZE))
     if sys.platform == "linux":  # the file needs no name, so a killed actor leaves nothing behind
@@ -24,4 +22,5 @@ def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, Address]:
     elif sys.platform != "win32":  # which cannot remove a file that is open
         atexit.register(os.unlink, path)
     end = ShardEnd(copies, Buffers, heartbeat.Heartbeat(mmap.mmap(descriptor, heartbeat.SIZE)))
+    end.inherit(inheritance)
     return end, (os.getpid(), path, os.fstat(descriptor).st_ino)

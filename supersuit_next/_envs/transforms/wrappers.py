@@ -1,7 +1,7 @@
 """The wrappers that run transforms, one for each kind of env."""
 
 from collections.abc import Container, Hashable
-from typing import Any, Generic, SupportsFloat, TypeAlias, TypeVar
+from typing import Any, Generic, Self, SupportsFloat, TypeAlias, TypeVar
 
 import gymnasium
 from gymnasium import Space
@@ -12,6 +12,7 @@ from supersuit_next._envs.agents import ALL, agents_in
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._util.pickling import WithEdits
 
 Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
 AEC: TypeAlias = AECEnv[Any, Any, Any]
@@ -72,7 +73,22 @@ def game_over(agents: list[Any], terminations: ByAgent, truncations: ByAgent) ->
     return all(terminations.get(agent) or truncations.get(agent) for agent in agents)
 
 
-class ParallelWrapper(BaseParallelWrapper[Any, Any, Any]):
+class KeepsEdits:
+    """A base for wrappers, whose deep copies and pickles then keep the edits to the env inside."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self)
+        if isinstance(state["env"], KeepsEdits):  # then that one sees to it
+            return state
+        return {**state, "env": WithEdits(state["env"])}
+
+    def __copy__(self) -> Self:
+        shallow = object.__new__(type(self))
+        vars(shallow).update(vars(self))
+        return shallow
+
+
+class ParallelWrapper(KeepsEdits, BaseParallelWrapper[Any, Any, Any]):
     """The base of all our parallel wrappers.
 
     Each reaches the env inside through `self.env` at the time of the call, so `env` may be
@@ -193,7 +209,7 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         }
 
 
-class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
+class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
     """An AEC env with a transform on each agent.
 
     A transform with memory takes in one observation per turn of its agent. Observing an agent out
@@ -269,7 +285,7 @@ class TransformedAEC(_PerAgent[AEC], BaseWrapper[Any, Any, Any]):
         return {agent: transforms[agent].reward(each) for agent, each in self.env.rewards.items()}
 
 
-class TransformedGym(gymnasium.Wrapper[Any, Any, Any, Any]):
+class TransformedGym(KeepsEdits, gymnasium.Wrapper[Any, Any, Any, Any]):
     """A Gymnasium env with a transform on its one agent."""
 
     def __init__(self, env: Gym, kind: type[Transform], *args: Any) -> None:

@@ -21,7 +21,6 @@ def test_a_tiny_run_in_which_lost_games_are_replayed():
     assert met == {"kill": 2}
 
 
-@pytest.mark.filterwarnings("ignore:Your process has patched benchmarks.soak.PADDING")
 def test_a_wrong_row_and_a_leak_are_noticed(monkeypatch):
     monkeypatch.setattr(soak, "PADDING", [0.0, 1.0])
     with pytest.raises(SystemExit, match="but a plain loop gives"):

@@ -180,9 +180,8 @@ def test_a_jupyter_kernel(kernel, rig):
     assert cell("assert_recovers(envs)") is None
     assert rig.copies("built") == [0]
 
-    assert cell("import warnings; warnings.simplefilter('error', UserWarning)") is None
     assert cell("makers = [lambda: Plain(length=i + 1) for i in range(2)]") is None
-    assert cell("sn.make_vec(makers)") == "UserWarning"
+    assert cell("sn.make_vec(makers)") == "VecEnvValueError"
 
     os.kill(manager.provisioner.pid, signal.SIGKILL)
     assert_gone(rig.pids())
