@@ -22,11 +22,13 @@ class EditLog:
     """Keeps the edits in order, and as few of them as give the same env.
 
     A `set_attr` or a setter replaces its own earlier value, and equal calls are counted. Neither
-    reaches back past a call that changed the env in some other way, since that may have used them.
+    reaches back past a barrier. That is a call that changed the env in some other way, and so may
+    have used the earlier values.
     """
 
     def __init__(self) -> None:
-        # By copy. An entry's key is the number of barriers before it, and what it may replace.
+        # By copy. An entry's key has two parts: the number of its stretch, which rises at each
+        # barrier, and what the edit sets or calls. Edits with the same key become one entry.
         self._entries: dict[int, dict[tuple[int, Hashable], _Entry]] = {}
         self._size = 0
         self._overflowed_by: str | None = None
@@ -81,14 +83,17 @@ class EditLog:
 
     def _add(self, copy: int, edit: Edit, effect: Effect, key: Hashable, size: int) -> None:
         entries = self._entries.setdefault(copy, {})
-        is_barrier, barriers = effect is Effect.CHANGED, 0
+        is_barrier, stretch = effect is Effect.CHANGED, 0
         if entries:
-            (barriers, last_key), last = next(reversed(entries.items()))
-            apart = (is_barrier or last.is_barrier) and key != last_key
-            barriers += apart or edit.after_reset != last.edit.after_reset
-        if earlier := entries.pop((barriers, key), None):
+            (stretch, last_key), last = next(reversed(entries.items()))
+            if key == last_key:  # the two become one entry, which is a barrier if either is
+                is_barrier |= last.is_barrier
+            elif is_barrier or last.is_barrier:
+                stretch += 1
+            stretch += edit.after_reset != last.edit.after_reset
+        if earlier := entries.pop((stretch, key), None):
             self._size -= earlier.size
             if effect is not Effect.STORED:
                 edit = edit._replace(times=earlier.edit.times + edit.times)
-        entries[barriers, key] = _Entry(edit, is_barrier, size + _BYTES_PER_ENTRY)
+        entries[stretch, key] = _Entry(edit, is_barrier, size + _BYTES_PER_ENTRY)
         self._size += size + _BYTES_PER_ENTRY

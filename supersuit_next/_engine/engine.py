@@ -408,7 +408,7 @@ class Engine:
             "batcher": capture(self.batcher),
             "rows": self._buffers.save(),
             "autoreset_options": self.episodes.listed_options(),
-            "carry_over": {"copies": list(carry_over), "has_constants": False},
+            "carry_over": list(carry_over),
         }
 
     def load(self, state: State, *, truncate: bool) -> list[Batch]:
@@ -435,10 +435,8 @@ class Engine:
         replay = self._supervisor.load(state["supervisor"])
         if replay.failures and not truncate:
             raise saving.mismatch(replay.failures, self.spec)
-        saved, has_constants = state["carry_over"]["copies"], state["carry_over"]["has_constants"]
-        self._supervisor.run(
-            self._everyone, lambda own: SetCarryOver(own, [saved[c] for c in own], has_constants)
-        )
+        saved = state["carry_over"]
+        self._supervisor.run(self._everyone, lambda own: SetCarryOver(own, [saved[c] for c in own]))
         step = PendingStep(0, self._everyone, replies=replay.last_replies(self.layout))
         batches = self.batcher.collect([step], None, stepped=False)
         restore(self.batcher, state["batcher"])

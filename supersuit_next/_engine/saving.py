@@ -77,8 +77,9 @@ def from_version_1(state: State) -> State:
         later = [{"step": step, **edit(name, value)} for step, name, value in inside if step >= 0]
         events[copy] = events.get(copy, []) + later
     journal = {**journal, "edits_before": before, "events": events}
+    # It did not say which of an env's ints had changed, so any of them may be a constant.
     return {
         **state,
         "supervisor": {**supervisor, "edits": dict(edits), "journal": journal},
-        "carry_over": {"copies": state["counters"], "has_constants": True},
+        "carry_over": [{"values": own, "unchanged": list(own)} for own in state["counters"]],
     }

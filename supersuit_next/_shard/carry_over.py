@@ -22,36 +22,43 @@ def numbers(env: Any) -> dict[str, Any]:
 
 
 def save(env: Any, as_built: Mapping[str, Any]) -> dict[str, Any]:
-    """The states of the env's generators, and the numbers that differ from those `as_built`.
-
-    A number that never changes is left out. It may be a port or a process id, which is right only
-    in the env that made it.
-    """
-    saved = {path: value for path, value in numbers(env).items() if as_built.get(path) != value}
+    """The env's numbers and generator states, and which numbers are still as they were built."""
+    values = numbers(env)
+    unchanged = _unchanged(values, as_built)
     for path, _, _, value in _attributes(env):
         if isinstance(value, np.random.Generator):
-            saved[path] = dict(value.bit_generator.state)
+            values[path] = dict(value.bit_generator.state)
         elif isinstance(value, np.random.RandomState):
-            saved[path] = value.get_state(legacy=False)
+            values[path] = value.get_state(legacy=False)
         elif type(value) is random.Random:
-            saved[path] = value.getstate()
-    return saved
+            values[path] = value.getstate()
+    return {"values": values, "unchanged": unchanged}
 
 
-def load(env: Any, saved: Mapping[str, Any]) -> None:
-    """Give the env these numbers and generator states, wherever it has such a thing."""
+def load(env: Any, as_built: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    """Give the env what `save` found, wherever it has such a number or generator.
+
+    A number that has changed in neither env is left alone. It may be a port or a process id, which
+    is right only in the env that made it.
+    """
+    values = saved["values"]
+    constants = set(saved["unchanged"]).intersection(_unchanged(numbers(env), as_built))
     for path, holder, name, value in _attributes(env):
-        if path not in saved:
+        if path not in values or path in constants:
             continue
-        if isinstance(saved[path], _NUMBERS):
+        if isinstance(values[path], _NUMBERS):
             if value is None or isinstance(value, _NUMBERS):
-                holder[name] = saved[path]
+                holder[name] = values[path]
         elif isinstance(value, np.random.Generator):
-            value.bit_generator.state = saved[path]
+            value.bit_generator.state = values[path]
         elif isinstance(value, np.random.RandomState):
-            value.set_state(saved[path])
+            value.set_state(values[path])
         elif type(value) is random.Random:
-            value.setstate(saved[path])
+            value.setstate(values[path])
+
+
+def _unchanged(values: Mapping[str, Any], as_built: Mapping[str, Any]) -> list[str]:
+    return [path for path, value in values.items() if as_built.get(path) == value]
 
 
 def _attributes(env: Any) -> Iterator[tuple[str, dict[str, Any], str, Any]]:

@@ -130,8 +130,7 @@ class SetCarryOver(NamedTuple):
     """Put what `GetCarryOver` gave into these copies."""
 
     copies: Sequence[int]
-    saved: Sequence[dict[str, Any]]
-    has_constants: bool  # it also has the numbers that never change, as states of version 1 do
+    saved: Sequence[dict[str, Any] | None]
 
 
 class Close(NamedTuple):

@@ -20,6 +20,7 @@ from gymnasium import Space
 from supersuit_next._envs.layers import layers, owners
 from supersuit_next._shard import queries
 from supersuit_next._util.copying import IMMUTABLE, own_copy
+from supersuit_next._util.errors import EnvError
 
 _CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace)
 
@@ -87,9 +88,16 @@ def repeat(edits: Mapping[int, Sequence[Edit]], copy: int, env: Any) -> None:
     for name, args, kwargs, _, times in edits[copy]:
         if kwargs is None:
             queries.set_attribute(name, {copy: args[0]}, copy, env)
-        else:
+            continue
+        try:
             for _ in range(times):
                 queries.call(name, args, kwargs, copy, env)
+        except EnvError as error:
+            error.args = (
+                "A new env could not be given the edits of the one that it replaces. If a call "
+                f"fits only the game in which it is made, use set_attr in its place. {error}",
+            )
+            raise
 
 
 def _parts(env: Any) -> tuple[list[Any], list[Any]]:

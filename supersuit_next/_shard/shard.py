@@ -99,9 +99,10 @@ class Shard:
                 self._add_masks([*reply.values], reply)
             case cmd.GetCarryOver(copies):
                 self._each(copies, self._get_carry_over, reply)
-            case cmd.SetCarryOver(copies, saved, has_constants):
+            case cmd.SetCarryOver(copies, saved):
                 for copy, own in zip(copies, saved, strict=True):
-                    self._set_carry_over(copy, own, has_constants)
+                    if own and not self._has_no_env(copy):
+                        carry_over.load(self.built[copy].source, self._numbers_as_built[copy], own)
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
@@ -235,20 +236,10 @@ class Shard:
         self._each(copies, ask, reply)
         self._add_masks(sorted(set(copies) - self._never_reset), reply)
 
-    def _get_carry_over(self, copy: int) -> dict[str, Any]:
+    def _get_carry_over(self, copy: int) -> dict[str, Any] | None:
         if self._has_no_env(copy):
-            return {}
+            return None
         return carry_over.save(self.built[copy].source, self._numbers_as_built[copy])
-
-    def _set_carry_over(self, copy: int, saved: dict[str, Any], has_constants: bool) -> None:
-        if self._has_no_env(copy):
-            return
-        env, as_built = self.built[copy].source, self._numbers_as_built[copy]
-        if has_constants:  # a number that the replay has not changed may be one of them
-            changed = carry_over.save(env, as_built)
-            carry_over.load(env, {path: saved[path] for path in saved.keys() & changed.keys()})
-        else:
-            carry_over.load(env, as_built | saved)
 
     def _has_no_env(self, copy: int) -> bool:
         """Whether our own batched code holds its game. That carries nothing to the next one."""

@@ -197,10 +197,10 @@ class Endless(Board):
         super().__init__(length=10**9)
 
     def get_state(self):
-        return self.score, self.trail[-1:]
+        return self.score, self.trail[-1:], self.agents
 
     def set_state(self, state):
-        self.score, self.trail = state
+        self.score, self.trail, self.agents = state
 
     def step(self, actions):
         self.trail = self.trail[-1:]
@@ -243,3 +243,65 @@ def test_numbers_and_generators_that_outlast_a_game_are_resumed():
         envs.reset(seed=0)
         other.load_state_dict(envs.state_dict())
         assert other.get_attr("pid") != envs.get_attr("pid")
+
+
+class Dealt(Toy):
+    """Its constructor deals a card, as an unseeded `reset` there would. Each game deals a 0."""
+
+    def __init__(self, card):
+        super().__init__(1, 9)
+        self.card = card
+
+    def reset(self, seed=None, options=None):
+        self.card = 0
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        self.score += self.card
+        return super().step(actions)
+
+
+def test_a_number_that_equals_the_constructors_by_chance_is_resumed():
+    saved, loaded = (partial(sn.make_vec, partial(Dealt, card), resumable=True) for card in (0, 1))
+    assert_resumes(saved, [2], 5, make_again=loaded)
+
+
+class Shop(School):
+    """It notes its level when it first opens. Each game has one coin to take."""
+
+    first_level = ()
+
+    def reset(self, seed=None, options=None):
+        self.coins = ["gold"]
+        return super().reset(seed, options)
+
+    def open(self):
+        self.first_level = self.first_level or [self.level]
+
+    def take(self):
+        self.coins.pop()
+
+
+def test_a_call_that_changed_the_env_only_once_keeps_the_settings_that_it_used():
+    with sn.make_vec(Shop, resumable=True) as envs:
+        envs.reset(seed=0)
+        for level in (1, 2):
+            envs.set_attr("level", level)
+            envs.call("open"), envs.call("open")
+        envs.reset()
+        envs.load_state_dict(envs.state_dict())
+        assert envs.get_attr("first_level") == ([1],)
+
+
+def test_a_call_that_fits_only_its_own_game_is_refused_and_set_attr_is_not():
+    def resume(take):
+        with sn.make_vec(Shop, resumable=True) as envs:
+            for seed in range(3):
+                envs.reset(seed=seed)
+                take(envs)
+            envs.load_state_dict(envs.state_dict())
+            return envs.get_attr("coins")
+
+    with pytest.raises(sn.EnvError, match=r"(?s)given the edits.*set_attr.*in take\(\)"):
+        resume(lambda envs: envs.call("take"))
+    assert resume(lambda envs: envs.set_attr("coins", [])) == ([],)
