@@ -104,7 +104,7 @@ def start_engine(
     """Build the copies. The arguments are `make_vec`'s, and `teams` is a `TeamRule` or None."""
     settings = read_options(options)
     stays = num_workers in (0, "auto") and settings.on_failure != "restart" and not env_kwargs
-    if is_batched_env(env) and stays and num_copies in (1, env.num_copies):
+    if is_given := is_batched_env(env) and stays and num_copies in (1, env.num_copies):
         env, num_copies, num_workers = (lambda num_copies, batch=env: batch), env.num_copies, 0
     num_copies = _count_copies(env, num_copies)
     if isinstance(env, list | tuple) and (name := shared_loop_variable(env)):
@@ -135,7 +135,9 @@ def start_engine(
             f"Pass {_WORKERS}, or drop it."
         )
     made = factories(env, num_copies, env_kwargs, local=not num_workers, turn_based=turn_based)
-    return Engine(_backend(settings, num_copies, num_workers), made, options, teams)
+    return Engine(
+        _backend(settings, num_copies, num_workers), made, options, teams, can_rebuild=not is_given
+    )
 
 
 def _count_copies(env: Any, num_copies: Any) -> int:

@@ -126,10 +126,9 @@ def look(envs: MultiAgentVecEnv, query: Callable[[int, Any], Any]) -> tuple[Any,
     return envs._apply("look at the copies", query)
 
 
-def edited_by(envs: MultiAgentVecEnv) -> list[str]:
-    """Which of its methods may have changed the copies since they were built."""
-    edits = envs._engine.edits
-    return ["set_attr"] * bool(edits.attributes) + ["call"] * bool(edits.calls)
+def is_edited(envs: MultiAgentVecEnv) -> bool:
+    """Whether `set_attr` or `call` has changed a copy on a worker."""
+    return envs._engine.is_edited
 
 
 def local_env(envs: MultiAgentVecEnv, copy: int) -> Any:

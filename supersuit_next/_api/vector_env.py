@@ -258,4 +258,4 @@ def around(env: Any, options: Mapping[str, Any]) -> MultiAgentVecEnv:
     """A one-copy vector env around that very instance."""
     # A factory that kept the instance would look like someone who watches it.
     factory = (lambda: env) if options.get("on_failure") == "restart" else [env].pop
-    return MultiAgentVecEnv(Engine(InProcess(1), [factory], options))
+    return MultiAgentVecEnv(Engine(InProcess(1), [factory], options, can_rebuild=False))

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -64,6 +63,9 @@ _with_workers: weakref.WeakSet[Engine] = weakref.WeakSet()
 class Engine:
     """Steps the copies of one vector env, and returns a batch per team.
 
+    Args:
+        can_rebuild: False if a factory only hands over an instance that the user holds.
+
     Attributes:
         options: The options as the user gave them, and those that the factories passed on.
         spec: What copy 0 says about itself.
@@ -80,10 +82,12 @@ class Engine:
         factories: Sequence[Factory],
         options: Mapping[str, Any],
         teams: TeamRule | None = None,
+        *,
+        can_rebuild: bool = True,
     ) -> None:
         self.local = backend.shard
         self.num_workers = 0 if self.local else len(backend.shards)
-        self._supervisor = Supervisor(backend, {**options, "teams": teams})
+        self._supervisor = Supervisor(backend, {**options, "teams": teams}, can_rebuild)
         self._scheduler = self._supervisor.scheduler
         self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
         self.phase, self.suspended = UNSETTLED, False
@@ -137,9 +141,9 @@ class Engine:
         return self._buffers
 
     @property
-    def edits(self) -> Any:
-        """What `set_attribute` and `call` have done."""
-        return SimpleNamespace(attributes=self._supervisor.edits.edited, calls=())
+    def is_edited(self) -> bool:
+        """Whether `set_attribute` or `call` has changed a copy that could be rebuilt."""
+        return bool(self._supervisor.edits.edited)
 
     # Stepping
 
@@ -415,7 +419,10 @@ class Engine:
         """Go on from what `save` gave an engine of the same `identity`."""
         self.require("load a state", phases.RESET)
         if "counters" in state:
-            state = saving.from_version_1(state)
+            if self.phase not in phases.AT_REST:
+                self._settle()
+            is_sticky = partial(queries.has_attribute, "agents_stick_apart")
+            state = saving.from_version_1(state, self.apply("load", is_sticky, self._everyone))
         if not self._supervisor.can_rebuild:
             saving.require_no_other_edits(self._supervisor.edits, state["supervisor"]["edits"])
         options = state["autoreset_options"]

@@ -56,8 +56,8 @@ class Supervisor:
     _buffers: Buffers
     _episodes: Episodes
 
-    def __init__(self, backend: Backend, options: Mapping[str, Any]) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, options: Mapping[str, Any], can_rebuild: bool) -> None:
+        self._backend, self.can_rebuild = backend, can_rebuild
         self._options = {name: options[name] for name in BUILD_OPTIONS if name in options}
         self.scheduler = Scheduler(backend, None, self._note)
         self._faults: list[tuple[VecEnvError, Sequence[int]]] = []  # not yet counted or raised
@@ -86,7 +86,6 @@ class Supervisor:
     def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
         """Build every copy for the first time, unless the first few show that they will not fit."""
         shards, room = self._backend.shards, available_memory()
-        self.can_rebuild = True
         self._factories: list[Any] = [factories[own.start : own.stop] for own in shards]
         if self._backend.shard is None:  # as they are now, whatever happens to a config later
             self._factories = [Pickled(dump_for_worker(f, factory=True)) for f in self._factories]

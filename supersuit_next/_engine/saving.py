@@ -58,13 +58,20 @@ def require_no_other_edits(here: EditLog, saved: Mapping[int, Sequence[State]]) 
                 )
 
 
-def from_version_1(state: State) -> State:
-    """An engine's state of version 1, which recorded no calls, in the present form."""
+def from_version_1(state: State, sticky: Sequence[bool]) -> State:
+    """An engine's state of version 1, which recorded no calls, in the present form.
+
+    `sticky` says which copies have `sticky_actions_v0`, whose agents then always stuck together.
+    """
 
     def edit(name: str, value: Any) -> State:
         return {"name": name, "args": (value,), "kwargs": None, "after_reset": True, "times": 1}
 
-    supervisor, edits = state["supervisor"], defaultdict(list)
+    supervisor = state["supervisor"]
+    edits: dict[int, list[State]] = defaultdict(list)
+    together = {c: [edit("agents_stick_apart", False)] for c, has in enumerate(sticky) if has}
+    for copy, own in together.items():
+        edits[copy] += own
     for name, values in supervisor["edits"]["attributes"].items():
         for copy, value in values.items():
             edits[copy].append(edit(name, value))
@@ -73,7 +80,8 @@ def from_version_1(state: State) -> State:
     for copy, base in journal["bases"].items():
         before[copy], events[copy] = edits.get(copy, []), [{"step": 0, "state": base}]
     for copy, inside in journal["inside"].items():
-        before[copy] = [edit(name, value) for step, name, value in inside if step < 0]
+        earlier = [edit(name, value) for step, name, value in inside if step < 0]
+        before[copy] = together.get(copy, []) + earlier
         later = [{"step": step, **edit(name, value)} for step, name, value in inside if step >= 0]
         events[copy] = events.get(copy, []) + later
     journal = {**journal, "edits_before": before, "events": events}

@@ -226,7 +226,7 @@ def copies_in(env: Any) -> list[Any]:
     envs = _to_clone(env)
     if not envs.num_workers:
         return [interface.local_env(envs, copy) for copy in range(envs.num_copies)]
-    if interface.edited_by(envs):
+    if interface.is_edited(envs):
         raise VecEnvTypeError(
             f"The copies of this {type(env).__name__} are on workers, so they cannot be cloned "
             "with what was changed through set_attr or call. Pass a function that builds one env "

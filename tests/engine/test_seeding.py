@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
@@ -170,3 +171,20 @@ def test_sampling_from_our_spaces_leaves_the_envs_own_alone():
     envs.single_action_space.sample(), envs.action_space.sample()
     ours, theirs = (each.action_space("agent_0").np_random.random() for each in (env, twin))
     assert ours == theirs
+
+
+class Echo(Toy):
+    """Pays each agent the action that reached it."""
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, dict(actions), *rest
+
+
+def test_sticky_actions_stick_apart_in_every_row_under_the_librarys_seeds():
+    space = spaces.Discrete(100)
+    envs = sn.make_vec(lambda: sn.sticky_actions_v0(Echo(3, 99, action_space=space), 0.5), 2)
+    envs.reset(seed=0)
+    envs.reset()
+    stuck = np.array([envs.step([step] * 6)[1] != step for step in range(60)])
+    assert len({tuple(row) for row in stuck.T}) == 6

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import supersuit_next as sn
 from tests.reference import assert_bytes
 from tests.resuming.runs import shown
-from tests.resuming.stored import runs
+from tests.resuming.stored import runs, sticky
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -41,3 +41,12 @@ def test_a_stored_checkpoint(version):
     # Another processor than the one that trained the stored weights may round in another way.
     weights = [model.policy.parameters_to_vector() for model in (resumed, unbroken)]
     assert_allclose(*weights, atol=1e-5)
+
+
+def test_agents_that_stuck_together_in_version_1_go_on_so():
+    stored = torch.load(runs.FOLDER / "sticky_v1.pt", weights_only=True)
+    with sticky.make() as envs, sticky.make() as again:
+        envs.load_state_dict(stored["state"])
+        again.load_state_dict(envs.state_dict())
+        assert sticky.play(envs, range(11, 31)) == stored["next"]
+        assert sticky.play(again, range(11, 31)) == stored["next"]

@@ -53,6 +53,8 @@ class ScaleAction(Transform):
 class StickyAction(Transform):
     """Repeats the last action that the env got, with the given probability."""
 
+    sticks = True
+
     def __init__(self, agent: AgentSpec, probability: float) -> None:
         super().__init__(agent)
         self._probability = number(

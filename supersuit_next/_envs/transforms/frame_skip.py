@@ -13,6 +13,7 @@ from supersuit_next._envs.transforms.wrappers import (
     ByAgent,
     Gym,
     GymStep,
+    KeepsEdits,
     Parallel,
     ParallelStep,
     ParallelWrapper,
@@ -101,7 +102,7 @@ class FrameSkipParallel(ParallelWrapper):
         return snapshot(self._default_action)
 
 
-class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
+class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
     """Frame skipping on an AEC env: an agent is asked for an action on every n-th of its turns.
 
     The env runs ahead of the caller, so this wrapper keeps its own books, and gives an agent that
@@ -194,7 +195,7 @@ class FrameSkipAEC(BaseWrapper[Any, Any, Any]):
             self.agent_selection = self.env.agent_selection
 
 
-class FrameSkipGym(gymnasium.Wrapper[Any, Any, Any, Any]):
+class FrameSkipGym(KeepsEdits, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Frame skipping on a Gymnasium env."""
 
     def __init__(self, env: Gym, low: int, high: int) -> None:

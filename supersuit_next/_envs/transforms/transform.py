@@ -75,6 +75,8 @@ class Transform:
 
     has_memory: ClassVar[bool] = False
     """Whether `observation` keeps something, and so must see each observation exactly once."""
+    sticks: ClassVar[bool] = False
+    """Whether it repeats actions at random, which each agent should do by its own draws."""
     memory: Any = None
     """What `observation` changes in place, which a fork must not share."""
 

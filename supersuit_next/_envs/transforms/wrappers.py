@@ -4,15 +4,18 @@ from collections.abc import Container, Hashable
 from typing import Any, Generic, Self, SupportsFloat, TypeAlias, TypeVar
 
 import gymnasium
+import numpy as np
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from supersuit_next._envs.agents import ALL, agents_in
+from supersuit_next._envs.agents import ALL, agents_in, has_terminated
+from supersuit_next._envs.late_spaces import reset_if_spaces_need_it
 from supersuit_next._envs.transforms.transform import AgentSpec, Transform
 from supersuit_next._util.copying import snapshot
 from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._util.pickling import WithEdits
+from supersuit_next._util.seeding import mix
 
 Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
 AEC: TypeAlias = AECEnv[Any, Any, Any]
@@ -21,6 +24,10 @@ ByAgent: TypeAlias = dict[Any, Any]
 ResetOptions: TypeAlias = dict[str, Any] | None
 ParallelStep: TypeAlias = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 GymStep: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+# SuperSuit gives all agents' sticky actions one seed, so that they stick together. A seed below
+# this, as people type them, still gives its games. The library's own seeds are nearly all above it.
+_SHARED_SEEDS = 2**20
 
 EnvT = TypeVar("EnvT", Parallel, AEC, Gym)
 MultiAgentEnvT = TypeVar("MultiAgentEnvT", Parallel, AEC)
@@ -31,6 +38,7 @@ _HOOKS = ("observation", "action", "reward", "restart")
 
 def wrap(env: EnvT, kind: type[Transform], *args: Any) -> EnvT:
     """Give each agent of `env` its own `kind(agent, *args)`. The result is the same kind of env."""
+    reset_if_spaces_need_it(env)
     if isinstance(env, ParallelEnv):
         return TransformedParallel(env, kind, *args)
     if isinstance(env, AECEnv):
@@ -63,6 +71,7 @@ def possible_agents(env: object) -> list[Any]:
         raise VecEnvValueError(
             f"This wrapper must know every agent in advance, but {env} lists no possible_agents."
         )
+    reset_if_spaces_need_it(env)
     return agents
 
 
@@ -117,7 +126,18 @@ class _Transforms(dict[Hashable, Transform]):
             transform.seed(self._seed + position)
         return transform
 
-    def begin_episode(self, seed: int | None) -> None:
+    def rewards(self, rewards: ByAgent, agents: Container[Any]) -> ByAgent:
+        """Transform the agents' rewards. None, and an entry such as a "total", stay as they are."""
+        return {
+            key: self[key].reward(value) if value is not None and self.has(key, agents) else value
+            for key, value in rewards.items()
+        }
+
+    def has(self, key: Any, agents: Container[Any]) -> bool:
+        """Whether the key is an agent. One that the env has just invented is in `agents`."""
+        return key in self or (key in agents and key != ALL)
+
+    def begin_episode(self, seed: int | None, *, apart: bool) -> None:
         if seed is not None:
             self._seed = int(seed)
         if self._invents_agents:
@@ -127,7 +147,9 @@ class _Transforms(dict[Hashable, Transform]):
             self.clear()
         for transform in self.values():
             if seed is not None:
-                transform.seed(int(seed))
+                position = transform.agent.position
+                is_own = apart and position and seed >= _SHARED_SEEDS
+                transform.seed(mix(int(seed), position) if is_own else int(seed))
             transform.restart()
 
 
@@ -143,6 +165,8 @@ class _PerAgent(Generic[_Inner]):
         self._playing: list[Any] = []
         self._this_turn: ByAgent = {}
         self._transforms = _Transforms(env, kind, args)
+        if kind.sticks:  # loading a state of version 1 turns this off, to replay its games
+            self.agents_stick_apart = True
 
     def observation_space(self, agent: Any) -> Space[Any]:
         return self._transforms[agent].observation_space
@@ -173,10 +197,10 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
         self, seed: int | None = None, options: ResetOptions = None
     ) -> tuple[ByAgent, ByAgent]:
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._transforms.begin_episode(seed)
+        self._transforms.begin_episode(seed, apart=vars(self).get("agents_stick_apart", False))
         self._playing = agents_in(self.env.agents)
         if self._observes:
-            observations = self._observe(observations, self._playing)
+            observations = self._observe(observations, dict.fromkeys(self._playing, False), {})
         return observations, infos
 
     def step(self, actions: ByAgent) -> ParallelStep:
@@ -188,9 +212,9 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
             }
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
         if self._observes:
-            observations = self._observe(observations, terminations)
+            observations = self._observe(observations, terminations, truncations)
         if self._pays:
-            rewards = {a: r if a == ALL else transforms[a].reward(r) for a, r in rewards.items()}
+            rewards = transforms.rewards(rewards, terminations)
         if self._restarts and (playing := agents_in(self.env.agents)) != self._playing:
             # An agent that comes back under the same name starts a new life.
             for agent in set(self._playing).difference(playing):
@@ -198,12 +222,13 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
             self._playing = playing
         return observations, rewards, terminations, truncations, infos
 
-    def _observe(self, observations: ByAgent, agents: Container[Any]) -> ByAgent:
+    def _observe(self, observations: ByAgent, ended: ByAgent, cut: ByAgent) -> ByAgent:
         transforms = self._transforms
-        # PettingZoo allows entries that are no agent's, such as "common".
+        # An entry may be no agent's, such as "common", and a terminated agent may observe None.
         return {
             key: transforms[key].observation(value)
-            if key in transforms or (key in agents and key != ALL)
+            if (key in transforms or transforms.has(key, ended))
+            and (value is not None or not has_terminated(key, self.env.agents, ended, cut))
             else value
             for key, value in observations.items()
         }
@@ -223,11 +248,12 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
 
     def reset(self, seed: int | None = None, options: ResetOptions = None) -> None:
         self.env.reset(seed=seed, options=options)
-        self._transforms.begin_episode(seed)
+        self._transforms.begin_episode(seed, apart=vars(self).get("agents_stick_apart", False))
         if self._pays:
             self.rewards = self._rewards()
             self._cumulative_rewards = dict(self.rewards)
-            self._owed: ByAgent = {}
+            # What the reset paid is still owed. What a transform made of nothing is not.
+            self._owed = {a: r for a, r in self.rewards.items() if np.any(self.env.rewards[a])}
         if self._kind.has_memory:
             self._begin_turn()
 
@@ -281,8 +307,8 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
             self._this_turn[agent] = snapshot(seen) if seen is own else seen
 
     def _rewards(self) -> ByAgent:
-        transforms = self._transforms
-        return {agent: transforms[agent].reward(each) for agent, each in self.env.rewards.items()}
+        rewards = self._transforms.rewards(self.env.rewards, self.env.terminations)
+        return {agent: 0 if each is None else each for agent, each in rewards.items()}
 
 
 class TransformedGym(KeepsEdits, gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -309,8 +335,8 @@ class TransformedGym(KeepsEdits, gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._acts:
             action = self._transform.action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self._observes:
+        if self._observes and (observation is not None or not terminated):
             observation = self._transform.observation(observation)
-        if self._pays:
+        if self._pays and reward is not None:
             reward = self._transform.reward(reward)
         return observation, reward, terminated, truncated, info
