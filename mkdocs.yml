@@ -32,6 +32,7 @@ nav:
       - workers.md
       - formats.md
       - performance.md
+      - Changelog: changelog.md
   - Development:
       - tour.md
       - Contributing: contributing.md
@@ -46,7 +47,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
-watch: [supersuit_next, CONTRIBUTING.md]
+watch: [supersuit_next, CONTRIBUTING.md, CHANGELOG.md]
 
 theme:
   name: material

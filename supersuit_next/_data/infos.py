@@ -49,7 +49,7 @@ class InfoBatch(dict[str, Any]):
     | `final_obs` | object array | in SAME_STEP, when an agent finishes |
     | `final_info` | `InfoBatch` | likewise |
     | `restarted` | bool array | with `on_failure="restart"`, when a copy was rebuilt |
-    | `episode_seed` | int array | with `reseed_episodes=True`: int64, unless a seed needs more |
+    | `episode_seed` | int array | unless `reseed_episodes=False`: int64, or wider if need be |
     """
 
     if TYPE_CHECKING:
