@@ -31,8 +31,9 @@ _ABSENT: Any = object()
 
 def export_patches() -> dict[str, bytes]:
     """The survey of each module, for `Patches`."""
+    known: dict[Any, tuple[Entry, Any]] = {}
     return {
-        name: pickle.dumps(Survey(module).entries(module))
+        name: pickle.dumps(Survey(module, known).entries(module))
         for name, module in surveyed_modules().items()
     }
 
@@ -73,15 +74,20 @@ class Patches:
         self._modules: list[str] = []  # those that have been compared
         self._factories: Sequence[Any] | None = None
         self._importing = 0  # how many imports of surveyed modules are under way
-        self._loaded: dict[int, Any] = {}  # by their ids in the caller
+        self._loaded: dict[int, Any] = {}  # our value for each of the caller's, by its id there
         self._patched: list[tuple[_Place, Entry]] = []
-        self._flags: list[_Place] = []  # which are True only in the caller
-        self._lost: list[tuple[_Place, str, str]] = []  # each with its digest, and why it is lost
+        self._flags: list[_Place] = []  # variables that are True only in the caller
+        # Each change that could not be sent: its place, the digest of what is there, and why.
+        self._lost: list[tuple[_Place, str, str]] = []
         sys.meta_path.insert(0, self)
         self._patch_new_modules()
 
     def build(self, factories: Sequence[Any], build: Callable[[], Any]) -> Any:
-        """Call `build`, which calls the factories, and see that none adds a patch a second time."""
+        """Call `build`, which calls the factories.
+
+        A factory may make a patch itself. If the caller had run it, the worker has that patch
+        already, and would now have it twice. The patch is then removed and the envs built again.
+        """
         is_first, self._factories = self._factories is None, factories
         self._raise_flags()
         result = build()
@@ -93,7 +99,6 @@ class Patches:
                 undone = True
         if not undone:
             return result
-        # The caller had run a factory that makes these patches itself. Start again without them.
         for place in self._flags:
             place.set(place.imported)
         return build()
@@ -147,7 +152,7 @@ class Patches:
             while name := next(filter(sys.modules.__contains__, self._waiting), None):
                 entries, module = pickle.loads(self._waiting.pop(name)), sys.modules[name]
                 self._modules.append(name)
-                self._patch(Survey(module), name, module, entries)
+                self._patch(Survey(module, {}), name, module, entries)
         finally:
             self._importing -= 1
         self._raise_flags()
@@ -162,15 +167,19 @@ class Patches:
             is_same_kind = kind_in(digest) == kind_in(entry.digest)
             if entry.parts is not None and is_same_kind:
                 self._patch(survey, place.path, old, entry.parts)
-            elif digest == entry.digest or entry.pickled is None:
+            elif digest == entry.digest:
                 continue
+            elif entry.pickled is None:
+                if is_same_kind and isinstance(entry.defaults, bytes):
+                    function: Any = function_in(old)
+                    function.__defaults__, function.__kwdefaults__ = pickling.loads(entry.defaults)
             elif is_same_kind and function_in(old) and isinstance(entry.pickled, str):
                 continue  # it is the same function, and a cache in it cannot be sent
             elif entry.digest == "True" and (old is False or old is None or old is _ABSENT):
                 self._flags.append(place)
             else:
                 self._bind(place, entry)
-        for name in own.keys() - entries.keys():  # which the caller may have deleted
+        for name in own.keys() - entries.keys():  # what the caller has deleted
             is_method = isinstance(holder, type) and function_in(own[name])
             if is_method or (type(holder) is dict and type(name) is str):
                 _Place(survey, path, holder, name, own[name]).set(_ABSENT)
@@ -202,7 +211,7 @@ class Patches:
 
 
 def _beneath_a_repeat(sent: Any, now: Any) -> Any:
-    """What the caller's patch wraps, if the very same patch has been put round it. Else None."""
+    """If `now` is the patch `sent` made once more, the function that `sent` wraps. Else None."""
     old, new = function_in(sent), function_in(now)
     if old is None or new is None or old is new or old.__code__ != new.__code__:
         return None

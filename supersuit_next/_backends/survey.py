@@ -2,13 +2,13 @@
 
 import hashlib
 import importlib
+import io
 import os
 import pickle
 import site
 import sys
 from abc import ABCMeta
 from contextlib import suppress
-from functools import cache
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
@@ -27,8 +27,10 @@ _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 # The script travels by value. Ray has env classes, but its modules hold its own connections.
 _LEFT_OUT = sys.stdlib_module_names | {"__main__", "__mp_main__", "supersuit_next", "ray"}
 _REGISTRIES = frozenset(map(id, registries()))  # which `inheritance` sends entry by entry
-_LARGEST = 32 << 20  # bytes in one value. Every worker is sent it, whether or not it has a use.
+_LARGEST = 32 << 20  # the most bytes in one value, since every worker is sent every value
+_TOO_LARGE = f"it takes over {_LARGEST >> 20} MB"
 _DEEPEST = 4  # levels of classes, and of objects that cannot be pickled whole
+_SHORT = 4  # items. A longer container is first tried as a table, which is much quicker.
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__")
 
 
@@ -39,13 +41,16 @@ class Entry(NamedTuple):
         digest: Equal for equal values, in any process.
         identity: Its id, which shows when two names are bound to one object.
         pickled: The value, or else why it cannot be sent. None if importing its module gives it.
-        parts: The entries inside a class, or inside a value that cannot be sent whole.
+        parts: The entries inside a class, or inside a value that holds something of which the
+            worker must keep its own, such as a lock or a random generator.
+        defaults: The pickled default arguments of a function that importing its module gives.
     """
 
     digest: str
     identity: int
     pickled: bytes | str | None
     parts: dict[Any, "Entry"] | None = None
+    defaults: bytes | str | None = None
 
 
 def env_classes() -> list[type]:
@@ -104,10 +109,14 @@ def held_by(function: FunctionType) -> list[Any]:
 
 
 class Survey:
-    """Describes the values in one module."""
+    """Describes the values in one module.
 
-    def __init__(self, module: ModuleType) -> None:
-        self._module = module
+    Modules that are surveyed together share `known`, so that a value which several of them have
+    imported is looked at only once.
+    """
+
+    def __init__(self, module: ModuleType, known: dict[Any, tuple[Entry, Any]]) -> None:
+        self._module, self._known = module, known
         # A Ray node may have the files in another folder. A path into it then counts as equal.
         self._folder = os.path.dirname(str(vars(module).get("__file__")))
         for _ in range(str(vars(module).get("__package__") or "").count(".")):
@@ -118,7 +127,7 @@ class Survey:
         return {
             name: self._entry(name, value, depth)
             for name, value in names_in(holder).items()
-            if type(name) in (str, int) and not _is_own_pid(name, value)
+            if not _is_own_pid(name, value)
         }
 
     def digest(self, value: Any) -> str:
@@ -129,20 +138,35 @@ class Survey:
             return type(value).__qualname__
 
     def _entry(self, name: Any, value: Any, depth: int) -> Entry:
-        kind, digest = type(value), self.digest(value)
+        kind = type(value)
         if issubclass(kind, type) and value.__module__ == self._module.__name__:
             parts = self.entries(value, depth - 1) if depth and value.__name__ == name else None
-            return Entry(digest, id(value), _pickle(value, self._module), parts)
+            return Entry(self.digest(value), id(value), self._pickle(value)[0], parts)
         if (function := function_in(value)) and _is_as_written(function, self._module, name):
-            return Entry(digest, id(value), None)
+            defaults = function.__defaults__, function.__kwdefaults__
+            pickled = self._pickle(defaults)[0] if any(defaults) else None
+            return Entry(self.digest(value), id(value), None, defaults=pickled)
         if kind is ModuleType and value.__name__ == f"{self._module.__name__}.{name}":
-            return Entry(digest, id(value), None)  # a submodule, which the worker may not need
-        pickled = _pickle(value, self._module)
-        if isinstance(pickled, bytes) and len(pickled) > _LARGEST:
-            return Entry(digest, id(value), f"it takes over {_LARGEST >> 20} MB")
-        if type(pickled) is str and depth and (kind is dict or is_plain_object(value)):
-            return Entry(digest, id(value), pickled, self.entries(value, depth - 1))
-        return Entry(digest, id(value), pickled)
+            return Entry(value.__name__, id(value), None)  # the worker may not need this submodule
+        if (key := (id(value), self._folder)) not in self._known:
+            pickled, by_parts = self._pickle(value)
+            has_parts = by_parts and depth and _has_named_parts(value)
+            parts = self.entries(value, depth - 1) if has_parts else None
+            # Holding on to the value keeps its id from being used again.
+            self._known[key] = Entry(self.digest(value), id(value), pickled, parts), value
+        return self._known[key][0]
+
+    def _pickle(self, value: Any) -> tuple[bytes | str, bool]:
+        """The value's pickle or why there is none, and whether to send its parts one by one."""
+        try:
+            if _is_simple(value):
+                pickled, has_generator = pickle.dumps(value), False
+            else:
+                pickler = _Pickler(value, self._module)
+                pickled, has_generator = pickler.dumps(value), pickler.has_generator
+        except Exception as error:
+            return f"it cannot be pickled: {error}", True
+        return (_TOO_LARGE, False) if len(pickled) > _LARGEST else (pickled, has_generator)
 
     def _describe(self, value: Any, seen: dict[int, tuple[str, Any]]) -> str:
         kind = type(value)
@@ -160,9 +184,11 @@ class Survey:
             return _kind_of(value)
         if id(value) not in seen:
             seen[id(value)] = "<a cycle>", value  # which also keeps its id from being used again
-            parts = [self._describe(part, seen) for part in _parts(value)]
-            text = repr(sorted(parts) if issubclass(kind, set | frozenset) else parts)
-            seen[id(value)] = f"{_kind_of(value)}:{_hash(text.encode())}", value
+            data = _as_table(value)
+            if data is None or os.fsencode(self._folder) in data:
+                parts = [self._describe(part, seen) for part in _parts(value)]
+                data = repr(sorted(parts) if issubclass(kind, set | frozenset) else parts).encode()
+            seen[id(value)] = f"{_kind_of(value)}:{_hash(data)}", value
         return seen[id(value)][0]
 
 
@@ -186,11 +212,12 @@ def _parts(value: Any) -> list[Any]:
     if function := function_in(value):
         return [value.fset if kind is property else None, *held_by(function)]
     if kind is np.ndarray and not value.dtype.hasobject:
-        return [value.shape, str(value.dtype), _hash(np.ascontiguousarray(value))]
+        return [f"{value.shape} {value.dtype.str} {_hash(np.ascontiguousarray(value))}"]
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        with suppress(Exception):  # its pickle holds an address, so that differs by process
+            return [str(value.dtype), value.numpy(force=True)]
     if kind in (list, tuple, set, frozenset, dict):
-        items = [*value, *value.values()] if kind is dict else list(value)
-        is_numbers = kind in (list, tuple) and {*map(type, items)} <= {int, float}
-        return [repr(items)] if is_numbers else items  # a table of numbers may be long
+        return [*value, *value.values()] if kind is dict else list(value)
     if is_plain_object(value):
         return [vars(value)]
     with suppress(Exception):
@@ -200,8 +227,30 @@ def _parts(value: Any) -> list[Any]:
     return []
 
 
+def _as_table(value: Any) -> bytes | None:
+    """Bytes that stand for a long list, tuple or dict of plain data. None for anything else."""
+    if type(value) in (list, tuple, dict) and len(value) > _SHORT:
+        # Protocol 3 has no form of its own for a set, whose order differs by process.
+        pickler = _TablePickler(file := io.BytesIO(), 3)
+        pickler.fast = True  # so that it makes no difference which equal parts are one object
+        with suppress(Exception):
+            pickler.dump(value)
+            return file.getvalue()
+    return None
+
+
+class _TablePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        raise TypeError("not plain data")
+
+
 def _hash(data: Any) -> str:
     return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def _has_named_parts(value: Any) -> bool:
+    """Whether another process can find each of its parts, by an attribute's name or a plain key."""
+    return {*map(type, value)} <= {str, int} if type(value) is dict else is_plain_object(value)
 
 
 def _is_own_pid(name: Any, value: Any) -> bool:
@@ -228,34 +277,22 @@ def _is_simple(value: Any) -> bool:
     return type(value) in SCALARS
 
 
-def _pickle(value: Any, module: ModuleType) -> bytes | str:
-    """The value's pickle, or why there is none."""
-    try:
-        if type(value) is ModuleType and sys.modules.get(value.__name__) is value:
-            return _pickle_import(value.__name__)
-        return pickle.dumps(value) if _is_simple(value) else _Pickler(value, module).dumps(value)
-    except Exception as error:
-        return f"it cannot be pickled: {error}"
-
-
-@cache
-def _pickle_import(name: str) -> bytes:
-    return pickling.dumps(sys.modules[name])
-
-
 class _Pickler(pickling.Pickler):
     """Pickles one value of a module."""
 
     def __init__(self, value: Any, module: ModuleType) -> None:
         super().__init__()
-        self._module = module
+        self._module, self.has_generator = module, False
         self._value, self._function = value, function_in(value)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind in GENERATORS and value not in GLOBAL_GENERATORS:
-            # With a copy of it, every worker would draw the same numbers.
+            self.has_generator = True
+            # It gets a new one. With a copy, every worker would draw the same numbers.
             return np.random.default_rng if kind is np.random.Generator else kind, ()
+        if kind is np.ndarray and value.nbytes > _LARGEST:
+            raise ValueError(_TOO_LARGE)  # before any memory is spent on a copy
         if issubclass(kind, VectorEnv):
             raise TypeError("it holds a vector env")
         # A patch is found under the name of what it replaced, so that name must not stand for it.
@@ -271,7 +308,8 @@ class _Pickler(pickling.Pickler):
         is_the_patch = value is self._function and not is_plain
         if not is_the_patch and pickling.can_be_imported(value):
             return super().reducer_override(value)
-        if is_top_level or (has_module and module is self._module):
+        is_library = str(value.__globals__.get("__file__")).startswith(_INSTALLED)
+        if is_top_level or (has_module and (is_library or module is self._module)):
             # Such as the method that a patch wraps. It must go on seeing its module's variables.
             state = {each: getattr(value, each) for each in _FUNCTION_ATTRIBUTES}
             return _function, (value.__code__, name), (state, value.__closure__), None, None, _fill

@@ -84,9 +84,9 @@ class Pickled:
 
 
 class WithEdits:
-    """For a `__reduce__` or `__getstate__`: any pickler, and `deepcopy`, turn this into the env.
+    """Stands for an env in what a `__reduce__` or `__getstate__` returns.
 
-    Unlike their own copy of the env, that one has the edits which EzPickle would lose.
+    Any pickler, and `deepcopy`, turn it into a copy of the env with the edits that EzPickle loses.
     """
 
     def __init__(self, env: Any) -> None:
@@ -109,7 +109,7 @@ def _with_edits(outermost: Any, edits: list[tuple[Any, bytes]]) -> Any:
 
 
 class _State:
-    """Is pickled as `Contents.state`, which may be done only once the env itself has been."""
+    """Stands for an env's `Contents.state`, which must come after the env itself in a pickle."""
 
     def __init__(self, env: Any) -> None:
         self.env = env

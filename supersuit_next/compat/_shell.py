@@ -198,7 +198,7 @@ def _without_shell(shell: Shell) -> MultiAgentVecEnv:
 
 def _to_clone(shell: Shell) -> MultiAgentVecEnv:
     envs = _without_shell(shell)
-    # A method that a subclass merely adds is not lost in silence: a copy raises if asked for it.
+    # Any other method of a subclass needs no check, since calling it on a copy raises an error.
     refuse_skipped(shell, sorted(_RUN_ON_COPIES.intersection(own_methods(shell))), "its copies")
     return envs
 
@@ -217,9 +217,10 @@ def consecutive_seeds(seed: int | np.integer[Any], num_copies: int) -> list[int]
 
 
 def copies_in(env: Any) -> list[Any]:
-    """What to make each of the copies in `env` from: itself, unless it holds several.
+    """One source for each copy in `env`.
 
-    Those are then its very envs or, if they are on workers, what they were made from.
+    That is `env` itself if it has one copy. Otherwise the sources are the envs inside it or, if
+    those are on workers, whatever they were made from.
     """
     if not isinstance(env, Shell) or env.vector_env.num_copies == 1:
         return [env]

@@ -142,6 +142,30 @@ class Game(Short):
         pay = config.ACTIVE["pay"] + config.PRESETS["easy"]["pay"] + config.toll()
         return config.CONFIG.level + pay + 100 * config.HARD + sum(f() for f in config.HOOKS)
 """,
+    "tables": """
+import random, types
+from tests.compat.script_envs import Short
+
+DICE = types.SimpleNamespace(sides=6, generator=random.Random(0))
+VALUES = {(i, i): [0.0, 1.0] for i in range(100)}
+
+def fee(amount=1):
+    return amount
+
+class Game(Short):
+    def look(self):
+        return fee(), DICE.generator.randrange(DICE.sides), VALUES[3, 3]
+""",
+    "model": """
+import torch
+from tests.compat.script_envs import Short
+
+MODEL = torch.nn.Embedding.from_pretrained(torch.ones(9_000_000, 1), freeze=False)
+
+class Game(Short):
+    def reward(self):
+        return MODEL.weight[0].item()
+""",
     "patcher": """
 import game
 plain = game.Game.reward
@@ -171,6 +195,25 @@ def test_settings_in_modules_that_the_factory_imports_late(config):
     config.make_it_hard()
     assert make().reward() == 11_112
     assert rewards(sn.make_vec(make, num_workers=1)).tolist() == [11_112] * 2
+
+
+def test_default_arguments_and_tables_travel_and_a_seeded_generator_stays(config):
+    tables = importlib.import_module("tables")
+    tables.fee.__defaults__, tables.DICE.sides, tables.VALUES[3, 3][1] = (5,), 10**6, 0.5
+    with sn.make_vec(tables.Game, num_workers=1) as envs:
+        assert envs.call("look") == (tables.Game().look(),)
+
+
+def test_torch_tensors_that_a_module_loads_are_not_taken_for_changed(config):
+    model = importlib.import_module("model")
+    assert rewards(sn.make_vec(model.Game, num_workers=1)).tolist() == [1, 1]
+
+
+def test_a_change_under_a_tuple_key_beside_a_lock_is_refused(config):
+    tables = importlib.import_module("tables")
+    tables.VALUES[3, 3], tables.VALUES[4, 4] = 5, threading.Lock()
+    with pytest.raises(TypeError, match=r"changed tables\.VALUES"):
+        sn.make_vec(tables.Game, num_workers=1)
 
 
 def test_a_setting_that_cannot_travel_is_refused(config):
