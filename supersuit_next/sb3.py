@@ -182,7 +182,7 @@ class SB3VecEnv(VecEnv):
         dones = np.logical_or(terminated, truncated)
         infos, endings = same_step.split_infos(batch, self.num_envs)
         for copy in self._base.game_began.nonzero()[0].tolist():
-            self._move_reset_infos(copy, infos)
+            self._move_reset_infos(copy, infos, endings)
         for info in infos:
             info["TimeLimit.truncated"] = False
         for row in dones.nonzero()[0].tolist():
@@ -311,14 +311,22 @@ class SB3VecEnv(VecEnv):
             self._observations = copying.deepcopy(observations)
         return copying.deepcopy(observations) if self._must_copy else observations
 
-    def _move_reset_infos(self, copy: int, infos: list[dict[str, Any]]) -> None:
-        """The copy has begun a game, so what its rows' infos hold is from that reset."""
+    def _move_reset_infos(
+        self, copy: int, infos: list[dict[str, Any]], endings: dict[int, same_step.Ending]
+    ) -> None:
+        """The copy has begun a game, so what its rows' infos hold is from that reset.
+
+        Every row is left with the seed of the game that ended, even if its agent left earlier.
+        """
         from_env = interface.info_keys(self._base)
-        for row in range(copy * self._width, (copy + 1) * self._width):
+        rows = range(copy * self._width, (copy + 1) * self._width)
+        last = next((endings[row].info for row in rows if row in endings), {})
+        seed = {"episode_seed": last["episode_seed"]} if "episode_seed" in last else {}
+        for row in rows:
             info = self.reset_infos[row] = infos[row]
             reports = {key: info.pop(key) for key in list(info) if key not in from_env}  # wrappers'
             infos[row] = {key: info[key] for key in ("agent_mask", "restarted") if key in info}
-            infos[row] |= reports
+            infos[row] |= seed | reports
 
     def _rows(self, indices: VecEnvIndices) -> list[int]:
         rows = range(self.num_envs)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
 import supersuit_next as sn
+from tests.toys import Toy
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -17,6 +18,18 @@ def later_seed(root, copy, number):
     """The seed of a copy's game `number`, after a reset with the seed `root`."""
     digest = hashlib.blake2b(f"({root}, {copy}, {number})".encode(), digest_size=4).digest()
     return int.from_bytes(digest, "little") // 2
+
+
+def game_seed(root, copy, number):
+    """The same, for any game: the first, which is number 0, gets `root` itself."""
+    return later_seed(root, copy, number) if number else root
+
+
+def first_seeds(seed, copies):
+    """The seed that `reset(seed=seed)` gives to each copy. The tests of seeding check these."""
+    with sn.make_vec(Toy, copies) as envs:
+        envs.reset(seed=seed)
+        return list(envs.seeds)
 
 
 @dataclass

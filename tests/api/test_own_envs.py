@@ -145,7 +145,8 @@ def test_possible_agents_outrank_agent_ids_unless_rllib_may_have_copied_them(ids
 def test_infos_are_kept(named, info, expected):
     for *_, infos in play(1, named, info=lambda t: info)[0]:
         del infos["agent_mask"], infos["_agent_mask"]
-        assert sn.unbatch_infos(infos, 2) == (expected or [info] * 2)
+        wanted = [{**each, "episode_seed": 0} for each in expected or [info] * 2]
+        assert sn.unbatch_infos(infos, 2) == wanted
 
 
 def test_a_mask_per_agent_in_the_info():

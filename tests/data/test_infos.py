@@ -78,7 +78,8 @@ def test_the_batch_is_the_same_however_workers_share_the_rows():
         for envs in backends:
             envs.call("tell", infos)
             batch = envs.reset()[1]
-            del batch["agent_mask"], batch["_agent_mask"]
+            for ours in ("agent_mask", "episode_seed"):
+                del batch[ours], batch[f"_{ours}"]
             assert describe(batch) == describe(sn.batch_infos(infos))
 
     factories = [partial(numbered, index) for index in range(5)]

@@ -38,7 +38,7 @@ def hold_to_a_loop(name, kwargs, steps, wrap=lambda env: env, **options):
 def test_lbforaging(backend, mode):
     with sn.make_vec(FORAGING, 3, split_agents=True, autoreset_mode=mode, **backend) as envs:
         assert envs.possible_agents == ["agent_0", "agent_1"]
-        games = compare(envs, lambda: ByHand(gymnasium.make(FORAGING)), 120)
+        games = compare(envs, lambda: ByHand(gymnasium.make(FORAGING)), 145)
     assert sum(game.games for game in games) > 6  # more than time alone ends: food was eaten
 
 

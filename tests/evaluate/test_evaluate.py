@@ -10,7 +10,7 @@ from PIL import Image
 
 import supersuit_next as sn
 from supersuit_next import wrappers
-from tests.reference import MODES, assert_same, compare
+from tests.reference import MODES, assert_same, compare, first_seeds, game_seed
 from tests.toys import Toy
 from tests.wrappers.loops import RAGGED
 
@@ -25,8 +25,9 @@ def plain_games(factory, seeds, games, see=lambda history: history[-1], choose=p
     """The returns and lengths of the games, dealt out in turn to a fresh env for each seed."""
     envs, returns, lengths = [factory() for _ in seeds], [], []
     for game in range(games):
-        env = envs[game % len(envs)]
-        observations, _ = env.reset(seed=seeds[game] if game < len(envs) else None)
+        number, copy = divmod(game, len(envs))
+        env = envs[copy]
+        observations, _ = env.reset(seed=game_seed(seeds[copy], copy, number))
         totals, steps = dict.fromkeys(env.possible_agents, 0.0), 0
         histories = {agent: [] for agent in env.possible_agents}
         while env.agents:
@@ -51,13 +52,14 @@ def test_equals_a_plain_loop_and_leaves_the_env_as_it_was(backend, mode):
     options = {"autoreset_mode": mode, "autoreset_options": {"auto": 1}, **backend}
     with sn.make_vec(RAGGED, 3, **options) as envs:
         result = sn.evaluate(envs, policy, episodes=11, seed=5, options={"split": "test"})
-        seeds = envs.seeds
+        seeds = first_seeds(5, 3)
         assert_games(result, plain_games(RAGGED, seeds, 11))
         assert len(set(result.lengths)) > 3
         assert result.copies.tolist() == [0, 1, 2] * 3 + [0, 1]
-        assert result.seeds is None
-        for resets, seed, share in zip(envs.get_attr("resets"), seeds, (4, 4, 3), strict=True):
-            assert resets == [(each, {"split": "test"}) for each in [seed] + [None] * (share - 1)]
+        played = [game_seed(seeds[game % 3], game % 3, game // 3) for game in range(11)]
+        assert result.seeds.tolist() == played
+        for copy, resets in enumerate(envs.get_attr("resets")):
+            assert resets == [(each, {"split": "test"}) for each in played[copy::3]]
         assert sum(envs.get_attr("steps")) == result.lengths.sum()
 
         assert envs.autoreset_mode.value == envs.metadata["autoreset_mode"].value == mode
@@ -77,7 +79,7 @@ def test_a_real_env_with_unequal_agents():
     factory = partial(simple_tag_v4.parallel_env, max_cycles=8)
     envs = sn.make_vec(factory, 2, pad=True)
     result = sn.evaluate(envs, lambda batch: np.ones(len(batch), int), 3, seed=0)
-    assert_games(result, plain_games(factory, envs.seeds, 3, choose=lambda _: [1]))
+    assert_games(result, plain_games(factory, first_seeds(0, 2), 3, choose=lambda _: [1]))
     assert list(result.by_team) == ["adversary", "agent"]
 
 
@@ -97,7 +99,8 @@ def test_under_our_wrappers_returns_are_the_envs_own_and_statistics_stand_still(
         frames = np.array([history[0], *history][-2:])
         return ((frames - rms.mean) / np.sqrt(rms.var + 1e-8)).astype(np.float32)
 
-    assert_games(sn.evaluate(envs, policy, 10, seed=1), plain_games(RAGGED, base.seeds, 10, see))
+    expected = plain_games(RAGGED, first_seeds(1, 3), 10, see)
+    assert_games(sn.evaluate(envs, policy, 10, seed=1), expected)
     after = rms.count, envs.return_rms.count, recorded.episode_count, list(recorded.return_queue)
     assert after == before
     envs.reset()
@@ -118,7 +121,8 @@ def test_under_gymnasiums_wrappers():
     def see(history):
         return ((history[-1] - rms.mean) / np.sqrt(rms.var + 1e-8)).astype(np.float32)
 
-    assert_games(sn.evaluate(envs, policy, 8, seed=1), plain_games(RAGGED, base.seeds, 8, see))
+    result = sn.evaluate(envs, policy, 8, seed=1)
+    assert_games(result, plain_games(RAGGED, first_seeds(1, 3), 8, see))
     assert [len(resets) for resets in base.get_attr("resets")] == [4, 4, 3]
     assert (rms.count, recorded.episode_count, normal.update_running_mean) == (count, 0, True)
 
@@ -126,7 +130,7 @@ def test_under_gymnasiums_wrappers():
 def test_a_view_plays_each_game_to_its_end():
     teams = sn.make_teams(RAGGED, 3, autoreset_mode="SameStep")
     result = sn.evaluate(teams.view("blue", opponents={"red": policy}), policy, 20, seed=2)
-    returns, lengths = plain_games(RAGGED, teams.seeds, 20)
+    returns, lengths = plain_games(RAGGED, first_seeds(2, 3), 20)
     assert_games(result, (returns[:, 2:], lengths))
 
 

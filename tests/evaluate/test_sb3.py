@@ -11,6 +11,7 @@ from stable_baselines3.common import vec_env
 
 import supersuit_next as sn
 from tests.evaluate.test_evaluate import assert_games, plain_games, policy
+from tests.reference import first_seeds
 from tests.wrappers.loops import RAGGED
 
 
@@ -22,7 +23,7 @@ def test_a_model_on_its_own_normalised_env():
     result = sn.evaluate(model.get_env(), model, 5, seed=1)
     expected = plain_games(
         RAGGED,
-        adapter.vector_env.seeds,
+        first_seeds(1, 2),
         5,
         see=lambda history: envs.normalize_obs(history[-1]),
         choose=lambda batch: model.predict(batch, deterministic=True)[0],
@@ -37,7 +38,7 @@ def test_images_are_transposed_and_other_wrappers_are_refused():
     factory = partial(RAGGED, observation_space=spaces.Box(0, 255, (4, 4, 3), np.uint8))
     adapter = sn.sb3.make_vec(factory, 2)
     result = sn.evaluate(vec_env.VecTransposeImage(adapter), lambda b: policy(b[:, 0]), 4, seed=0)
-    seeds = adapter.vector_env.seeds
+    seeds = first_seeds(0, 2)
     assert_games(result, plain_games(factory, seeds, 4, lambda history: history[-1][..., 0]))
     with pytest.raises(sn.VecEnvError, match=r"VecFrameStack.*sn\.wrappers"):
         sn.evaluate(vec_env.VecFrameStack(adapter, 2), policy)
@@ -54,14 +55,14 @@ def test_a_recurrent_models_memory_is_that_of_each_agents_own_life():
         return [action]
 
     result = sn.evaluate(envs, model, 5, seed=0)
-    assert_games(result, plain_games(RAGGED, envs.vector_env.seeds, 5, list, remember))
+    assert_games(result, plain_games(RAGGED, first_seeds(0, 2), 5, list, remember))
 
 
 def test_a_maskable_model_takes_only_legal_actions():
     factory = partial(RAGGED, info=lambda *_: {"action_mask": np.int8([0, 0, 1, 0])})
     envs = sn.sb3.make_vec(factory, 2)
     result = sn.evaluate(envs, MaskablePPO("MlpPolicy", envs), 4, seed=0, deterministic=False)
-    assert_games(result, plain_games(factory, envs.vector_env.seeds, 4, choose=lambda _: [2]))
+    assert_games(result, plain_games(factory, first_seeds(0, 2), 4, choose=lambda _: [2]))
 
 
 @pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3"])

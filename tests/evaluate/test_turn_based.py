@@ -10,13 +10,13 @@ import pytest
 import supersuit_next as sn
 from tests.api.turn_based.games import Chaos
 from tests.api.turn_based.loop import plain_games, policy, seat_games
-from tests.reference import MODES, assert_same
+from tests.reference import MODES, assert_same, first_seeds
 
 PLAYERS = ["p0", "p1", "p2"]
 
 
 def plain(make, seeds, games):
-    by_copy = [[*islice(plain_games(make(), seed), games)] for seed in seeds]
+    by_copy = [[*islice(plain_games(make(), s, index=i), games)] for i, s in enumerate(seeds)]
     return [by_copy[game % len(seeds)][game // len(seeds)] for game in range(games)]
 
 
@@ -34,7 +34,7 @@ def test_every_seat_in_one_pass(backend, mode):
     starts = []
     with sn.make_turn_based(Chaos, 4, autoreset_mode=mode, **backend) as envs:
         result = sn.evaluate(envs, {"p0": policy, "p1": policy, "p2": third}, 41, seed=0)
-        games = plain(Chaos, envs.seeds, 41)
+    games = plain(Chaos, first_seeds(0, 4), 41)
     moves = [[turn.agent for turn in game if turn.action is not None] for game in games]
     assert result.returns.tolist() == totals(games, PLAYERS)
     assert result.lengths.tolist() == [*map(len, moves)]

@@ -16,7 +16,8 @@ class Broken(Toy):
 
 
 def results():
-    envs, teams = sn.make_vec(Toy, 2, reseed_episodes=True), sn.make_teams(Toy)
+    envs = sn.make_vec(Toy, 2, reseed_episodes=True)
+    teams = sn.make_teams(Toy, reseed_episodes=False)
     made = {"InfoBatch": envs.reset(seed=0)[1]}
     envs.send([0] * 6)
     made["ReadyBatch"] = envs.recv(2)

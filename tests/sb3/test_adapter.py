@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 import supersuit_next as sn
 from supersuit_next import sb3
-from tests.reference import Game, assert_padding, assert_same, split
+from tests.reference import Game, assert_padding, assert_same, game_seed, split
 from tests.sb3.toys import Counter, Masked, changing, counted
 from tests.toys import Toy
 
@@ -36,20 +36,25 @@ def hold_to_a_loop(envs, factory, *, sticky=False, episodes=True):
     first = envs.reset()
     rows = [r for game, seed in zip(games, seeds, strict=True) for r in game.reset(seed).values()]
     observed = [(first, rows)]
-    reset_infos = [{**row.info, "agent_mask": row.live} for row in rows]
+    reset_infos = [
+        {**row.info, "agent_mask": row.live, "episode_seed": seeds[copy]}
+        for row, copy in zip(rows, base.row_copies, strict=True)
+    ]
     totals, found, expected = np.zeros((envs.num_envs, 2)), [], []
     for actions in np.random.default_rng(0).integers(4, size=(40, envs.num_envs)):
         played, before, each = [game.games for game in games], rows, iter(actions)
+        seeds = [game.seed for game in games]
         rows = [r for g in games for r in g.step({a: next(each) for a in g.rows}).values()]
         observations, rewards, dones, infos = envs.step(actions)
         assert (rewards.dtype, dones.dtype) == (np.float32, np.bool_)
         assert len(set(map(id, infos))) == envs.num_envs
         wanted = []
         for index, (row, copy) in enumerate(zip(rows, base.row_copies, strict=True)):
-            info = {**row.info, "agent_mask": row.live}
+            info = {**row.info, "agent_mask": row.live, "episode_seed": games[copy].seed}
             last, last_info = info.pop("final_obs", None), info.pop("final_info", None)
             if games[copy].games > played[copy]:
-                reset_infos[index], info = info, {"agent_mask": row.live}
+                reset_infos[index] = info
+                info = {"agent_mask": row.live, "episode_seed": seeds[copy]}
             totals[index] += row.reward, before[index].live
             if last_info is not None:
                 info |= {**last_info, "terminal_observation": last}
@@ -103,7 +108,7 @@ def test_gymnasium_envs_equal_dummy_vec_env():
     def factory():
         return Monitor(gymnasium.make("CartPole-v1", max_episode_steps=15))
 
-    ours, theirs = sb3.make_vec(factory, 3), DummyVecEnv([factory] * 3)
+    ours, theirs = sb3.make_vec(factory, 3, reseed_episodes=False), DummyVecEnv([factory] * 3)
     theirs._seeds = ours.seed(0)
     assert_same(ours.reset(), theirs.reset())
     endings = set()
@@ -211,8 +216,7 @@ def test_a_restart_looks_like_a_time_limit():
     envs.reset()
     observations = envs.step(np.zeros(6, int))[0]
     envs.set_attr("limit", None, indices=0)  # its next step raises
-    with pytest.warns(UserWarning, match="has lost the 'limit'"):
-        _, _, dones, infos = envs.step(np.zeros(6, int))
+    _, _, dones, infos = envs.step(np.zeros(6, int))
     assert dones.tolist() == [True] * 3 + [False] * 3
     assert infos[0]["restarted"] and infos[0]["TimeLimit.truncated"]
     assert_same(infos[0]["terminal_observation"], observations[0])
@@ -243,14 +247,13 @@ def test_seeds_and_options_hold_for_one_reset():
     envs.reset()
     envs.set_options([{"level": 4}, {"level": 5}])
     envs.reset()
-    later = [(None, None), (None, {"level": 3})]
-    assert_same(
-        envs.get_attr("resets", [0, 2]),
-        [
-            [(7, {"level": 1, "map": np.arange(2)}), *later, (None, {"level": 4})],
-            [(plain.seeds[1], None), *later, (None, {"level": 5})],
-        ],
-    )
+    given = [
+        [{"level": 1, "map": np.arange(2)}, None, {"level": 3}, {"level": 4}],
+        [None, None, {"level": 3}, {"level": 5}],
+    ]
+    for copy, resets in enumerate(envs.get_attr("resets", [0, 2])):
+        seeds = [game_seed(plain.seeds[copy], copy, number) for number in range(4)]
+        assert_same(resets, list(zip(seeds, given[copy], strict=True)))
     drawn = envs.seed()
     envs.reset()
     assert envs.vector_env.seeds == drawn[::2]

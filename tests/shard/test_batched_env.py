@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import supersuit_next as sn
-from tests.reference import MODES, assert_same, compare
+from tests.reference import MODES, assert_same, compare, game_seed
 from tests.shard.batched_toys import Stacked
 from tests.test_docs import script_of
 from tests.toys import Toy
@@ -271,10 +271,12 @@ def test_the_manuals_vmas_adapter_equals_a_loop_over_vmas(manual):
     with sn.make_vec(manual["Vmas"], 3, env_kwargs={"scenario": "balance"}) as envs:
         envs.action_space.seed(0)
         observations, _ = envs.reset(seed=0)
-        rngs, over, ends = [*map(np.random.default_rng, envs.seeds)], np.ones(3, bool), set()
+        roots, played, over, ends = envs.seeds, [0] * 3, np.ones(3, bool), set()
         for _ in range(130):
             for copy in np.flatnonzero(over).tolist():
-                loop.seed(int(rngs[copy].integers(2**32)))
+                rng = np.random.default_rng(game_seed(roots[copy], copy, played[copy]))
+                played[copy] += 1
+                loop.seed(int(rng.integers(2**32)))
                 seen = loop.reset_at(copy)
             assert_same(observations, torch.stack(seen, 1).flatten(0, 1).numpy())
             over, actions = envs.game_ended, envs.action_space.sample()

@@ -76,7 +76,8 @@ def test_the_call_by_call_table():
     ]
     assert_same(same_step[1][4]["final_obs"], [None, np.array([1, 2, 2])])
     assert_same(same_step[2][4]["final_obs"], [np.array([1, 3, 1]), None])
-    assert set(same_step[0][4]) == set(next_step[2][4]) == {"agent_mask", "_agent_mask"}
+    ours = {"agent_mask", "_agent_mask", "episode_seed", "_episode_seed"}
+    assert set(same_step[0][4]) == set(next_step[2][4]) == ours
 
 
 def test_finished_agents_that_stay_listed_end_the_game_and_get_valid_actions():
@@ -102,7 +103,7 @@ def test_an_agent_that_leaves_without_a_flag_is_terminated(mode):
 def test_plain_gymnasium_envs_match_gymnasiums_vector_env(backend, mode):
     make = partial(gymnasium.make, "CartPole-v1")
     theirs = gymnasium.vector.SyncVectorEnv([make] * 3, autoreset_mode=mode)
-    with sn.make_vec(make, 3, autoreset_mode=mode, **backend) as envs:
+    with sn.make_vec(make, 3, autoreset_mode=mode, reseed_episodes=False, **backend) as envs:
         assert envs.row_agents == ["agent_0"] * 3
         assert_same(envs.reset(seed=[4, 5, 6])[0], theirs.reset(seed=4)[0])
         ended = 0

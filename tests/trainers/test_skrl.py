@@ -74,7 +74,8 @@ def test_rollout(mode, with_state):
         env = StatePerRow(envs) if with_state else wrap_env(envs, wrapper="gymnasium")
         stored = train(env)
         assert with_state or (env.state_space is None and env.state() is None)
-        loop, agents = Loop(envs, FACTORY), envs.possible_agents
+        seeds = [resets[0][0] for resets in envs.get_attr("resets")]
+        loop, agents = Loop(envs, FACTORY, seeds=seeds), envs.possible_agents
     for step in range(STEPS):
         shown = [np.zeros(2) if r.observation is None else r.observation for r in loop.rows(agents)]
         assert_same(stored("observations")[step], shown)

@@ -80,7 +80,9 @@ def test_wrapping_the_vector_equals_vectorising_wrapped_envs():
         return gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 3)
 
     theirs = gym.vector.SyncVectorEnv([stacked] * 3, autoreset_mode="SameStep")
-    base = sn.make_vec(partial(gym.make, "CartPole-v1"), 3, autoreset_mode="SameStep")
+    base = sn.make_vec(
+        partial(gym.make, "CartPole-v1"), 3, autoreset_mode="SameStep", reseed_episodes=False
+    )
     with FrameStackObservation(base, 3) as ours:
         assert_same(ours.reset(seed=[1, 2, 3])[0], theirs.reset(seed=[1, 2, 3])[0])
         ends = 0

@@ -26,7 +26,7 @@ from tests.wrappers.loops import RAGGED, play
 )
 def test_on_single_agent_envs(wrapper, mode):
     factory = partial(gym.make, "CartPole-v1")
-    ours = wrapper(sn.make_vec(factory, 3, autoreset_mode=mode))
+    ours = wrapper(sn.make_vec(factory, 3, autoreset_mode=mode, reseed_episodes=False))
     theirs = wrapper(gym.vector.SyncVectorEnv([factory] * 3, autoreset_mode=mode))
     assert_same(ours.reset(seed=[1, 2, 3])[0], theirs.reset(seed=[1, 2, 3])[0])
     ends = 0
@@ -45,11 +45,15 @@ def test_on_single_agent_envs(wrapper, mode):
 def test_dict_info_to_list(mode):
     factory = partial(RAGGED, info=step_info)
     envs = sn.wrappers.RecordEpisodeStatistics(sn.make_vec(factory, 2, autoreset_mode=mode))
-    reports = 0
+    reports, seeds = 0, None
     for call in play(stock.DictInfoToList(envs), factory, 50):
-        for info, row in zip(call.result[-1], call.rows, strict=True):
+        earlier, seeds = seeds, np.repeat(envs.unwrapped.seeds, 3)
+        for index, (info, row) in enumerate(zip(call.result[-1], call.rows, strict=True)):
             reports += bool(info.pop("episode", None)) + bool(info.pop("game", None))
-            assert_same(info, {**row.info, "agent_mask": row.live})
+            expected = {**row.info, "agent_mask": row.live, "episode_seed": seeds[index]}
+            if "final_info" in expected:
+                expected["final_info"] = {**row.info["final_info"], "episode_seed": earlier[index]}
+            assert_same(info, expected)
     assert reports == envs.episode_count + envs.game_count > 30
 
 

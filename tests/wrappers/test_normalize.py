@@ -74,7 +74,8 @@ def test_wrapping_the_vector_equals_vectorising_a_wrapped_env(mode):
     def wrapped():
         return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
 
-    ours = NormalizeObservation(sn.make_vec(partial(gym.make, "CartPole-v1"), autoreset_mode=mode))
+    base = sn.make_vec(partial(gym.make, "CartPole-v1"), autoreset_mode=mode, reseed_episodes=False)
+    ours = NormalizeObservation(base)
     theirs = gym.vector.SyncVectorEnv([wrapped], autoreset_mode=mode)
     results = run(ours, 150)
     for found, expected in zip(results, run(theirs, 150), strict=True):

@@ -100,7 +100,14 @@ def test_keys_teams_and_buffer_length():
     envs = RecordEpisodeStatistics(sn.make_vec(Toy(3, 1)), 2, "mine", game_key=None, teams=teams)
     envs.reset(seed=0)
     _, rewards, _, _, infos = envs.step([0, 0, 0])
-    assert set(infos) == {"agent_mask", "_agent_mask", "mine", "_mine"}
+    assert set(infos) == {
+        "agent_mask",
+        "_agent_mask",
+        "episode_seed",
+        "_episode_seed",
+        "mine",
+        "_mine",
+    }
     assert list(envs.return_queue) == rewards[1:].tolist()
     assert list(envs.team_return_queues["rest"]) == [rewards[1:].sum()]
 

@@ -35,13 +35,14 @@ class StatefulGame(Game):
 class Loop:
     """A plain game for each copy of `envs`, which has just been reset with a seed."""
 
-    def __init__(self, envs, factory, sticky=False):
+    def __init__(self, envs, factory, sticky=False, seeds=None):
+        """If `envs` has played on since that reset, pass the `seeds` that it gave."""
         self.envs = envs
         kind = StatefulGame if hasattr(envs, "state_space") else Game
         self.games = [
             kind(factory(), envs.autoreset_mode.value, sticky, c) for c in range(envs.num_copies)
         ]
-        for game, seed in zip(self.games, envs.seeds, strict=True):
+        for game, seed in zip(self.games, seeds or envs.seeds, strict=True):
             game.reset(seed)
 
     def over(self):

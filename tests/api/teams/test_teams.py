@@ -11,7 +11,7 @@ from gymnasium import spaces
 import supersuit_next as sn
 from tests.api.teams.envs import AGENTS, TEAMS, three_teams, two_teams
 from tests.api.teams.loop import Loop, expected_rows, follow, team_batches
-from tests.reference import MODES, assert_rows
+from tests.reference import MODES, assert_rows, later_seed
 from tests.toys import Toy
 
 
@@ -145,4 +145,5 @@ def test_refused_calls_change_nothing():
         assert teams.get_attr("steps") == (0, 0)
         teams.step(good)
         teams.reset(options={"reset_mask": selected, "level": 2})
-        assert [resets[1:] for resets in teams.get_attr("resets")] == [[(None, {"level": 2})], []]
+        second = later_seed(0, 0, 1), {"level": 2}
+        assert [resets[1:] for resets in teams.get_attr("resets")] == [[second], []]

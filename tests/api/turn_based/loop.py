@@ -1,6 +1,7 @@
 """The oracle: a plain `agent_iter` loop, which shares no code with the library."""
 
 import copy
+import itertools
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 import supersuit_next as sn
+from tests.reference import game_seed
 
 
 @dataclass
@@ -42,14 +44,10 @@ def policy(observations, action_masks, slips=0):
     return np.array([choose(row(observations, i), m, slips) for i, m in enumerate(action_masks)])
 
 
-def plain_games(env, seed, slips=0):
-    """Yield one game after another, each as a list of turns. `seed` may give one for each."""
-    seeds = seed if callable(seed) else iter([seed]).__next__
-    while True:
-        try:
-            env.reset(seed=seeds())
-        except StopIteration:
-            env.reset()
+def plain_games(env, seed, slips=0, index=0):
+    """Yield the games of copy `index` after a reset with `seed`, each as a list of turns."""
+    for number in itertools.count():
+        env.reset(seed=game_seed(seed, index, number))
         opening, turns = dict(env.rewards), []
         for agent in env.agent_iter():
             turn = Turn(agent, *copy.deepcopy(env.last()))
@@ -142,7 +140,8 @@ def check_moves(games, make, steps, seed=0, slips=0):
     """Hold a turn-based env to the plain loop, and count what happened."""
     seen = Counter()
     for index, played in enumerate(run(games, steps, seed, slips)):
-        for moves, turns in zip(played, plain_games(make(), seed + index, slips), strict=False):
+        plain = plain_games(make(), seed + index, slips, index)
+        for moves, turns in zip(played, plain, strict=False):
             starts = [i for i, turn in enumerate(turns) if turn.action is not None]
             assert len(moves) == len(starts)
             for move, start, stop in zip(moves, starts, [*starts[1:], None], strict=True):
@@ -164,7 +163,7 @@ def check_moves(games, make, steps, seed=0, slips=0):
 
 def seat_games(env, seed, index, seats, slips=0):
     """Yield the learner's own turns in each game of copy `index`."""
-    for number, turns in enumerate(plain_games(env, seed + index, slips)):
+    for number, turns in enumerate(plain_games(env, seed + index, slips, index)):
         seat = seats[(index + number) % len(seats)]
         yield [turn for turn in turns if turn.agent == seat], turns
 

@@ -72,7 +72,7 @@ def test_send_and_recv_play_the_same_games(backend):
                 totals[rows[place]] = 0
             games.send(policy(observations, games.action_masks(rows)), rows)
     for seed, own in enumerate(ends):
-        for (paid, last), turns in zip(own, plain_games(Chaos(), seed), strict=False):
+        for (paid, last), turns in zip(own, plain_games(Chaos(), seed, index=seed), strict=False):
             assert paid == [sum(t.reward for t in turns if t.agent == f"p{i}") for i in range(3)]
             mover = [turn.agent for turn in turns if turn.action is not None][-1]
             assert same(last, [turn for turn in turns if turn.agent == mover][-1].observation)
