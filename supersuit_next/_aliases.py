@@ -6,7 +6,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from supersuit_next._util.errors import VecEnvAttributeError
+from supersuit_next._core.errors import VecEnvAttributeError
 
 _ROOT = "supersuit_next."
 

@@ -8,8 +8,8 @@ import importlib
 import json
 from pathlib import Path
 
-from supersuit_next._envs import provenance
-from supersuit_next._envs.direct.route import VERIFIED_BOARDS, VERIFIED_CLASSES
+from supersuit_next._fast.direct.route import VERIFIED_BOARDS, VERIFIED_CLASSES
+from supersuit_next._fast.verify import audit as provenance
 
 TABLE = Path(provenance.__file__).with_name("verified.json")
 

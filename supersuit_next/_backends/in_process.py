@@ -1,8 +1,8 @@
 """The backend that runs every copy in the caller's process."""
 
 from supersuit_next._backends.protocol import Answer, Backend
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.layout import Layout
 from supersuit_next._shard.commands import Command
 from supersuit_next._shard.shard import Shard
 

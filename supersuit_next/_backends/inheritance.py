@@ -13,8 +13,8 @@ from typing import Any
 import gymnasium
 
 from supersuit_next._backends.patches import Patches, export_patches
+from supersuit_next._core import pickling
 from supersuit_next._envs.registries import portable, registries
-from supersuit_next._util import pickling
 
 
 def export_inheritance() -> bytes:

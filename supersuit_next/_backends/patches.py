@@ -22,9 +22,9 @@ from supersuit_next._backends.survey import (
     names_in,
     surveyed_modules,
 )
-from supersuit_next._util import pickling
-from supersuit_next._util.errors import VecEnvTypeError
-from supersuit_next._util.rebuilding import SCALARS
+from supersuit_next._core import pickling
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.rebuilding import SCALARS
 
 _ABSENT: Any = object()
 

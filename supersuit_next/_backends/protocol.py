@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import VecEnvError, WorkerError
+from supersuit_next._core.layout import Layout
 from supersuit_next._shard.commands import Command, Reply
 from supersuit_next._shard.shard import Shard
-from supersuit_next._util.errors import VecEnvError, WorkerError
 
 # An error in place of a reply means that the whole command failed.
 Answer: TypeAlias = Reply | VecEnvError

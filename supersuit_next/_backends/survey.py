@@ -18,10 +18,10 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
+from supersuit_next._core import pickling
+from supersuit_next._core.rebuilding import GENERATORS, GLOBAL_GENERATORS, SCALARS, is_plain_object
 from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.registries import registries
-from supersuit_next._util import pickling
-from supersuit_next._util.rebuilding import GENERATORS, GLOBAL_GENERATORS, SCALARS, is_plain_object
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 # The script travels by value. Ray has env classes, but its modules hold its own connections.

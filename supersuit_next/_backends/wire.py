@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 from supersuit_next._backends.heartbeat import ABANDON, Heartbeat
 from supersuit_next._backends.inheritance import import_inheritance
 from supersuit_next._backends.protocol import Answer
-from supersuit_next._data.buffers import Buffers, Part, RowSnapshot
-from supersuit_next._data.layout import Layout, name_copies
+from supersuit_next._core import pickling
+from supersuit_next._core.buffers import Buffers, Part, RowSnapshot
+from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, hold_notices
+from supersuit_next._core.layout import Layout, name_copies
 from supersuit_next._shard.commands import (
     Build,
     Close,
@@ -29,8 +31,6 @@ from supersuit_next._shard.commands import (
     WritesRows,
 )
 from supersuit_next._shard.shard import Shard
-from supersuit_next._util import pickling
-from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, hold_notices
 
 Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
 

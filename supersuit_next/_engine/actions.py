@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Team
-from supersuit_next._data.spaces import Leaf, bounds
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import as_numbers, cast, first_row
-from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import as_numbers, cast, first_row
+from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.layout import Team
+from supersuit_next._core.spaces import Leaf, bounds
 
 Rows: TypeAlias = slice | NDArray[np.intp]
 ALL = slice(None)

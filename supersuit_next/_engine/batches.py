@@ -8,17 +8,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.info_table import InfoTable, merge
-from supersuit_next._data.infos import InfoBatch, batch_table
-from supersuit_next._data.layout import Layout, Team
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import VecEnvValueError, notify
+from supersuit_next._core.info_table import InfoTable, merge
+from supersuit_next._core.infos import InfoBatch, batch_table
+from supersuit_next._core.layout import Layout, Team
+from supersuit_next._core.options import Settings
+from supersuit_next._core.seeds import seed_array
 from supersuit_next._engine.actions import ALL, Rows
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
-from supersuit_next._util.errors import VecEnvValueError, notify
-from supersuit_next._util.options import Settings
-from supersuit_next._util.seeding import seed_array
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
 _RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout, Team
-from supersuit_next._data.spaces import SpaceTree, bounds
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import first_row
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import first_row
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.layout import Layout, Team
+from supersuit_next._core.spaces import SpaceTree, bounds
 
 
 class Checker:

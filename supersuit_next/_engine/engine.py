@@ -16,16 +16,20 @@ from numpy.typing import NDArray
 
 from supersuit_next._backends.protocol import Backend
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._data.buffers import Buffers, buffer_size
-from supersuit_next._data.layout import (
+from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.errors import VecEnvError, VecEnvStateError, VecEnvValueError
+from supersuit_next._core.layout import (
     CopySpec,
     TeamRule,
     copies_to_reset,
     make_layout,
     name_copies,
 )
-from supersuit_next._data.writers import pad
-from supersuit_next._engine import phases, saving
+from supersuit_next._core.limits import check_fits
+from supersuit_next._core.options import AutoresetOptions, read_options
+from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.writers import pad
+from supersuit_next._engine import phases
 from supersuit_next._engine.actions import ALL, ActionWriter, Rows
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.check import Checker
@@ -36,6 +40,7 @@ from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNS
 from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._envs.factories import Factory
+from supersuit_next._resume import saving
 from supersuit_next._shard import edits, queries
 from supersuit_next._shard.commands import (
     Apply,
@@ -50,10 +55,6 @@ from supersuit_next._shard.commands import (
     SetCarryOver,
     Step,
 )
-from supersuit_next._util.errors import VecEnvError, VecEnvStateError, VecEnvValueError
-from supersuit_next._util.limits import check_fits
-from supersuit_next._util.options import AutoresetOptions, read_options
-from supersuit_next._util.states import State, capture, restore
 
 CLOSE_TIMEOUT = 5.0
 

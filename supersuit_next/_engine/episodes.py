@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from supersuit_next._data.layout import CopySpec
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.layout import CopySpec
+from supersuit_next._core.options import AutoresetOptions, Settings, dict_per_copy
+from supersuit_next._core.seeds import derive, entropy, game_seeds, mix, per_copy
 from supersuit_next._shard.commands import EnvOptions, NewGame
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.options import AutoresetOptions, Settings, dict_per_copy
-from supersuit_next._util.seeding import derive, entropy, game_seeds, mix, per_copy
 
 
 class Episodes:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Team, select
-from supersuit_next._data.spaces import mask_width
-from supersuit_next._util.errors import VecEnvError
+from supersuit_next._core.errors import VecEnvError
+from supersuit_next._core.layout import Team, select
+from supersuit_next._core.spaces import mask_width
 
 
 class MaskStore:

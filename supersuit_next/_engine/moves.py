@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.options import Settings
 from supersuit_next._engine.batches import Batch, Batcher
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
-from supersuit_next._util.options import Settings
 
 
 class MoveLog(Batcher):

@@ -8,26 +8,26 @@ from typing import Any, TypeAlias
 
 from supersuit_next._backends.protocol import Backend, worker_error
 from supersuit_next._backends.wire import dump_for_worker
-from supersuit_next._data.buffers import Buffers, Part
-from supersuit_next._data.layout import CopySpec, check_same, name_copies
-from supersuit_next._engine.edit_log import EditLog
+from supersuit_next._core.buffers import Buffers, Part
+from supersuit_next._core.copying import own_copy
+from supersuit_next._core.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
+from supersuit_next._core.layout import CopySpec, check_same, name_copies
+from supersuit_next._core.limits import available_memory
+from supersuit_next._core.options import Settings
+from supersuit_next._core.pickling import Pickled
+from supersuit_next._core.seeds import mix
+from supersuit_next._core.states import State, capture, restore
 from supersuit_next._engine.episodes import Episodes
-from supersuit_next._engine.journal import Journal
-from supersuit_next._engine.replay import Make, Replay
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS
 from supersuit_next._envs.factories import Factory
+from supersuit_next._resume.edit_log import EditLog
+from supersuit_next._resume.journal import Journal
+from supersuit_next._resume.replay import Make, Replay
 from supersuit_next._shard import commands as cmd, edits, queries
 from supersuit_next._shard.budget import Budget
 from supersuit_next._shard.commands import Command, NewGame, Reply
 from supersuit_next._shard.edits import Called, Edit, Effect
-from supersuit_next._util.copying import own_copy
-from supersuit_next._util.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
-from supersuit_next._util.limits import available_memory
-from supersuit_next._util.options import Settings
-from supersuit_next._util.pickling import Pickled
-from supersuit_next._util.seeding import mix
-from supersuit_next._util.states import State, capture, restore
 
 logger = logging.getLogger("supersuit_next")
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from supersuit_next._backends.protocol import Answer, Backend, worker_error
-from supersuit_next._data.layout import name_copies
+from supersuit_next._core.errors import StepTimeoutError, VecEnvError, WorkerError
+from supersuit_next._core.layout import name_copies
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._shard.commands import Apply, Build, Clear, Command, NewGame, Reply, Reset, Step
-from supersuit_next._util.errors import StepTimeoutError, VecEnvError, WorkerError
 
 _LOOK_EVERY = 0.1  # seconds between looks at the workers' health
 _FINISH_GRACE = 0.5  # seconds in which an unwanted command may finish by itself

@@ -8,14 +8,14 @@ from gymnasium import Space
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
-from supersuit_next._envs.direct.driver import DirectEnv
-from supersuit_next._envs.transforms.identity import AgentIndicator
-from supersuit_next._envs.transforms.padding import PadAction, PadObservation
-from supersuit_next._envs.transforms.transform import Transform
-from supersuit_next._envs.transforms.unify import PadAgent
-from supersuit_next._envs.transforms.wrappers import TransformedParallel, runs
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._fast.direct.driver import DirectEnv
+from supersuit_next._preprocess.identity import AgentIndicator
+from supersuit_next._preprocess.padding import PadAction, PadObservation
+from supersuit_next._preprocess.transform import Transform
+from supersuit_next._preprocess.unify import PadAgent
+from supersuit_next._preprocess.wrappers import TransformedParallel, runs
 
 
 class BatchedResult(NamedTuple):

@@ -11,28 +11,28 @@ import gymnasium
 from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
-from supersuit_next._data.layout import Agent, CopySpec, Unification, group_agents
-from supersuit_next._envs.agents import agents_in
-from supersuit_next._envs.batched import CopyOfBatch
-from supersuit_next._envs.direct.driver import direct_driver
-from supersuit_next._envs.direct.turns import turns_of
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
-from supersuit_next._envs.from_gymnasium import as_parallel
-from supersuit_next._envs.late_spaces import reset_if_spaces_need_it
-from supersuit_next._envs.layers import find_attribute, layers
-from supersuit_next._envs.particles import instances
-from supersuit_next._envs.state_space import state_space
-from supersuit_next._envs.transforms.actions import ReplaceNan
-from supersuit_next._envs.transforms.unify import PaddedAgents, add_agent_id, pad_agents
-from supersuit_next._envs.transforms.wrappers import runs
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import (
+from supersuit_next._core.agents import agents_in
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import (
     VecEnvError,
     VecEnvMemoryError,
     VecEnvTypeError,
     VecEnvValueError,
     env_error,
 )
+from supersuit_next._core.layout import Agent, CopySpec, Unification, group_agents
+from supersuit_next._envs.batched import CopyOfBatch
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
+from supersuit_next._envs.from_gymnasium import as_parallel
+from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.state_space import state_space
+from supersuit_next._fast.direct.driver import direct_driver
+from supersuit_next._fast.direct.turns import turns_of
+from supersuit_next._fast.mpe2 import instances
+from supersuit_next._preprocess.actions import ReplaceNan
+from supersuit_next._preprocess.late_spaces import reset_if_spaces_need_it
+from supersuit_next._preprocess.unify import PaddedAgents, add_agent_id, pad_agents
+from supersuit_next._preprocess.wrappers import runs
 
 # The options that shape a copy. Only these travel to where it is built.
 BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct", "split_agents")

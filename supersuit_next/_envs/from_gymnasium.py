@@ -8,9 +8,9 @@ import gymnasium
 from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 
-from supersuit_next._envs.agents import ALL, agents_in, without_all
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._core.agents import ALL, agents_in, without_all
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvValueError
 
 Gym = gymnasium.Env[Any, Any]
 SpacePair = tuple[Space[Any], Space[Any]]  # of the observations, and of the actions

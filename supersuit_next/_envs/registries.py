@@ -12,7 +12,7 @@ import gymnasium
 import pettingzoo
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from supersuit_next._util.errors import VecEnvValueError
+from supersuit_next._core.errors import VecEnvValueError
 
 _PETTINGZOO_HAS_IDS = hasattr(pettingzoo, "parallel_registry")  # since 1.27
 _OTHER_KIND = {

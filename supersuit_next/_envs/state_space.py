@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from supersuit_next._core import pickling
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._envs.layers import find_attribute
-from supersuit_next._util import pickling
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import as_numbers
-from supersuit_next._util.errors import VecEnvValueError
 
 
 def state_space(copy: int, env: Any, *, infer: bool) -> Space[Any]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface
-from supersuit_next._api.vector_env import Seed, StepResult
-from supersuit_next._data.infos import InfoBatch, unbatch_infos
-from supersuit_next._util.options import ResetOptions
+from supersuit_next._core.infos import InfoBatch, unbatch_infos
+from supersuit_next._core.options import ResetOptions
+from supersuit_next._vector import interface
+from supersuit_next._vector.vector_env import Seed, StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, MultiAgentVecWrapper
 
 _NOT_THE_ENVS = ("agent_mask", "restarted", "episode_seed")

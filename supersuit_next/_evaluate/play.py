@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from supersuit_next._api.interface import autoreset_suspended
-from supersuit_next._api.policies.players import Policy
-from supersuit_next._api.selection import team_columns
-from supersuit_next._api.teams.env import TeamsVecEnv
-from supersuit_next._api.turn_based.env import TurnBasedVecEnv
-from supersuit_next._api.vector_env import Seed
-from supersuit_next._data.layout import TeamRule
+from supersuit_next._core.arguments import brief, choose, count, number
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.layout import TeamRule
+from supersuit_next._core.seeds import per_copy, seed_array
 from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.rollouts import Rollout, make_rollout
-from supersuit_next._util.arguments import brief, choose, count, number
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.seeding import per_copy, seed_array
+from supersuit_next._policies.players import Policy
+from supersuit_next._vector.interface import autoreset_suspended
+from supersuit_next._vector.selection import team_columns
+from supersuit_next._vector.teams import TeamsVecEnv
+from supersuit_next._vector.turn_based import TurnBasedVecEnv
+from supersuit_next._vector.vector_env import Seed
 from supersuit_next.wrappers import TeamsWrapper
 from supersuit_next.wrappers._base import AnyVectorEnv
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api.policies.runner import outcomes
-from supersuit_next._util.errors import VecEnvAttributeError
+from supersuit_next._core.errors import VecEnvAttributeError
+from supersuit_next._policies.runner import outcomes
 
 _MOST_LINES = 12  # a table leaves out the agents, or the teams, if there are more than this
 

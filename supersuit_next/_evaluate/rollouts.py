@@ -5,18 +5,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from supersuit_next._api import interface
-from supersuit_next._api.policies.players import by_side, is_by_side
-from supersuit_next._api.selection import by_team
-from supersuit_next._api.teams.env import TeamsVecEnv
-from supersuit_next._api.turn_based.env import TurnBasedVecEnv
-from supersuit_next._api.turn_based.match import Match
-from supersuit_next._api.vector_env import Seed
-from supersuit_next._data.layout import TeamRule
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.layout import TeamRule
 from supersuit_next._evaluate.ledger import EpisodeRecorder, Ledger, ResettingRecorder
 from supersuit_next._evaluate.stack import WrapperStack, rebuilt, spared
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._policies.players import by_side, is_by_side
+from supersuit_next._vector import interface
+from supersuit_next._vector.match import Match
+from supersuit_next._vector.selection import by_team
+from supersuit_next._vector.teams import TeamsVecEnv
+from supersuit_next._vector.turn_based import TurnBasedVecEnv
+from supersuit_next._vector.vector_env import Seed
 from supersuit_next.wrappers import TeamsWrapper
 from supersuit_next.wrappers._base import nearest
 

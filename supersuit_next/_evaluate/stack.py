@@ -7,10 +7,10 @@ from typing import Any
 
 from gymnasium.wrappers import vector as stock
 
-from supersuit_next._api.interface import unadapted
-from supersuit_next._api.vector_env import MultiAgentVecEnv
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._vector.interface import unadapted
+from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.wrappers import (
     MultiAgentVecWrapper,
     RecordEpisodeStatistics,

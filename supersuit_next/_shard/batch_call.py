@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import name_copies
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError, env_error
+from supersuit_next._core.layout import name_copies
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._shard.batch_lanes import Lane
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import as_numbers
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError, env_error
 
 Flags = NDArray[np.bool_]
 # What an array must be: its shape after the axis of the copies, its dtype or None for any number,

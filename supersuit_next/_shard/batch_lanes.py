@@ -12,11 +12,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from supersuit_next._data.layout import Agent, Team, select
-from supersuit_next._data.spaces import Leaf, SpaceTree
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.layout import Agent, Team, select
+from supersuit_next._core.spaces import Leaf, SpaceTree
 from supersuit_next._envs.batched import beneath_padding, transforms_on
 from supersuit_next._envs.building import Built
-from supersuit_next._util.errors import VecEnvValueError
 
 
 class Lane(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import TeamBuffers
-from supersuit_next._data.layout import Team
-from supersuit_next._data.spaces import MASK_KEYS, MASKABLE, mask_width
+from supersuit_next._core.arrays import cast
+from supersuit_next._core.buffers import TeamBuffers
+from supersuit_next._core.layout import Team
+from supersuit_next._core.spaces import MASK_KEYS, MASKABLE, mask_width
 from supersuit_next._envs.building import Built
 from supersuit_next._shard.batch_call import BOOL, BatchCall, Chosen, Flags
 from supersuit_next._shard.batch_lanes import Lane
-from supersuit_next._util.arrays import cast
 
 _KEYS = frozenset(MASK_KEYS)
 

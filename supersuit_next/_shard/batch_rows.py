@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.info_table import BadInfo, InfoTable
-from supersuit_next._data.layout import Layout, select
-from supersuit_next._data.writers import Misfit, NestCheck, pad
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.copying import snapshot
+from supersuit_next._core.info_table import BadInfo, InfoTable
+from supersuit_next._core.layout import Layout, select
+from supersuit_next._core.writers import Misfit, NestCheck, pad
 from supersuit_next._envs.batched import beneath_padding
 from supersuit_next._envs.building import Built
 from supersuit_next._shard import batch_lanes
@@ -17,7 +18,6 @@ from supersuit_next._shard.batch_call import BatchCall, Chosen, Flags
 from supersuit_next._shard.batch_lanes import narrowed
 from supersuit_next._shard.batch_masks import BatchMasks
 from supersuit_next._shard.commands import Reply, ResetArgs
-from supersuit_next._util.copying import snapshot
 
 _STEP_FLAGS = ("terminated", "truncated", "in_game")
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.layout import Layout
 from supersuit_next._envs.building import Built
 from supersuit_next._shard.batch_rows import BatchRows, by_home
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
-from supersuit_next._util.errors import VecEnvTypeError
 
 
 class BatchedSimulator:

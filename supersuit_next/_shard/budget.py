@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from supersuit_next._data.buffers import buffer_size
-from supersuit_next._data.layout import CopySpec, make_layout
-from supersuit_next._util.limits import available_memory, check_fits, resident_memory
+from supersuit_next._core.buffers import buffer_size
+from supersuit_next._core.layout import CopySpec, make_layout
+from supersuit_next._core.limits import available_memory, check_fits, resident_memory
 
 _TELLING = 32 << 20  # bytes of growth from which the size of a copy is known well enough
 _SHARE = 0.8  # of the estimate that counts, so that no run which would just fit is refused

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gymnasium.vector import AutoresetMode
 
-from supersuit_next._data.buffers import RowSnapshot
-from supersuit_next._data.info_table import InfoTable
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import RowSnapshot
+from supersuit_next._core.errors import VecEnvError
+from supersuit_next._core.info_table import InfoTable
+from supersuit_next._core.layout import Layout
 from supersuit_next._envs.factories import Factory
 from supersuit_next._shard.budget import Budget
-from supersuit_next._util.errors import VecEnvError
 
 EnvOptions: TypeAlias = dict[str, Any]
 Query: TypeAlias = Callable[[int, Any], Any]  # takes a copy's index and its env

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from supersuit_next._core.copying import IMMUTABLE, own_copy
+from supersuit_next._core.errors import EnvError
 from supersuit_next._envs.layers import layers, owners
 from supersuit_next._shard import queries
-from supersuit_next._util.copying import IMMUTABLE, own_copy
-from supersuit_next._util.errors import EnvError
 
 _CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from supersuit_next._data.buffers import Buffers, RowSnapshot
-from supersuit_next._data.layout import Layout
-from supersuit_next._data.writers import pad
+from supersuit_next._core.buffers import Buffers, RowSnapshot
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.writers import pad
 
 
 class Endings:

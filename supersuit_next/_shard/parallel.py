@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Agent, Layout
-from supersuit_next._envs.agents import agents_in, without_all
+from supersuit_next._core.agents import agents_in, without_all
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import VecEnvValueError, env_error
+from supersuit_next._core.layout import Agent, Layout
+from supersuit_next._core.states import capture, keeps_state, restore
 from supersuit_next._envs.building import Built
-from supersuit_next._envs.direct.driver import path_of
 from supersuit_next._envs.from_gymnasium import FromGymnasium
 from supersuit_next._envs.layers import layers
-from supersuit_next._envs.transforms.wrappers import Parallel
+from supersuit_next._fast.direct.driver import path_of
+from supersuit_next._preprocess.wrappers import Parallel
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
@@ -26,9 +29,6 @@ from supersuit_next._shard.results import (
     turnover,
 )
 from supersuit_next._shard.rows import StateRow, TeamRows
-from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError, env_error
-from supersuit_next._util.states import capture, keeps_state, restore
 
 
 class _Game:

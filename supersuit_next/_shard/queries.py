@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from supersuit_next._core.copying import detached, own_copy
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError, env_error
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
-from supersuit_next._util.copying import detached, own_copy
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError, env_error
 
 
 def get_attribute(name: str, copy: int, env: Any) -> Any:

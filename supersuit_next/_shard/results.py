@@ -4,11 +4,11 @@ import traceback
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from supersuit_next._data.layout import Agent
-from supersuit_next._envs import transforms
-from supersuit_next._envs.agents import agent_rewards
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
+from supersuit_next import _preprocess as transforms
+from supersuit_next._core.agents import agent_rewards
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
+from supersuit_next._core.layout import Agent
 
 _FLAGS = ("terminations", "truncations")  # the other dicts may have entries that are no agent's
 _FIELDS = {

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from supersuit_next._data.buffers import Buffers, TeamBuffers
-from supersuit_next._data.info_table import BadInfo, InfoTable
-from supersuit_next._data.layout import Agent, Team
-from supersuit_next._data.spaces import MASK_KEYS, SpaceTree
-from supersuit_next._data.writers import Misfit, tree_writers
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import as_numbers, cast
+from supersuit_next._core.buffers import Buffers, TeamBuffers
+from supersuit_next._core.errors import VecEnvValueError, env_error
+from supersuit_next._core.info_table import BadInfo, InfoTable
+from supersuit_next._core.layout import Agent, Team
+from supersuit_next._core.spaces import MASK_KEYS, SpaceTree
+from supersuit_next._core.writers import Misfit, tree_writers
 from supersuit_next._shard.results import agent_infos, known_rewards
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.arrays import as_numbers, cast
-from supersuit_next._util.errors import VecEnvValueError, env_error
 
 _MOST_CHOICES = 4096
 _MASK, _MASKS = MASK_KEYS

@@ -7,20 +7,20 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._data.buffers import Buffers, Part
-from supersuit_next._data.info_table import InfoTable
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers, Part
+from supersuit_next._core.errors import EnvError, VecEnvError
+from supersuit_next._core.info_table import InfoTable
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.seeds import game_seeds, seed_globals
 from supersuit_next._envs.building import BuiltCopies
 from supersuit_next._shard import carry_over, commands as cmd, queries
 from supersuit_next._shard.batched import BatchedSimulator
 from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
+from supersuit_next._shard.mpe2 import ParticleSimulator
 from supersuit_next._shard.parallel import ParallelSimulator
-from supersuit_next._shard.particles import ParticleSimulator
 from supersuit_next._shard.simulator import Simulator
 from supersuit_next._shard.turn_based import TurnBasedSimulator
-from supersuit_next._util.errors import EnvError, VecEnvError
-from supersuit_next._util.seeding import game_seeds, seed_globals
 
 _MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 

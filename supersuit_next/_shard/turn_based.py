@@ -12,22 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 from pettingzoo import AECEnv
 
-from supersuit_next._data.buffers import Buffers, Part
-from supersuit_next._data.layout import Agent, Layout
-from supersuit_next._data.spaces import observed_mask
-from supersuit_next._data.writers import RowWriter, pad
-from supersuit_next._envs.agents import has_terminated
+from supersuit_next._core.agents import has_terminated
+from supersuit_next._core.buffers import Buffers, Part
+from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.layout import Agent, Layout
+from supersuit_next._core.spaces import observed_mask
+from supersuit_next._core.states import keeps_state
+from supersuit_next._core.writers import RowWriter, pad
 from supersuit_next._envs.building import Built
-from supersuit_next._envs.direct.turns import Turns, path_of_turns
 from supersuit_next._envs.layers import layers
+from supersuit_next._fast.direct.turns import Turns, path_of_turns
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
 from supersuit_next._shard.results import check_known, known_rewards, stepping_error
 from supersuit_next._shard.rows import StateRow, TeamRows, discrete_members
-from supersuit_next._util.copying import snapshot
-from supersuit_next._util.errors import VecEnvValueError
-from supersuit_next._util.states import keeps_state
 
 _NO_STEP: Any = object()  # in place of an action: only see whose turn it is
 _CLOSE_ENOUGH = 1e-4  # an env may add its rewards up in float32

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NoReturn
 
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvError, VecEnvImportError
 
 _INTERNALS = {  # of supersuit.vector, with what to use instead
     "SBVecEnvWrapper": "SB3VecEnvWrapper, with Stable-Baselines3",

@@ -13,19 +13,19 @@ from numpy.typing import DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
-from supersuit_next._envs.transforms import actions, arrays, functions, history, images, padding
-from supersuit_next._envs.transforms.black_death import BlackDeath
-from supersuit_next._envs.transforms.frame_skip import FrameSkipAEC, FrameSkipGym, FrameSkipParallel
-from supersuit_next._envs.transforms.identity import AgentIndicator
-from supersuit_next._envs.transforms.wrappers import (
+from supersuit_next._core.arguments import count
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._preprocess import actions, arrays, functions, history, images, padding
+from supersuit_next._preprocess.black_death import BlackDeath
+from supersuit_next._preprocess.frame_skip import FrameSkipAEC, FrameSkipGym, FrameSkipParallel
+from supersuit_next._preprocess.identity import AgentIndicator
+from supersuit_next._preprocess.wrappers import (
     EnvT,
     MultiAgentEnvT,
     not_an_env,
     possible_agents,
     wrap,
 )
-from supersuit_next._util.arguments import count
-from supersuit_next._util.errors import VecEnvValueError
 
 
 def color_reduction_v0(env: EnvT, mode: str = "full") -> EnvT:

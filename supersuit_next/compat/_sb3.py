@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface
-from supersuit_next._util.arguments import is_users
+from supersuit_next._core.arguments import is_users
+from supersuit_next._vector import interface
 from supersuit_next.compat._shell import Shell, consecutive_seeds
 from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 from supersuit_next.sb3 import SB3VecEnv

@@ -8,16 +8,16 @@ from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface, same_step
-from supersuit_next._api.copies import StaysOpen
-from supersuit_next._api.vector_env import MultiAgentVecEnv, Seed, StepResult
-from supersuit_next._data.infos import InfoBatch
+from supersuit_next._core.arguments import is_users, refuse_own_methods
+from supersuit_next._core.copying import own_copy
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.options import ResetOptions
+from supersuit_next._core.seeds import per_copy
 from supersuit_next._envs.building import unwrap
-from supersuit_next._util.arguments import is_users, refuse_own_methods
-from supersuit_next._util.copying import own_copy
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError
-from supersuit_next._util.options import ResetOptions
-from supersuit_next._util.seeding import per_copy
+from supersuit_next._vector import interface, same_step
+from supersuit_next._vector.copies import StaysOpen
+from supersuit_next._vector.vector_env import MultiAgentVecEnv, Seed, StepResult
 from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 
 Infos: TypeAlias = list[dict[str, Any]]

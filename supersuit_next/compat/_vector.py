@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from supersuit_next._api.sources import factories
-from supersuit_next._util import pickling
-from supersuit_next._util.arguments import brief, choose, count
-from supersuit_next._util.errors import VecEnvTypeError, import_extra
-from supersuit_next._util.limits import count_copies
+from supersuit_next._core import pickling
+from supersuit_next._core.arguments import brief, choose, count
+from supersuit_next._core.errors import VecEnvTypeError, import_extra
+from supersuit_next._core.limits import count_copies
+from supersuit_next._vector.sources import factories
 from supersuit_next.compat._old_names import no_tensorflow
 from supersuit_next.compat._shell import copies_in
 from supersuit_next.compat._vector_classes import (

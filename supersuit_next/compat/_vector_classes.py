@@ -7,13 +7,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from gymnasium import Space
 
-from supersuit_next._api import interface, same_step
-from supersuit_next._api.constructors import pettingzoo_env_to_vec_env, start_engine
-from supersuit_next._api.sources import factories
-from supersuit_next._api.vector_env import MultiAgentVecEnv
-from supersuit_next._util.arguments import brief, count
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.options import OLD_NAMES
+from supersuit_next._core.arguments import brief, count
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.options import OLD_NAMES
+from supersuit_next._vector import interface, same_step
+from supersuit_next._vector.constructors import pettingzoo_env_to_vec_env, start_engine
+from supersuit_next._vector.sources import factories
+from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.compat._shell import ListStep, Member, Shell, copies_in
 
 _S = TypeVar("_S", bound=Shell)

@@ -1,6 +1,6 @@
 """Vector wrappers that know about padding, births, deaths and the ends of games."""
 
-from supersuit_next._api.vector_env import StepResult
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import Change, MultiAgentVecWrapper
 from supersuit_next.wrappers._frame_stack import FrameStackObservation
 from supersuit_next.wrappers._normalize_observation import NormalizeObservation

@@ -12,17 +12,17 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
-from supersuit_next._api import interface
-from supersuit_next._api.copies import StaysOpen
-from supersuit_next._api.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief, is_users
-from supersuit_next._util.errors import (
+from supersuit_next._core.arguments import brief, is_users
+from supersuit_next._core.errors import (
     VecEnvAttributeError,
     VecEnvStateError,
     VecEnvTypeError,
 )
-from supersuit_next._util.options import ResetOptions
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.options import ResetOptions
+from supersuit_next._vector import interface
+from supersuit_next._vector.copies import StaysOpen
+from supersuit_next._vector.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
 from supersuit_next.wrappers._saving import SavedWrapper, must_keep_observations
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]

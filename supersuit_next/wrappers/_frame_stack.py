@@ -9,12 +9,12 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 from numpy.typing import NDArray
 
-from supersuit_next._api.vector_env import StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._util.arguments import brief, count
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import brief, count
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._core.states import State
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index
 from supersuit_next.wrappers._teams import TakesTeams
 

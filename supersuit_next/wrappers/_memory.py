@@ -21,8 +21,8 @@ import numpy as np
 from gymnasium.wrappers import vector as stock
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._util.errors import VecEnvTypeError, notify
-from supersuit_next._util.states import State, keeps_state
+from supersuit_next._core.errors import VecEnvTypeError, notify
+from supersuit_next._core.states import State, keeps_state
 
 _CONSTANTS = (type, ModuleType, np.ufunc, np.dtype, Enum, PurePath, range)
 # Gymnasium's wrappers keep their arguments and their scratch space under these names.

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._api.vector_env import StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._data.spaces import SpaceTree
-from supersuit_next._util.errors import VecEnvTypeError
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
 from supersuit_next.wrappers._running import Normalizer, scaled
 from supersuit_next.wrappers._teams import TakesTeams

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._api.vector_env import StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import number
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import number
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.states import State
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change
 from supersuit_next.wrappers._running import Normalizer, scaled
 from supersuit_next.wrappers._teams import TakesTeams

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd, update_mean_var_count_from_moments
 from numpy.typing import NDArray
 
-from supersuit_next._util.arguments import positive
-from supersuit_next._util.errors import VecEnvValueError
-from supersuit_next._util.files import FilePath, loading, read_path, replacing
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import positive
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.files import FilePath, loading, read_path, replacing
+from supersuit_next._core.states import State
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
 
 _FORMAT = "supersuit_next running statistics"

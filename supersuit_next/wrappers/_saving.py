@@ -7,10 +7,10 @@ from typing import Any, Literal
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import HumanRendering
 
-from supersuit_next._api.interface import is_resumable
-from supersuit_next._api.resumable import Resumable
-from supersuit_next._util.errors import VecEnvTypeError
-from supersuit_next._util.states import State, capture, keeps_state, restore
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.states import State, capture, keeps_state, restore
+from supersuit_next._vector.interface import is_resumable
+from supersuit_next._vector.resumable import Resumable
 from supersuit_next.wrappers._memory import Memory
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._api import interface
-from supersuit_next._api.selection import team_columns
-from supersuit_next._api.vector_env import StepResult
-from supersuit_next._data.infos import InfoBatch, spread
-from supersuit_next._data.layout import TeamRule
-from supersuit_next._util.arguments import count
-from supersuit_next._util.errors import VecEnvValueError
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import count
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.infos import InfoBatch, spread
+from supersuit_next._core.layout import TeamRule
+from supersuit_next._core.states import State
+from supersuit_next._vector import interface
+from supersuit_next._vector.selection import team_columns
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
 from supersuit_next.wrappers._teams import TakesTeams
 

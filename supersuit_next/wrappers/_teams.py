@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from supersuit_next._api import interface
-from supersuit_next._api.resumable import Resumable
-from supersuit_next._api.selection import by_team
-from supersuit_next._api.teams.env import ReadyTeams, TeamsResult, TeamsVecEnv
-from supersuit_next._api.vector_env import Seed
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief
-from supersuit_next._util.errors import VecEnvAttributeError, VecEnvTypeError
-from supersuit_next._util.files import FilePath
-from supersuit_next._util.options import ResetOptions
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError
+from supersuit_next._core.files import FilePath
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.options import ResetOptions
+from supersuit_next._core.states import State
+from supersuit_next._vector import interface
+from supersuit_next._vector.resumable import Resumable
+from supersuit_next._vector.selection import by_team
+from supersuit_next._vector.teams import ReadyTeams, TeamsResult, TeamsVecEnv
+from supersuit_next._vector.vector_env import Seed
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._running import Normalizer, load_statistics, save_statistics
 from supersuit_next.wrappers._saving import Layer

@@ -9,15 +9,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
-from supersuit_next._api import interface
-from supersuit_next._api.copies import Copies
-from supersuit_next._api.selection import chosen_copies
-from supersuit_next._api.vector_env import StepResult
-from supersuit_next._data.infos import InfoBatch
-from supersuit_next._util.arguments import brief, choose, count, positive
-from supersuit_next._util.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._util.files import FilePath, explained, read_path
-from supersuit_next._util.states import State
+from supersuit_next._core.arguments import brief, choose, count, positive
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.files import FilePath, explained, read_path
+from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.states import State
+from supersuit_next._vector import interface
+from supersuit_next._vector.copies import Copies
+from supersuit_next._vector.selection import chosen_copies
+from supersuit_next._vector.vector_env import StepResult
 from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
 from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
 

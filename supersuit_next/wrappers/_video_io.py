@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._util.errors import import_extra
-from supersuit_next._util.files import explained, replacing
+from supersuit_next._core.errors import import_extra
+from supersuit_next._core.files import explained, replacing
 
 Frame: TypeAlias = NDArray[np.uint8]  # height x width x 3
 

@@ -19,7 +19,7 @@ from tests.advice.helpers import (
 )
 from tests.advice.test_batched import MASKS
 from tests.advice.test_turn_based import GAMES
-from tests.resuming.test_vector_env import Levels, Saver
+from tests.resume.test_vector_env import Levels, Saver
 from tests.shard.batched_toys import Stacked
 
 case = Cases()

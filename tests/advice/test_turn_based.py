@@ -14,8 +14,8 @@ from tests.advice.helpers import (
     step,
     then,
 )
-from tests.api.turn_based import games
 from tests.toys import Toy
+from tests.vector.turn_based import games
 
 case = Cases()
 

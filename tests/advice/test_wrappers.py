@@ -10,7 +10,7 @@ from pettingzoo.classic import rps_v2
 import supersuit_next as sn
 from supersuit_next import sb3, wrappers
 from tests.advice.helpers import BOX, DICT, FLAT, ONE, RECORD, Cases, old, step, then
-from tests.resuming.test_wrappers import Listing
+from tests.resume.test_wrappers import Listing
 from tests.toys import Toy
 from tests.wrappers.test_unseen import Twice
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from tests.envs.transforms.toys import GREY, KINDS, RGB, VECTOR, toy
+from tests.preprocess.toys import GREY, KINDS, RGB, VECTOR, toy
 
 CHOICE = Discrete(5)
 UNEVEN = Box(np.float32([-1, 0, 2]), np.float32([1, 7, 2.5]))

@@ -14,7 +14,7 @@ from pettingzoo.test.example_envs import generated_agents_env_v0, generated_agen
 
 from supersuit_next import compat
 from tests.compat.preprocessing_cases import ALL, on_every_kind
-from tests.envs.transforms.toys import assert_equal, assert_in_spaces, play, spaces_of, toy
+from tests.preprocess.toys import assert_equal, assert_in_spaces, play, spaces_of, toy
 
 CLONERS = [
     copy.deepcopy,

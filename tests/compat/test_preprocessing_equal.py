@@ -19,7 +19,7 @@ from pettingzoo.classic import tictactoe_v3
 
 from supersuit_next import compat
 from tests.compat.preprocessing_cases import ALL, SAME_AS_SUPERSUIT, on_every_kind
-from tests.envs.transforms.toys import assert_equal, column, play, spaces_of, toy
+from tests.preprocess.toys import assert_equal, column, play, spaces_of, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*NaN action", "ignore:.*None action")
 

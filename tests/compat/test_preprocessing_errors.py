@@ -11,7 +11,7 @@ from pettingzoo.test.example_envs import generated_agents_parallel_v0
 
 from supersuit_next import VecEnvError, compat
 from tests.compat.preprocessing_cases import ALL, MULTI_AGENT
-from tests.envs.transforms.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
+from tests.preprocess.toys import GREY, KINDS, RGB, VECTOR, column, play, toy
 
 CHOICE = Discrete(3)
 WIDEST = np.finfo(np.float32).max

@@ -10,7 +10,7 @@ from pettingzoo.sisl import pursuit_v6
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from supersuit_next import compat
-from tests.envs.transforms.toys import (
+from tests.preprocess.toys import (
     AGENTS,
     GREY,
     KINDS,

@@ -7,7 +7,7 @@ from pettingzoo.utils.wrappers import BaseWrapper
 
 import supersuit_next as sn
 from supersuit_next import compat
-from tests.envs.transforms.toys import (
+from tests.preprocess.toys import (
     AGENTS,
     GREY,
     KINDS,
@@ -57,7 +57,7 @@ class Spoiling(ToyParallel):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_held_action_is_safe_from_the_env(kind, monkeypatch):
     expected = play(compat.frame_skip_v0(toy(kind, lives={}), 3))
-    monkeypatch.setattr("tests.envs.transforms.toys.ToyParallel", Spoiling)
+    monkeypatch.setattr("tests.preprocess.toys.ToyParallel", Spoiling)
     assert_equal(play(compat.frame_skip_v0(toy(kind, lives={}), 3)), expected)
 
 

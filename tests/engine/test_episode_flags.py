@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import supersuit_next as sn
-from tests.api.policies.envs import Duel
-from tests.api.teams.envs import two_teams
-from tests.api.teams.loop import Loop, team_batches
+from tests.policies.envs import Duel
 from tests.reference import MODES
+from tests.vector.teams.envs import two_teams
+from tests.vector.teams.loop import Loop, team_batches
 from tests.wrappers.loops import RAGGED, play
 
 

@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
 import supersuit_next as sn
-from supersuit_next._util.seeding import derive
+from supersuit_next._core.seeds import derive
 from tests.reference import MODES, assert_same, later_seed
 from tests.toys import Toy
 from tests.variants import GlobalDice, Walk
@@ -45,7 +45,7 @@ def test_derived_seeds_are_distinct_and_below_2_to_the_31(seed):
 def test_nearby_runs_share_no_copy():
     assert len({derive(seed, index) for seed in range(1000) for index in range(128)}) == 128_000
     # Two runs share a seed only if their seeds differ by a multiple of the stride, modulo 2**30.
-    from supersuit_next._util.seeding import _HALF, _STRIDE
+    from supersuit_next._core.seeds import _HALF, _STRIDE
 
     gaps = np.arange(1, 1024) * _STRIDE % _HALF
     assert np.minimum(gaps, _HALF - gaps).min() > 400_000

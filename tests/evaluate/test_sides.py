@@ -8,9 +8,9 @@ import pytest
 
 import supersuit_next as sn
 from supersuit_next.wrappers import NormalizeObservation, NormalizeReward, RecordEpisodeStatistics
-from tests.api.policies.envs import Duel, total
-from tests.api.teams.envs import three_teams, two_teams
+from tests.policies.envs import Duel, total
 from tests.reference import MODES, assert_same
+from tests.vector.teams.envs import three_teams, two_teams
 
 AGENTS = ["red_0", "blue_0", "green_0", "red_1", "blue_1", "green_1"]
 

@@ -8,9 +8,9 @@ import pettingzoo
 import pytest
 
 import supersuit_next as sn
-from tests.api.turn_based.games import Chaos
-from tests.api.turn_based.loop import plain_games, policy, seat_games
 from tests.reference import MODES, assert_same, first_seeds
+from tests.vector.turn_based.games import Chaos
+from tests.vector.turn_based.loop import plain_games, policy, seat_games
 
 PLAYERS = ["p0", "p1", "p2"]
 

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import supersuit_next as sn
-from tests.api.turn_based.games import Chaos
 from tests.reference import assert_same
 from tests.toys import Toy
+from tests.vector.turn_based.games import Chaos
 
 
 class Strict(Toy):

@@ -14,9 +14,9 @@ from skrl.trainers.torch import SequentialTrainer
 from skrl.utils import set_seed
 
 import supersuit_next as sn
-from tests.api.teams.loop import Loop
 from tests.reference import assert_same
 from tests.toys import Toy
+from tests.vector.teams.loop import Loop
 
 STEPS = 24
 FACTORY = partial(Toy, 3, (3, 7), "random")

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 import supersuit_next as sn
-from supersuit_next._util.seeding import per_copy
+from supersuit_next._core.seeds import per_copy
 from tests.reference import Game, assert_same
 from tests.toys import Toy
 

@@ -10,8 +10,8 @@ from gymnasium import spaces
 import supersuit_next as sn
 from supersuit_next import wrappers
 from supersuit_next.wrappers import NormalizeObservation, RecordEpisodeStatistics, TeamsWrapper
-from tests.api.teams.envs import two_teams
 from tests.reference import MODES, assert_same
+from tests.vector.teams.envs import two_teams
 
 
 class Doubling(wrappers.MultiAgentVecWrapper):

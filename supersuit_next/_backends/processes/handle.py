@@ -13,8 +13,8 @@ from supersuit_next._backends.heartbeat import ABANDON
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import Channel
 from supersuit_next._backends.protocol import Progress, worker_error
-from supersuit_next._data.layout import name_copies
-from supersuit_next._util.errors import WorkerError
+from supersuit_next._core.errors import WorkerError
+from supersuit_next._core.layout import name_copies
 
 # A new interpreter, never a fork, so the caller's threads and locks do not matter. It imports the
 # library from the caller's `sys.path`, and never runs the caller's script.

@@ -15,11 +15,11 @@ from supersuit_next._backends.processes.handle import WorkerHandle
 from supersuit_next._backends.processes.system import SharedMemory, uninterrupted
 from supersuit_next._backends.protocol import Answer, Backend, Progress, split
 from supersuit_next._backends.wire import CallerEnd
-from supersuit_next._data.buffers import Buffers, buffer_size
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.errors import VecEnvOSError
+from supersuit_next._core.layout import Layout
+from supersuit_next._core.limits import available_memory, check_fits, process_limits
 from supersuit_next._shard.commands import Command
-from supersuit_next._util.errors import VecEnvOSError
-from supersuit_next._util.limits import available_memory, check_fits, process_limits
 
 _EXIT_GRACE = 2.0  # seconds for workers to exit by themselves, running their `atexit` handlers
 _POLL_EVERY = 0.1  # seconds between asking the system whether a silent worker is alive

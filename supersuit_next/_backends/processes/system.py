@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeAlias
 
-from supersuit_next._util.limits import no_room
+from supersuit_next._core.limits import no_room
 
 # Whether to use the calls that only Linux has. Tests clear it to run the portable path.
 LINUX = sys.platform == "linux"

@@ -10,8 +10,8 @@ from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import WORKER_SPIN, Channel, wait
 from supersuit_next._backends.processes.system import Handle
 from supersuit_next._backends.wire import ShardEnd
-from supersuit_next._data.buffers import Buffers, buffer_size
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers, buffer_size
+from supersuit_next._core.layout import Layout
 
 
 def _serve(copies: range, index: int, sock: socket.socket, rows: Handle, beats: Handle) -> None:

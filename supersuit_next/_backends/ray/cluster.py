@@ -10,8 +10,8 @@ from supersuit_next._backends.inheritance import export_inheritance
 from supersuit_next._backends.processes.handle import ONE_THREAD
 from supersuit_next._backends.ray import remote
 from supersuit_next._backends.ray.remote import Setup, split_path
-from supersuit_next._util.arguments import brief, seconds
-from supersuit_next._util.errors import (
+from supersuit_next._core.arguments import brief, seconds
+from supersuit_next._core.errors import (
     VecEnvOSError,
     VecEnvStateError,
     VecEnvTypeError,

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from supersuit_next._backends.protocol import Progress, worker_error
 from supersuit_next._backends.ray.cluster import Plan, Session, refusal
 from supersuit_next._backends.ray.remote import TICKET
-from supersuit_next._data.layout import name_copies
-from supersuit_next._util.errors import WorkerError
+from supersuit_next._core.errors import WorkerError
+from supersuit_next._core.layout import name_copies
 
 Ref: TypeAlias = Any  # a `ray.ObjectRef`
 

@@ -10,10 +10,10 @@ from supersuit_next._backends.protocol import Answer, Backend, Progress, split, 
 from supersuit_next._backends.ray.cluster import Session, join, make_plan
 from supersuit_next._backends.ray.handle import ActorHandle, Ref
 from supersuit_next._backends.wire import CallerEnd
-from supersuit_next._data.buffers import Buffers
-from supersuit_next._data.layout import Layout
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import WorkerError
+from supersuit_next._core.layout import Layout
 from supersuit_next._shard.commands import Command
-from supersuit_next._util.errors import WorkerError
 
 _EXIT_GRACE = 2.0  # seconds for actors to exit by themselves
 _AT_ONCE = 1024  # actors asked for and not yet started, so that an absurd count fails in time

@@ -9,7 +9,7 @@ import tempfile
 from supersuit_next._backends import heartbeat
 from supersuit_next._backends.ray.remote import Address
 from supersuit_next._backends.wire import ShardEnd
-from supersuit_next._data.buffers import Buffers
+from supersuit_next._core.buffers import Buffers
 
 
 def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, Address]:

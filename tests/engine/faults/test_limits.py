@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import supersuit_next as sn
-from supersuit_next._util import limits
+from supersuit_next._core import limits
 from tests.engine.faults.envs import Plain
 from tests.engine.faults.helpers import assert_gone, run
 

@@ -1,1 +1,0 @@
-"""The vector envs that users hold, and their constructors."""

@@ -1,1 +1,0 @@
-"""Turn-based games with a row per copy, and one seat's view of them."""

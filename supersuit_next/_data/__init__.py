@@ -1,1 +1,0 @@
-"""Spaces, rows and infos, and the arrays that hold them."""

@@ -1,0 +1,200 @@
+"""Reading a stack of wrappers and adapters, to see what it does to observations and actions."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any
+
+from gymnasium import vector
+from gymnasium.wrappers import vector as stock
+
+from supersuit_next import wrappers
+from supersuit_next._core.arguments import brief, choose
+from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._policies.frozen.stages import Preprocessing, stages_of
+from supersuit_next._policies.players import MODEL_CHECKS, Seats
+from supersuit_next._vector import interface
+from supersuit_next._vector.teams import TeamsVecEnv
+
+_HARMLESS = (
+    *(wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo),
+    *(stock.NormalizeReward, stock.RecordEpisodeStatistics, stock.DictInfoToList),
+    *(stock.RecordVideo, stock.HumanRendering),
+)
+_OURS = (wrappers.NormalizeObservation, wrappers.FrameStackObservation)
+_IF_HARMLESS = (
+    "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
+    "it or on its class"
+)
+_CURES = {
+    "VecFrameStack": (
+        "An agent's first stacks there can hold earlier padding rows, which are not zeros. Train "
+        "with sn.wrappers.FrameStackObservation under the adapter in its place"
+    ),
+    "NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place",
+}
+
+
+class _Effect(Enum):
+    """What a wrapper does to observations and actions."""
+
+    NONE = auto()
+    CARRIED = auto()  # some `Stage`s do the same
+    OTHER = auto()
+    UNKNOWN = auto()
+
+
+def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
+    """A snapshot of what `envs` does. Whatever it would leave out is refused."""
+    if isinstance(envs, TeamsVecEnv | wrappers.TeamsWrapper):
+        rows = interface.team_parts(envs) if isinstance(envs, TeamsVecEnv) else envs.by_team
+        envs, team = rows[choose("team", team, list(rows))], None
+    *layers, base = _layers(envs)
+    if (found := interface.unification(base)) is None:
+        raise VecEnvTypeError(
+            f"Expected envs to be a vector env of this library, bare or wrapped, got {brief(base)}."
+            " Make one with make_vec, make_teams or make_turn_based, and wrap it as in training."
+        )
+    if team not in (None, found[1]):
+        raise VecEnvValueError(f"envs has no rows of a team {team!r}. Leave out team=.")
+    stages = []
+    for layer in reversed(layers):
+        name, effect = type(layer).__name__, _effect(layer)
+        if effect is _Effect.OTHER:
+            cure = "Do that in the env's factory, or in the policy and pass the env under it"
+            raise VecEnvTypeError(
+                f"A FrozenPolicy cannot carry what {type(layer).__module__}.{name} does to "
+                f"observations or actions. {_CURES.get(name, cure)}."
+            )
+        if effect is _Effect.CARRIED:
+            stages += stages_of(layer)
+        if _is_unknown(layer, effect):
+            raise VecEnvTypeError(
+                f"A FrozenPolicy cannot tell what {name} does, and would play without it. "
+                f"{_IF_HARMLESS}. Otherwise move the change into the env's factory, or into the "
+                "policy."
+            )
+    if missing := _missing(policy, envs):
+        raise VecEnvValueError(
+            f"The model was trained under {' and '.join(missing)}, which envs lacks, so the "
+            "FrozenPolicy would play without that. Pass model.get_env() as envs. If that step is "
+            "now done elsewhere, pass the model as it is loaded from its file, with no env."
+        )
+    return Preprocessing(*found, stages)
+
+
+def require_raw(seats: Seats) -> None:
+    """Refuse seats whose rows come through wrappers that preprocess them."""
+    cure = "Evaluate on the vector env under the wrappers, such as envs.unwrapped"
+    for layer in [*_layers(seats.shown_by)][:-1]:
+        name, effect = type(layer).__name__, _effect(layer)
+        if effect in (_Effect.CARRIED, _Effect.OTHER):
+            raise VecEnvValueError(
+                f"A FrozenPolicy does its own preprocessing, but as {seats.name} it would play "
+                f"through {name} too. {cure}, or evaluate the bare frozen.policy."
+            )
+        if _is_unknown(layer, effect):
+            raise VecEnvValueError(
+                f"A FrozenPolicy takes raw observations, but as {seats.name} it would play through "
+                f"{name}, which may change them. {cure}. {_IF_HARMLESS}."
+            )
+
+
+def _warn_of_bare_model(model: Any, seats: Seats) -> None:
+    """An SB3 model knows its training env, unless it was loaded without one."""
+    missing = _missing(model, seats.shown_by)
+    with suppress(VecEnvError):
+        *_, base = _layers(_training_env(model))
+        if found := interface.unification(base):
+            ours, theirs = seats.unification, found[0]
+            missing += ["pad=True"] * (theirs.pad > ours.pad)
+            missing += ["agent_id=True"] * (theirs.agent_id > ours.agent_id)
+    if missing:
+        notify(
+            f"The model was trained under {' and '.join(missing)}, but as {seats.name} it gets "
+            "observations without that. Pass sn.FrozenPolicy(model, model.get_env()) in its place."
+        )
+
+
+MODEL_CHECKS.append(_warn_of_bare_model)
+
+
+def _missing(model: Any, envs: Any) -> list[str]:
+    """The wrappers that preprocess in a model's training env, and are not in `envs`."""
+    present = [*_preprocessors(envs), "VecTransposeImage"]  # `predict` does that one itself
+    return [name for name in _preprocessors(_training_env(model)) if name not in present]
+
+
+def _preprocessors(envs: Any) -> list[str]:
+    names: list[str] = []
+    with suppress(VecEnvError):  # an adapter with a step of its own hides what is under it
+        for layer in _layers(envs):
+            if _inner(layer) is not None and _effect(layer) in (_Effect.CARRIED, _Effect.OTHER):
+                names.insert(0, type(layer).__name__)
+    return names
+
+
+def _training_env(model: Any) -> Any:
+    sb3: Any = sys.modules.get("stable_baselines3.common.base_class")
+    return model.get_env() if sb3 and isinstance(model, sb3.BaseAlgorithm) else None
+
+
+def _sb3() -> Any:
+    return sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
+
+
+def _layers(envs: Any) -> Iterator[Any]:
+    """The wrappers of either kind from the outside in, without adapters, and then what is left."""
+    yield (envs := interface.unadapted(envs))
+    if (inner := _inner(envs)) is not None:
+        yield from _layers(inner)
+
+
+def _inner(layer: Any) -> Any:
+    if isinstance(layer, vector.VectorWrapper):
+        return layer.env
+    return layer.venv if (sb3 := _sb3()) and isinstance(layer, sb3.VecEnvWrapper) else None
+
+
+def _effect(layer: Any) -> _Effect:
+    kind, sb3 = type(layer), _sb3()
+    if isinstance(layer, _OURS):
+        return _Effect.CARRIED
+    if isinstance(layer, vector.VectorObservationWrapper | vector.VectorActionWrapper):
+        return _Effect.OTHER
+    if isinstance(layer, vector.VectorWrapper):
+        harmless = kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
+        names = ("single_observation_space", "single_action_space")
+    elif isinstance(layer, sb3.VecNormalize | sb3.VecTransposeImage):
+        if layer.norm_obs if isinstance(layer, sb3.VecNormalize) else not layer.skip:
+            return _Effect.CARRIED
+        return _Effect.UNKNOWN if _is_subclass(layer) else _Effect.NONE
+    elif isinstance(layer, sb3.VecFrameStack):
+        return _Effect.CARRIED if _pads_with_zeros(layer.venv) else _Effect.OTHER
+    else:
+        harmless = kind in (sb3.VecMonitor, sb3.VecCheckNan, sb3.VecVideoRecorder)
+        names = ("observation_space", "action_space")
+    if harmless:
+        return _Effect.NONE
+    same = all(getattr(layer, name) == getattr(_inner(layer), name) for name in names)
+    return _Effect.UNKNOWN if same else _Effect.OTHER
+
+
+def _is_unknown(layer: Any, effect: _Effect) -> bool:
+    """Whether the wrapper has code that we do not know, and that the user has not vouched for."""
+    unknown = effect is _Effect.UNKNOWN or (effect is _Effect.CARRIED and _is_subclass(layer))
+    # Not by `getattr`, because an SB3 wrapper would answer for the one under it.
+    return unknown and inspect.getattr_static(layer, "adds_preprocessing", True)
+
+
+def _pads_with_zeros(venv: Any) -> bool:
+    """`VecFrameStack` stacks padding rows too. Only zeros look the same as a stack that is new."""
+    shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv))
+    return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
+
+
+def _is_subclass(layer: Any) -> bool:
+    return not type(layer).__module__.startswith(("supersuit_next.", "stable_baselines3."))

@@ -1,0 +1,196 @@
+"""`FrozenPolicy`, in the seats of a vector env and on one plain env."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from supersuit_next._core.arguments import brief, choose
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.files import FilePath
+from supersuit_next._core.states import State, capture, restore
+from supersuit_next._policies.frozen import layers, stored
+from supersuit_next._policies.frozen.stages import Preprocessing, StagedPlayer
+from supersuit_next._policies.players import (
+    LibraryPolicy,
+    Model,
+    Move,
+    Player,
+    Request,
+    Seats,
+    bare_player,
+    check_policy,
+    policy_identity,
+)
+from supersuit_next._policies.unified import Seating, Translator, Unified
+from supersuit_next._preprocess.unify import PadAgent
+
+
+class FrozenPolicy(LibraryPolicy):
+    """A policy with a snapshot of the preprocessing that it was trained under.
+
+    It takes an env's own observations and gives its own actions, so it plays as it did in training
+    as an opponent, in a pool, in `evaluate`, and on one plain env through `act`. The vector env
+    that it plays in may have `pad` and `agent_id` or not. It can play any agent that has the
+    spaces it was trained on, and each place where it plays has its own stacks and memory.
+
+    It carries `pad`, `agent_id`, `NormalizeObservation` and `FrameStackObservation`, and SB3's
+    `VecNormalize`, `VecTransposeImage` and `VecFrameStack`: the last only where padding rows reach
+    it as zeros, so not outside a `VecNormalize`. Any other wrapper that changes observations or
+    actions is refused. So is one of your own, unless it has `adds_preprocessing = False` to say
+    that it changes neither. What the env's factory does is a part of the env. A bare SB3 model
+    whose `get_env()` shows that it needs this gets a warning.
+
+    Args:
+        policy: A function or a model, as `Policy` describes them. It is not copied.
+        envs: What it was trained on, with all the wrappers: for SB3, `model.get_env()`. Later
+            changes to its statistics do not count, and it may be closed.
+        team: For an env of teams, the team that it played.
+
+    Attributes:
+        policy: As given.
+    """
+
+    def __init__(
+        self, policy: Callable[..., Any] | Model, envs: Any, *, team: str | None = None
+    ) -> None:
+        self.__setstate__((_checked(policy), layers.read(envs, team, policy)))
+
+    @classmethod
+    def load(cls, path: FilePath, policy: Callable[..., Any] | Model) -> Self:
+        """Give a policy the preprocessing that `save` wrote. No code from the file is run."""
+        frozen = cls.__new__(cls)
+        frozen.__setstate__((_checked(policy), stored.load(path)))
+        return frozen
+
+    def save(self, path: FilePath) -> None:
+        """Write the preprocessing, without the policy. If that fails, an earlier file is whole."""
+        stored.save(self._preprocessing, path)
+
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        *,
+        action_masks: Mapping[Any, Any] | None = None,
+        deterministic: bool = True,
+    ) -> dict[Any, Any]:
+        """Choose an action for each agent that is about to act in one plain PettingZoo env.
+
+        Each call is one step of those agents, which their frame stacks and a recurrent model
+        remember. Call `reset` before each game. A call that raises is not remembered.
+
+        Args:
+            observations: By agent, as the env gave them. In a turn-based env, only the mover's.
+            infos: By agent. They are needed only if the action masks are there.
+            action_masks: By agent, if they are in neither the observations nor the infos. If the
+                policy takes masks and the env has none, pass `{}`.
+            deterministic: Whether a model takes its likeliest action, rather than sampling one.
+        """
+        deterministic = choose("deterministic", deterministic, (True, False))
+        observations = _by_agent("observations", observations)
+        extra = {} if infos is None else _by_agent("infos", infos)
+        if action_masks is not None:
+            extra["action_mask"] = _by_agent("action_masks", action_masks)
+        agents = sorted(observations, key=self._row)
+        if not agents:
+            return {}
+        through, rows = self._translator, np.array([*map(self._row, agents)], np.intp)
+        seen = {
+            agent: through.observation(self._row(agent), observations[agent]) for agent in agents
+        }
+        live, tree = np.ones(len(rows), np.bool_), through.team.observation
+        request = Request(
+            rows,
+            through.batch("observation", tree, [*seen.values()], rows, live),
+            live,
+            ~self._known[rows],
+            lambda: self._unified.legal_actions(seen, extra, expected=action_masks is None)[rows],
+            lambda: np.zeros(len(rows), np.uint64),  # only the library's own policies ask
+            whole=False,
+        )
+        move = self._own_player(deterministic).propose(request)
+        actions = dict(zip(agents, through.actions(move.actions, request), strict=True))
+        move.played()
+        self._known[rows] = True
+        return {agent: actions[agent] for agent in observations}
+
+    def reset(self, *agents: Any) -> None:
+        """Have `act` begin a new game. Or name agents that are born again within a game."""
+        self._known[[*map(self._row, agents)] or slice(None)] = False
+
+    def __repr__(self) -> str:
+        return f"FrozenPolicy({brief(self.policy)}, {self._preprocessing.outline()})"
+
+    def __getstate__(self) -> tuple[Any, Preprocessing]:
+        return self.policy, self._preprocessing  # a copy begins a game of its own
+
+    def __setstate__(self, state: tuple[Any, Preprocessing]) -> None:
+        self.policy, self._preprocessing = state
+        self._unified = unified = Unified(self._preprocessing.unification, self._preprocessing.team)
+        agents = unified.team.agents
+        # What `act` knows of its one game, in which each agent is a row.
+        self._rows = {agent: row for row, agent in enumerate(agents)}
+        self._known = np.zeros(len(agents), np.bool_)  # it has acted in this episode
+        self._own: tuple[bool, Player] | None = None
+        inward = [[each.observation for each in unified.transforms[agent]] for agent in agents]
+        pads = [unified.find(agent, PadAgent) for agent in agents]
+        self._translator = Translator(unified.team, len(agents), inward, pads)
+
+    def _player(self, seats: Seats) -> Player:
+        layers.require_raw(seats)
+        return _SeatedPlayer(self.policy, self._preprocessing, seats, Seating(self._unified, seats))
+
+    def _identity(self, name: str) -> State:
+        kind = policy_identity(self.policy, name)[f"{name} as"]
+        steps = self._preprocessing.outline()
+        return {f"{name} as": f"a FrozenPolicy of {kind}", f"{name} having the steps": steps}
+
+    def _own_player(self, deterministic: bool) -> Player:
+        if self._own is None or self._own[0] != deterministic:
+            unification, _, stages = self._preprocessing
+            seats = Seats(self._unified.team, 1, deterministic, "the policy", unification)
+            player = StagedPlayer(stages, bare_player(self.policy, seats), seats.num_rows)
+            if self._own:
+                restore(player, capture(self._own[1]))
+            self._own = deterministic, player
+        return self._own[1]
+
+    def _row(self, agent: Any) -> int:
+        if (row := self._rows.get(agent)) is None:
+            raise VecEnvValueError(
+                f"This FrozenPolicy plays {list(self._rows)}, but got {agent!r}. Pass only those "
+                "of its agents that are to act."
+            )
+        return row
+
+
+class _SeatedPlayer(StagedPlayer):
+    def __init__(
+        self, policy: Any, preprocessing: Preprocessing, seats: Seats, seating: Seating
+    ) -> None:
+        super().__init__(preprocessing.stages, bare_player(policy, seats), seats.num_rows)
+        self._seating = seating
+
+    def propose(self, request: Request) -> Move:
+        move = super().propose(self._seating.request(request))
+        return Move(self._seating.actions(move.actions, request), move.played)
+
+
+def _checked(policy: Any) -> Any:
+    check_policy(policy, "policy")
+    if isinstance(policy, LibraryPolicy):
+        raise VecEnvTypeError(
+            f"Expected policy to be a function or a model, got {brief(policy)}, which plays as it "
+            "is. For a pool, freeze each of its policies."
+        )
+    return policy
+
+
+def _by_agent(name: str, by_agent: Any) -> dict[Any, Any]:
+    if not isinstance(by_agent, Mapping):
+        raise VecEnvTypeError(
+            f"Expected {name} to be a dict by agent, got {brief(by_agent)}. For one agent, pass "
+            "{agent: value}."
+        )
+    return dict(by_agent)

@@ -1,0 +1,150 @@
+"""Following the games in which a policy plays, and asking it to move."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._core.arguments import choose
+from supersuit_next._core.errors import NO_COPY_STEPPED
+from supersuit_next._core.layout import Team
+from supersuit_next._core.seeds import mix_arrays
+from supersuit_next._core.states import State
+from supersuit_next._engine.engine import Engine
+from supersuit_next._policies.players import (
+    Move,
+    Policy,
+    Request,
+    Seats,
+    make_player,
+    policy_identity,
+)
+
+_Copies: TypeAlias = Sequence[int] | NDArray[np.intp]
+
+
+class PolicyRunner:
+    """Asks one policy for the actions of any of a team's rows.
+
+    Its owner calls `begin` whenever copies have begun games, `propose` and then the move's `played`
+    for each step, and `score` when games end. A game's `score` comes before the next one's `begin`.
+    It may be made in the middle of games, which it then plays but does not score.
+
+    Args:
+        policy: Any kind of policy.
+        engine: The copies, whose seeds fix the policy's random draws.
+        team: The agents and spaces. Row `c * A + j` is `team.agents[j]` of copy `c`.
+        deterministic: Whether a model takes its likeliest action, rather than sampling one.
+        name: What error messages call the policy.
+        shown_by: The outermost wrapper or adapter that its observations come through, if any.
+
+    Attributes:
+        policy: As given, and so is `name`.
+        keeps_score: Whether `score` does anything, and so whether returns need adding up.
+    """
+
+    _SAVED = ("_player", "_game_seeds", "_following", "_scored", "_moves", "_known")
+
+    def __init__(
+        self,
+        policy: Policy,
+        engine: Engine,
+        team: Team,
+        *,
+        deterministic: bool,
+        name: str,
+        shown_by: object = None,
+    ) -> None:
+        deterministic = choose("deterministic", deterministic, (True, False))
+        copies, unification = engine.layout.num_copies, engine.spec.unification
+        self._seats = seats = Seats(team, copies, deterministic, name, unification, shown_by)
+        self._player = make_player(policy, seats)
+        self.policy, self.name, self.keeps_score = policy, name, self._player.keeps_score
+        self._episodes, self._width = engine.episodes, len(team.agents)
+        numbers = {agent: number for number, agent in enumerate(engine.layout.agents)}
+        self._agent_numbers = np.array([numbers[agent] for agent in team.agents], np.uint64)
+        self._game_seeds = np.zeros(seats.num_copies, np.uint64)
+        self._following = np.zeros(seats.num_copies, np.bool_)  # it has taken up the copy's game
+        self._scored = np.zeros(seats.num_copies, np.bool_)  # and did so at the start
+        self._moves = np.zeros(seats.num_rows, np.uint64)  # each row's, in this game
+        self._known = np.zeros(seats.num_rows, np.bool_)  # its agent has acted in this episode
+
+    def plays_as(self, other: "PolicyRunner") -> bool:
+        """Whether the two call the same policy in the same way."""
+        alike = self._seats.deterministic == other._seats.deterministic
+        return alike and self.policy is other.policy
+
+    def identity(self, name: str) -> State:
+        """What a runner must share with this one to take its saved state."""
+        manner = {f"{name} having deterministic": self._seats.deterministic}
+        return policy_identity(self.policy, name) | manner
+
+    def begin(self, copies: _Copies) -> None:
+        """These copies have just begun games, and none of them has been sent a step since."""
+        if len(copies):
+            self._take_up(np.asarray(copies, np.intp), from_the_start=True)
+
+    def forget(self) -> None:
+        """Steps have been missed, so take up every game afresh, as if in the middle."""
+        self._following[:] = self._scored[:] = False
+
+    def propose(
+        self,
+        observations: Any,
+        action_masks: Callable[[], NDArray[np.bool_]],
+        rows: NDArray[np.intp] | None = None,
+        live: NDArray[np.bool_] | None = None,
+    ) -> Move:
+        """Call the policy once. Call the move's `played` once the copies have taken its actions.
+
+        Args:
+            observations: A batch of one row or more, which the policy may keep or change.
+            action_masks: Gives a new array of the batch's masks. It is called only if needed.
+            rows: Which rows the batch holds. None is all, in every call.
+            live: For each of them: whether its action will be used. None is all.
+        """
+        chosen = np.arange(self._seats.num_rows) if rows is None else rows
+        acting = np.ones(len(chosen), np.bool_) if live is None else live
+        copies = chosen // self._width
+        if not (following := self._following[copies]).all():
+            self._take_up(np.unique(copies[~following]), from_the_start=False)
+
+        def move_seeds() -> NDArray[np.uint64]:
+            agents = self._agent_numbers[chosen % self._width]
+            return mix_arrays(self._game_seeds[copies], self._moves[chosen] << 32 | agents)
+
+        def played() -> None:
+            self._known[chosen] = acting
+            self._moves[chosen] += acting
+            move.played()
+
+        starts, whole = acting > self._known[chosen], rows is None
+        request = Request(chosen, observations, acting, starts, action_masks, move_seeds, whole)
+        try:
+            move = self._player.propose(request)
+        except Exception as error:
+            error.add_note(f"This came from {self._seats.name}. {NO_COPY_STEPPED}")
+            raise
+        return Move(move.actions, played)
+
+    def score(self, copies: _Copies, outcomes: NDArray[np.int8]) -> None:
+        """These copies' games have ended so for the learner, whether or not the policy moved."""
+        if self.keeps_score:
+            ended = np.asarray(copies, np.intp)
+            counted = self._scored[ended]
+            self._scored[ended] = False
+            self._player.score(ended[counted], outcomes[counted])
+
+    def _take_up(self, copies: NDArray[np.intp], *, from_the_start: bool) -> None:
+        self._game_seeds[copies] = [*map(self._episodes.game_seed, copies.tolist())]
+        self._following[copies], self._scored[copies] = True, from_the_start
+        self._moves.reshape(-1, self._width)[copies] = 0
+        self._known.reshape(-1, self._width)[copies] = False
+        self._player.begin(copies, self._game_seeds[copies])
+
+
+def outcomes(returns: NDArray[np.float64]) -> NDArray[np.int8]:
+    """From games x sides of returns: 1 for the sole highest, 0 for a shared one, and else -1."""
+    highest = returns == returns.max(axis=1, keepdims=True)
+    return np.where(highest, highest.sum(axis=1, keepdims=True) == 1, -1).astype(np.int8)

@@ -1,1 +1,0 @@
-"""Errors, argument checks, copying, pickling, seeds, options and the machine's limits."""

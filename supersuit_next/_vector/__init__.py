@@ -1,0 +1,1 @@
+"""The vector envs, their views and their constructors."""

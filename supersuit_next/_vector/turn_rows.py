@@ -1,0 +1,199 @@
+"""From the engine's row per player to the row per copy that a caller sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
+
+from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.info_table import InfoTable
+from supersuit_next._core.spaces import observed_mask
+from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.writers import pad
+from supersuit_next._engine.actions import ALL
+from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.moves import MoveLog
+from supersuit_next._engine.scheduler import PendingStep
+from supersuit_next._policies.players import Move
+from supersuit_next._policies.runner import PolicyRunner
+from supersuit_next._shard.commands import Reply
+
+Indices: TypeAlias = NDArray[np.intp]
+Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
+
+
+class CopyRows:
+    """A row per copy, which shows one of its players. They are batched as any team's rows are.
+
+    One result may take many moves. It is `open`, then `follow` after each of the engine's calls,
+    and then `batch`.
+
+    Attributes:
+        log: What the engine's last call did.
+        team: The team of one whose rows these are.
+        buffers: The rows, and the state in which each copy's last reported game ended.
+        arrays: The rows alone. Their owner writes the rewards, and may change the flags.
+        everyone: The index of each copy.
+        batcher: It knows what the last result did.
+    """
+
+    def __init__(self, engine: Engine, name: Any) -> None:
+        self._engine, self.log = engine, cast(MoveLog, engine.batcher)
+        self._width = len(engine.layout.agents)
+        self.team = replace(engine.layout.teams[0], agents=(name,))
+        layout = replace(engine.layout, agents=(name,), teams=(self.team,))
+        self.buffers = Buffers(layout)
+        self.arrays = self.buffers.teams[0]
+        for own, final in zip(self.buffers.final_state, engine.buffers.final_state, strict=True):
+            own[...] = final
+        settings = replace(engine.settings, copy=True)
+        self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
+        self.everyone: Indices = np.arange(layout.num_copies)
+        # A mask that is in the rows already need not come with each reply as well.
+        tree, space = self.team.observation, self.team.action.space
+        leaf = None if settings.pad else observed_mask(tree)
+        shape = (space.n,) if isinstance(space, spaces.Discrete) else None
+        self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
+
+    def mover_rows(self, copies: Indices) -> Indices:
+        """The engine's row of the player to move, or of any player in a copy that has finished."""
+        return copies * self._width + np.maximum(self.log.to_move[copies], 0)
+
+    def legal_moves(self, copies: Indices) -> NDArray[np.bool_]:
+        """The mask of the player to move in each of these copies."""
+        self._engine.require_idle("read the action masks", copies.tolist())
+        rows = self.mover_rows(copies)
+        if self._mask_leaf is not None:
+            observed = self._engine.buffers.teams[0].observations[self._mask_leaf].take(rows, 0)
+            masks: NDArray[np.bool_] = observed.astype(np.bool_)
+            if not np.count_nonzero(masks != observed):  # else the plain way says what is wrong
+                masks[self.log.to_move[copies] < 0] = True
+                return masks
+        masks = self._engine.action_masks(0, copies.tolist())
+        return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
+
+    def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
+        """Have a policy choose these copies' moves, and write them for the engine's next step."""
+        rows = self.mover_rows(copies)
+        seen = [array[rows] for array in self._engine.buffers.teams[0].observations]
+        masks = partial(self.legal_moves, copies)
+        move = runner.propose(self.team.observation.batch(seen), masks, rows)
+        try:
+            self._engine.write_actions(move.actions, rows)
+        except Exception as error:
+            error.add_note(f"This came from {runner.name}, for {len(rows)} moves.")
+            raise
+        return move
+
+    def exit_infos(self) -> dict[tuple[int, int], dict[Any, Any]]:
+        """By copy and place: the last info of each player who left with one in the last call."""
+        infos: dict[tuple[int, int], dict[Any, Any]] = {}
+        for table in (each for reply in self.log.replies for each in reply.final_infos.values()):
+            for key, column in table.items():
+                for row, value in zip(column.rows, column.unpack(), strict=True):
+                    infos.setdefault(divmod(row, self._width), {})[key] = value
+        return infos
+
+    def open(self) -> None:
+        """Begin a result."""
+        self._step, self._reply = PendingStep(0, ()), Reply()
+        self._infos: dict[int, dict[Any, Any]] = {}  # by copy
+        self._last_infos: dict[int, dict[Any, Any]] = {}
+        self._truncated: list[int] = []  # by all players' flags, and not only by the row's
+
+    def reset(self, seed: Any, options: Any, mask: NDArray[np.bool_] | None) -> None:
+        """Have the engine reset every copy, or those that `mask` selects."""
+        self._engine.reset(seed, options, None if mask is None else (mask.repeat(self._width),))
+        self.clear(np.array(self.log.began, np.intp))
+
+    def clear(self, copies: Indices | slice = ALL) -> None:
+        """Zero the rewards and flags of copies that have been stepped or reset."""
+        own = self.arrays
+        for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
+            array[copies] = 0
+
+    def finish(self, copies: Indices, places: Places) -> None:
+        """These players have just left their games. Keep their last observations and infos."""
+        own, theirs = self.arrays, self._engine.buffers.teams[0]
+        rows = copies * self._width + places[copies]
+        same_step = self.log.mode is AutoresetMode.SAME_STEP
+        name = "final_observations" if same_step else "observations"
+        for target, source in zip(getattr(own, name), getattr(theirs, name), strict=True):
+            target[copies] = source[rows]
+        own.terminated[copies] = theirs.terminated[rows]
+        own.truncated[copies] = theirs.truncated[rows]
+        own.unobserved[copies] = theirs.unobserved[rows]
+        own.finished[copies] = True
+        infos = self.exit_infos()
+        for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
+            self._last_infos[copy] = infos.get((copy, place), {})
+
+    def follow(self, ended: Indices, places: Places) -> None:
+        """Note the engine's last call. `ended` are the games to report, and `places` who shows."""
+        self._reply.ended += ended.tolist()
+        self._truncated += set(self.log.truncated).intersection(ended.tolist())
+        self._reply.began += self.log.began
+        self._step.restarted += self.log.restarted
+        self._step.cut_short += set(self.log.cut_short).intersection(ended.tolist())
+        finals = zip(self.buffers.final_state, self._engine.buffers.final_state, strict=True)
+        for own, final in finals:
+            own[ended] = final[ended]
+        for reply in self.log.replies:
+            self._take(reply.infos, places)
+
+    def batch(self, copies: list[int] | None, *, stepped: bool) -> Batch:
+        """The result for some copies, or for all. Each row shows the player to move."""
+        own, theirs = self.arrays, self._engine.buffers.teams[0]
+        chosen = self.everyone if copies is None else np.array(copies, np.intp)
+        own.in_game[chosen] = own.acts_next[chosen] = playing = self.log.to_move[chosen] >= 0
+        shown, rest = chosen[playing], chosen[~playing]
+        if self.log.mode is not AutoresetMode.SAME_STEP:
+            rest = rest[~own.finished[rest]]  # these show a last observation
+        rows = self.mover_rows(shown)
+        parts = self.team.observation.leaves, own.observations, theirs.observations
+        for leaf, target, source in zip(*parts, strict=True):
+            target[shown if len(shown) < len(target) else ALL] = source.take(rows, 0)
+            if len(rest):
+                pad(leaf, target, rest)
+        reply = self._reply
+        reply.began = sorted(set(reply.began))
+        last = {c: info for c, info in self._last_infos.items() if info and own.finished[c]}
+        for tables, infos in ((reply.infos, self._infos), (reply.final_infos, last)):
+            if infos:
+                tables[0] = InfoTable()
+                tables[0].add(*map(list, zip(*sorted(infos.items()), strict=True)))
+        self._step.replies.append(reply)
+        self.batcher.mode = self.log.mode
+        (batch,) = self.batcher.collect([self._step], copies, stepped=stepped)
+        self.batcher.truncated = self._truncated
+        return batch
+
+    def save(self, engine: State) -> State:
+        """The engine's state, and beside it the last result."""
+        return {"engine": engine, "rows": self.buffers.save(), "batcher": capture(self.batcher)}
+
+    def load(self, state: State, truncate: bool) -> Batch:
+        """Load the engine from what `save` gave, and show that result again."""
+        self._engine.load(state["engine"], truncate=truncate)
+        self.buffers.load(state["rows"])
+        self.open()
+        self.follow(self.everyone[:0], self.log.to_move)
+        batch = self.batch(None, stepped=False)
+        restore(self.batcher, state["batcher"])
+        return batch
+
+    def _take(self, tables: Mapping[int, InfoTable], places: Places) -> None:
+        """Keep the infos that the tables have for the players in `places`."""
+        for table in tables.values():
+            wanted: Sequence[int] = places.tolist()
+            for key, column in table.items():
+                for row, value in zip(column.rows, column.unpack(), strict=True):
+                    copy, place = divmod(row, self._width)
+                    if place == wanted[copy]:
+                        self._infos.setdefault(copy, {})[key] = value

@@ -1,0 +1,52 @@
+"""What each version stored goes on as the run that wrote it. Never write those files again."""
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import supersuit_next as sn
+from tests.reference import assert_bytes
+from tests.resume.runs import shown
+from tests.resume.stored import runs, sticky
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.usefixtures("no_clock")
+@pytest.mark.parametrize("name", runs.RUNS)
+def test_a_stored_state(name, version):
+    state = torch.load(runs.FOLDER / f"states_v{version}.pt", weights_only=True)[name]
+    assert state["version"] == version
+    unbroken, observations = runs.played_to_the_stop(name)
+    assert not (unbroken.game_began | unbroken.game_ended).all()  # some are in mid-game
+    with unbroken, runs.RUNS[name]() as resumed:
+        assert_bytes(resumed.load_state_dict(state)[0], observations)
+        ended = 0
+        for step in range(runs.STOP, runs.STOP + 12):
+            assert_bytes(shown(resumed), shown(unbroken))
+            assert_bytes(runs.advance(resumed, step), runs.advance(unbroken, step))
+            ended += resumed.game_ended.sum()
+    assert ended > 2
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint(version):
+    unbroken, resumed = runs.model().learn(5 * runs.ROLLOUT), runs.model(seed=1)
+    sn.sb3.load_checkpoint(runs.FOLDER / f"checkpoint_v{version}.pt", resumed)
+    assert resumed.num_timesteps == 3 * runs.ROLLOUT
+    resumed.learn(2 * runs.ROLLOUT, reset_num_timesteps=False)
+    assert_bytes(resumed.env.get_original_obs(), unbroken.env.get_original_obs())
+    assert_allclose(resumed.rollout_buffer.observations, unbroken.rollout_buffer.observations)
+    returns = [[info["r"] for info in model.ep_info_buffer] for model in (resumed, unbroken)]
+    assert returns[0] == returns[1] != []
+    # Another processor than the one that trained the stored weights may round in another way.
+    weights = [model.policy.parameters_to_vector() for model in (resumed, unbroken)]
+    assert_allclose(*weights, atol=1e-5)
+
+
+def test_agents_that_stuck_together_in_version_1_go_on_so():
+    stored = torch.load(runs.FOLDER / "sticky_v1.pt", weights_only=True)
+    with sticky.make() as envs, sticky.make() as again:
+        envs.load_state_dict(stored["state"])
+        again.load_state_dict(envs.state_dict())
+        assert sticky.play(envs, range(11, 31)) == stored["next"]
+        assert sticky.play(again, range(11, 31)) == stored["next"]
