@@ -5,6 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from supersuit_next import _aliases, wrappers
+from supersuit_next._concat import concat_vec_envs
 from supersuit_next._core.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
 from supersuit_next._core.infos import InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._core.options import Options
@@ -20,19 +21,19 @@ from supersuit_next._policies.frozen.policy import FrozenPolicy
 from supersuit_next._policies.players import Policy
 from supersuit_next._policies.pool import OpponentPool
 from supersuit_next._policies.random import RandomPolicy
-from supersuit_next._vector.concat import concat_vec_envs
 from supersuit_next._vector.constructors import (
     ConcatVecEnv,
     ProcConcatVecEnv,
     make_vec,
     pettingzoo_env_to_vec_env,
 )
+from supersuit_next._vector.copies import Stepping
+from supersuit_next._vector.form import ReadyBatch, ReadyTeams
 from supersuit_next._vector.seat_view import SeatView
-from supersuit_next._vector.stepping import Stepping
 from supersuit_next._vector.team_view import TeamView
-from supersuit_next._vector.teams import ReadyTeams, TeamsVecEnv, make_teams
+from supersuit_next._vector.teams import TeamsVecEnv, make_teams
 from supersuit_next._vector.turn_based import TurnBasedVecEnv, make_turn_based
-from supersuit_next._vector.vector_env import MultiAgentVecEnv, ReadyBatch
+from supersuit_next._vector.vector_env import MultiAgentVecEnv
 
 __all__ = [
     "BatchedEnv",

@@ -59,24 +59,3 @@ def brief(value: Any) -> str:
         text = np.array2string(value, threshold=12, separator=", ").replace("\n", "")
         return f"{text} (shape {value.shape}, {value.dtype})"
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
-
-
-def refuse_own_methods(thing: object, better_place: str) -> None:
-    """Raise if the user has replaced a method that steps or resets, which the caller would skip."""
-    for name in ("step", "reset", "step_async", "step_wait"):
-        if is_users(thing, name):
-            raise VecEnvTypeError(
-                f"This {type(thing).__name__} has a step or reset of its own, and this use would "
-                f"skip that {name}(). Move that code into {better_place}."
-            )
-
-
-def is_users(thing: object, name: str) -> bool:
-    """Whether the method was set on the instance, or its code is neither ours nor SB3's."""
-    for kind in type(thing).__mro__:  # a plain loop, because each step of an SB3 adapter asks
-        if name in kind.__dict__:
-            break
-    # The function is asked and not its class, which a script may have patched.
-    module: str = getattr(kind.__dict__.get(name), "__globals__", {}).get("__name__", "")
-    ours = module.startswith(("supersuit_next.", "stable_baselines3.", "gymnasium.vector."))
-    return not ours or name in vars(thing)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers, cast, first_row
+from supersuit_next._core.batch import ALL, Index
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Team
 from supersuit_next._core.spaces import Leaf, bounds
-
-Rows: TypeAlias = slice | NDArray[np.intp]
-ALL = slice(None)
 
 
 class ActionWriter:
@@ -30,7 +28,7 @@ class ActionWriter:
             for leaf, array in zip(team.action.leaves, out, strict=True)
         ]
 
-    def write(self, actions: Any, rows: Rows = ALL) -> None:
+    def write(self, actions: Any, rows: Index = ALL) -> None:
         """Write one action for each of `rows`, or raise."""
         tree, live = self._team.action, self._live[rows]
         parts = list(self._split(tree.space, actions, "")) if tree.nested else (actions,)
@@ -62,7 +60,7 @@ class ActionWriter:
         else:
             yield actions
 
-    def _convert(self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]) -> NDArray[Any]:
+    def _convert(self, leaf: Leaf, part: Any, rows: Index, live: NDArray[np.bool_]) -> NDArray[Any]:
         shape = (len(live), *leaf.shape)
         array = as_numbers(part)
         if array is None:
@@ -77,7 +75,7 @@ class ActionWriter:
         return converted
 
     def _convert_live_rows(
-        self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]
+        self, leaf: Leaf, part: Any, rows: Index, live: NDArray[np.bool_]
     ) -> NDArray[Any]:
         """For a batch that is no array, perhaps only because its padding rows hold None."""
         if not _is_batch(part, len(live)):
@@ -91,7 +89,7 @@ class ActionWriter:
             values.append(value.reshape(leaf.shape))
         return np.stack(values)
 
-    def _objects(self, leaf: Leaf, part: Any, rows: Rows, live: NDArray[np.bool_]) -> NDArray[Any]:
+    def _objects(self, leaf: Leaf, part: Any, rows: Index, live: NDArray[np.bool_]) -> NDArray[Any]:
         if not _is_batch(part, len(live)):
             raise self._misshapen(leaf.label, f"a tuple of {len(live)}, one for each row", part)
         values = np.full(len(live), None)
@@ -101,7 +99,7 @@ class ActionWriter:
             values[index] = snapshot(part[index])
         return values
 
-    def _refusal(self, leaf: Leaf, rows: Rows, index: int, value: Any) -> VecEnvValueError:
+    def _refusal(self, leaf: Leaf, rows: Index, index: int, value: Any) -> VecEnvValueError:
         row = int(np.arange(len(self._live))[rows][index])
         shown = row // len(self._team.agents) if self._team.takes_turns else row
         return VecEnvValueError(

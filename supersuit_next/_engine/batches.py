@@ -1,13 +1,15 @@
 """From the buffers and the replies to the batches that the caller gets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._core.batch import ALL, Batch, Facts, Flags, Index
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError, notify
 from supersuit_next._core.info_table import InfoTable, merge
@@ -15,7 +17,7 @@ from supersuit_next._core.infos import InfoBatch, batch_table
 from supersuit_next._core.layout import Layout, Team
 from supersuit_next._core.options import Settings
 from supersuit_next._core.seeds import seed_array
-from supersuit_next._engine.actions import ALL, Rows
+from supersuit_next._core.states import State
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
@@ -24,14 +26,7 @@ _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
 _RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}
 
 
-class Batch(NamedTuple):
-    """What a step gives for one team. After a reset only the observations and infos count."""
-
-    observations: Any
-    rewards: NDArray[np.float32]
-    terminated: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
-    infos: InfoBatch
+MaskSource: TypeAlias = Callable[[int, Sequence[int]], Flags]  # takes a team and copies
 
 
 class Batcher:
@@ -46,17 +41,17 @@ class Batcher:
         ended: The copies whose game ended in it.
         truncated: Those of them in which an agent was truncated, and not terminated.
         cut_short: The copies that were not stepped in it, because their envs had been lost.
-        info_keys: For each team, the keys of its last infos.
+        final_state: For each copy, the state in which the last game that it reported ended.
+        facts: For each team, those of its last batch.
     """
-
-    _SAVED = ("began", "ended", "truncated", "cut_short", "_gone", "_acting", "_acted")
 
     def __init__(
         self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:
-        self._teams, self._buffers = layout.teams, buffers.teams
+        self.teams, self._buffers = layout.teams, buffers.teams
         trees = [team.observation for team in layout.teams]
         self._plain = [not tree.nested and tree.leaves[0].fixed for tree in trees]
+        self.final_state = buffers.final_state
         self._owned = settings.copy
         self._episodes = episodes if settings.reseed_episodes else None
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
@@ -75,21 +70,31 @@ class Batcher:
         self.ended: list[int] = []
         self.truncated: list[int] = []
         self.cut_short: list[int] = []
-        self.info_keys: list[tuple[str, ...]] = [()] * len(layout.teams)
+        self.facts: list[Facts] = []
+        self._all_copies = range(layout.num_copies)
 
     def collect(
-        self, steps: Sequence[PendingStep], copies: Sequence[int] | None, *, stepped: bool
+        self,
+        steps: Sequence[PendingStep],
+        copies: Sequence[int] | None,
+        masks: MaskSource,
+        *,
+        stepped: bool,
     ) -> list[Batch]:
         """The batches of some copies, or of all. Raise the first error of any of the steps."""
         replies, restarted = self._sum_up(steps)
-        batches = []
+        batches, self.facts = [], []
+        returned = ALL if copies is None else np.array(copies, np.intp)
+        same_step = self.mode is AutoresetMode.SAME_STEP
         for index, b in enumerate(self._buffers):
-            team = self._teams[index]
+            team = self.teams[index]
             rows = ALL if copies is None else team.row_numbers(copies)
             if stepped:
                 self._acted[index][rows] = self._acting[index][rows]
             self._acting[index][rows] = b.acts_next[rows]
+            acted = self._acted[index][rows]
             if self.began:
+                acted = acted.copy()
                 self._acted[index].reshape(-1, len(team.agents))[self.began] = False
             if self._gone:
                 self._stick_flags(index, rows, stepped)
@@ -101,7 +106,23 @@ class Batcher:
                 arrays = [*map(np.ndarray.copy, arrays)]
             *leaves, rewards, terminated, truncated = arrays
             observations = leaves[0] if self._plain[index] else team.observation.batch(leaves)
-            batches.append(Batch(observations, rewards, terminated, truncated, infos))
+            facts = Facts(
+                self.calls,
+                team.name,
+                len(team.agents),
+                returned,
+                rows,
+                acted,
+                b,
+                self.began,
+                self.ended,
+                self.cut_short,
+                same_step,
+                tuple(infos),
+            )
+            self.facts.append(facts)
+            legal = partial(masks, index, self._all_copies if copies is None else copies)
+            batches.append(Batch(observations, rewards, terminated, truncated, infos, facts, legal))
         return batches
 
     def episode_starts(self, team: int) -> NDArray[np.bool_]:
@@ -110,7 +131,25 @@ class Batcher:
 
     def release(self) -> None:
         """Let go of the buffers."""
-        self._buffers = []
+        self._buffers, self.final_state, self.facts = [], [], []
+
+    def save(self) -> State:
+        """What the last call did, and who has acted."""
+        return {
+            "began": self.began,
+            "ended": self.ended,
+            "truncated": self.truncated,
+            "cut_short": self.cut_short,
+            "gone": self._gone,
+            "acting": self._acting,
+            "acted": self._acted,
+        }
+
+    def load(self, state: State) -> None:
+        """Take what `save` gave."""
+        self.began, self.ended = state["began"], state["ended"]
+        self.truncated, self.cut_short = state["truncated"], state["cut_short"]
+        self._gone, self._acting, self._acted = state["gone"], state["acting"], state["acted"]
 
     def _sum_up(self, steps: Sequence[PendingStep]) -> tuple[list[Reply], list[int]]:
         """Note what the steps did. Return their replies, and the copies that were restarted."""
@@ -132,12 +171,12 @@ class Batcher:
                     self._warned.add(message)
                     notify(message)
         if self.ended:  # now, because a later step may be writing the rows when the caller asks
-            for team, b in zip(self._teams, self._buffers, strict=True):
+            for team, b in zip(self.teams, self._buffers, strict=True):
                 cut_off = ((b.finished & b.truncated) > b.terminated).reshape(-1, len(team.agents))
                 self.truncated += compress(self.ended, cut_off[self.ended].sum(axis=1).tolist())
         return replies, restarted
 
-    def _stick_flags(self, index: int, rows: Rows, stepped: bool) -> None:
+    def _stick_flags(self, index: int, rows: Index, stepped: bool) -> None:
         """Keep `terminated` set on the padding that follows an agent's last step."""
         b, began = self._buffers[index], self._by_row(index, self.began)[rows]
         gone = self._gone[index][rows]
@@ -149,7 +188,7 @@ class Batcher:
         self._gone[index][rows] = gone & ~began
 
     def _infos(
-        self, index: int, rows: Rows, replies: list[Reply], restarted: list[int], stepped: bool
+        self, index: int, rows: Index, replies: list[Reply], restarted: list[int], stepped: bool
     ) -> InfoBatch:
         b, everyone = self._buffers[index], self._everyone[index][rows]
         same_step = self.mode is AutoresetMode.SAME_STEP
@@ -168,16 +207,15 @@ class Batcher:
         if self._episodes:
             if self._episodes.seeds != self._seeds_shown:  # they change only as games begin
                 self._seeds_shown = list(self._episodes.seeds)
-                self._seed_columns = [_seed_column(self._seeds_shown, t) for t in self._teams]
+                self._seed_columns = [_seed_column(self._seeds_shown, t) for t in self.teams]
             seeds, seeded = self._seed_columns[index]
             infos["episode_seed"], infos["_episode_seed"] = seeds[rows].copy(), seeded[rows].copy()
         if stepped and same_step and np.count_nonzero(b.finished[rows]):
             self._add_finals(index, infos, self._batch(index, finals, rows), rows)
-        self.info_keys[index] = tuple(infos)
         return infos
 
-    def _add_finals(self, index: int, infos: InfoBatch, final_info: InfoBatch, rows: Rows) -> None:
-        b, tree = self._buffers[index], self._teams[index].observation
+    def _add_finals(self, index: int, infos: InfoBatch, final_info: InfoBatch, rows: Index) -> None:
+        b, tree = self._buffers[index], self.teams[index].observation
         numbers, finished = np.arange(len(b.finished))[rows], b.finished[rows].copy()
         final_obs = np.full(len(numbers), None)
         values = tree.rows(b.final_observations, numbers[finished].tolist())
@@ -186,18 +224,18 @@ class Batcher:
             by_copy = list(self._episodes.seeds)
             for copy in self.began:
                 by_copy[copy] = self._episodes.earlier_seeds[copy]
-            seeds, seeded = _seed_column(by_copy, self._teams[index])
+            seeds, seeded = _seed_column(by_copy, self.teams[index])
             final_info["episode_seed"] = seeds[rows] * finished
             final_info["_episode_seed"] = seeded[rows] & finished
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
-    def _batch(self, index: int, tables: list[InfoTable], rows: Rows) -> InfoBatch:
+    def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
         table = tables[0] if len(tables) == 1 else merge(tables)
         if not _RESERVED.isdisjoint(table):
             key = next(key for key in table if key in _RESERVED)
             raise VecEnvValueError(
-                f"The info of {self._teams[index].who(table[key].rows[0])} has the key {key!r}, "
+                f"The info of {self.teams[index].who(table[key].rows[0])} has the key {key!r}, "
                 f"which the vector env needs for itself. Rename it: {list(_OURS)} and their masks "
                 "are taken."
             )
@@ -208,7 +246,7 @@ class Batcher:
 
     def _by_row(self, index: int, copies: list[int]) -> NDArray[np.bool_]:
         marks = np.zeros_like(self._everyone[index])
-        marks[self._teams[index].row_numbers(copies)] = True
+        marks[self.teams[index].row_numbers(copies)] = True
         return marks
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._backends.protocol import Backend
 from supersuit_next._backends.wire import dump_for_worker
+from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Index
 from supersuit_next._core.buffers import Buffers, buffer_size
 from supersuit_next._core.errors import VecEnvError, VecEnvStateError, VecEnvValueError
 from supersuit_next._core.layout import (
@@ -30,8 +31,8 @@ from supersuit_next._core.options import AutoresetOptions, read_options
 from supersuit_next._core.states import State, capture, restore
 from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
-from supersuit_next._engine.actions import ALL, ActionWriter, Rows
-from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.actions import ActionWriter
+from supersuit_next._engine.batches import Batcher
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import Episodes, inherited_options
 from supersuit_next._engine.masks import MaskStore
@@ -62,7 +63,7 @@ _with_workers: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 class Engine:
-    """Steps the copies of one vector env, and returns a batch per team.
+    """Steps the copies of one vector env, and returns a batch per team. It is a `Stepper`.
 
     Args:
         can_rebuild: False if a factory only hands over an instance that the user holds.
@@ -72,6 +73,7 @@ class Engine:
         spec: What copy 0 says about itself.
         local: The one shard, if the copies are in this process.
         batcher: It also knows the mode in force, and what the last call did.
+        calls: How many calls have begun to step, reset or load copies, whether or not they ended.
         suspended: Whether it is inside `autoreset_suspended`.
         last_frames: By copy: the last frame of the first game that has ended since `send`, for the
             copies given to `film`. If `render` raised, it is the error.
@@ -91,7 +93,7 @@ class Engine:
         self._supervisor = Supervisor(backend, {**options, "teams": teams}, can_rebuild)
         self._scheduler = self._supervisor.scheduler
         self._finalizer = weakref.finalize(self, _close_quietly, self._supervisor, os.getpid())
-        self.phase, self.suspended = UNSETTLED, False
+        self.phase, self.suspended, self.calls = UNSETTLED, False, 0
         self._filmed: dict[object, frozenset[int]] = {}  # by whoever asked
         self.last_frames: dict[int, Any] = {}
         try:
@@ -151,7 +153,7 @@ class Engine:
     def send(
         self,
         actions: Sequence[Any],
-        rows: Sequence[Rows] | None = None,
+        rows: Sequence[Index] | None = None,
         copies: Sequence[int] | None = None,
     ) -> None:
         """Start a step with each team's actions: of all copies in lockstep, or of these singly."""
@@ -172,41 +174,47 @@ class Engine:
             writer.write(actions[team], ALL if rows is None else rows[team])
         if self._checker or self.batcher.mode is AutoresetMode.DISABLED:
             self._check_step(self._everyone if copies is None else copies)
+        self.calls += 1
         self.phase, self.last_frames = UNSETTLED, {}
         self._submit(groups)
         self._out.update(copies or ())
         self.phase = STEPPING if copies is None else SENDING if self._out else READY
 
-    def write_actions(self, actions: Any, rows: Rows) -> None:
+    def write_actions(self, actions: Any, rows: Index) -> None:
         """Judge and keep the actions of some of the only team's rows, for `step_some`."""
         self._writers[0].write(actions, rows)
 
     def step_some(self, copies: list[int]) -> list[Batch]:
-        """Step these copies together, with the actions that have been written, and wait."""
-        self.require("step", phases.STEP_ASYNC)
+        """Step these copies with the actions that have been written, and wait for them alone."""
+        self.require_idle("step", copies, phases.SEND)
         if self._checker:
             self._checker.before_step(copies)
+        self.calls += 1
         self.phase = UNSETTLED
-        self._submit(groups := self._scheduler.by_shard(copies))
-        return self._collect(self._land(len(groups)), copies, stepped=True)
+        steps = self._submit(self._scheduler.by_shard(copies))
+        for step in steps:
+            while step not in self._landed:
+                self._advance(block=True)
+            self._landed.remove(step)
+        return self._collect(steps, copies, stepped=True)
 
-    def receive_all(self) -> list[Batch]:
-        """Wait for the lockstep step that `send` started."""
-        self.require("collect a step", phases.STEP_WAIT)
-        return self._collect(self._land(len(self._scheduler.shards)), None, stepped=True)
-
-    def receive(self, count: int | None) -> tuple[list[int], list[Batch]]:
-        """The first `count` copies to finish their steps, or all that have, and at least one."""
+    def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
+        """Wait for a whole step, or for so many single copies. None is all that are ready."""
+        if num_copies == WHOLE_STEP:
+            self.require("collect a step", phases.STEP_WAIT)
+            self.calls += 1
+            return self._collect(self._land(len(self._scheduler.shards)), None, stepped=True)
         self.require("receive", phases.RECV)
-        if len(self._out) < (count or 1):
+        if len(self._out) < (num_copies or 1):
             raise VecEnvStateError(
-                f"Cannot receive {count or 1} copies, as {len(self._out)} are stepping. Call "
+                f"Cannot receive {num_copies or 1} copies, as {len(self._out)} are stepping. Call "
                 "send() first."
             )
-        steps = self._land(count)
+        self.calls += 1
+        steps = self._land(num_copies)
         copies = sorted(step.copies[0] for step in steps)
         self._out.difference_update(copies)
-        return copies, self._collect(steps, copies, stepped=True)
+        return self._collect(steps, copies, stepped=True)
 
     def reset(
         self, seed: Any, options: Any, masks: Sequence[NDArray[np.bool_]] | None = None
@@ -220,6 +228,7 @@ class Engine:
             copies = copies_to_reset(masks, in_game, len(self._everyone))
         plans = self.episodes.plan_reset(copies, seed, options)
         self._check_sendable([plan.options for plan in plans.values()])
+        self.calls += 1
         if self.phase not in phases.AT_REST:
             self._settle()
             plans = self.episodes.plan_reset(copies, seed, options)
@@ -230,12 +239,15 @@ class Engine:
             self._begin(PendingStep(shard, own), {copy: plans[copy] for copy in own})
         return self._collect(self._land(len(groups)), None, stepped=False)
 
-    def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> None:
+    def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> list[PendingStep]:
+        steps = []
         for shard, own in groups:
+            steps.append(step := PendingStep(shard, own))
             if self._supervisor.stand_ins:
-                self._supervisor.submit_step(PendingStep(shard, own), own)
+                self._supervisor.submit_step(step, own)
             else:
-                self._scheduler.submit(shard, Step(own), PendingStep(shard, own))
+                self._scheduler.submit(shard, Step(own), step)
+        return steps
 
     def _land(self, count: int | None) -> list[PendingStep]:
         """Wait until `count` steps are over and take those, or for one and take all that are."""
@@ -277,7 +289,7 @@ class Engine:
     ) -> list[Batch]:
         if len(steps) > 1:
             steps.sort(key=lambda step: step.copies[0])  # so that timing changes no order of keys
-        batches = self.batcher.collect(steps, copies, stepped=stepped)
+        batches = self.batcher.collect(steps, copies, self.action_masks, stepped=stepped)
         if self._checker:
             touched = [copy for step in steps for copy in step.copies]
             has_finals = stepped and self.batcher.mode is AutoresetMode.SAME_STEP
@@ -371,6 +383,7 @@ class Engine:
     def autoreset_suspended(self) -> Iterator[None]:
         """Drop every game, and leave each copy as padding until it is reset."""
         self.require("suspend autoreset", phases.RESET)
+        self.calls += 1
         try:
             if self.phase not in phases.AT_REST:
                 self._settle()
@@ -410,7 +423,7 @@ class Engine:
         return {
             "episodes": capture(self.episodes),
             "supervisor": self._supervisor.save(),
-            "batcher": capture(self.batcher),
+            "batcher": self.batcher.save(),
             "rows": self._buffers.save(),
             "autoreset_options": self.episodes.listed_options(),
             "carry_over": list(carry_over),
@@ -432,6 +445,7 @@ class Engine:
                 "The state was saved with a function for autoreset_options, which it cannot hold. "
                 "Give this vector env that function first. Nothing was changed."
             )
+        self.calls += 1
         if self.phase not in phases.AT_REST:
             self._settle()
         self.phase = UNSETTLED
@@ -446,8 +460,8 @@ class Engine:
         saved = state["carry_over"]
         self._supervisor.run(self._everyone, lambda own: SetCarryOver(own, [saved[c] for c in own]))
         step = PendingStep(0, self._everyone, replies=replay.last_replies(self.layout))
-        batches = self.batcher.collect([step], None, stepped=False)
-        restore(self.batcher, state["batcher"])
+        batches = self.batcher.collect([step], None, self.action_masks, stepped=False)
+        self.batcher.load(state["batcher"])
         self.phase = READY
         return batches
 

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from supersuit_next._core.arguments import brief, choose, count, number
+from supersuit_next._core.batch import Batch
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.seeds import per_copy, seed_array
 from supersuit_next._evaluate.results import Evaluation
-from supersuit_next._evaluate.rollouts import Rollout, make_rollout
-from supersuit_next._policies.players import Policy
-from supersuit_next._vector.interface import autoreset_suspended
-from supersuit_next._vector.selection import team_columns
-from supersuit_next._vector.teams import TeamsVecEnv
-from supersuit_next._vector.turn_based import TurnBasedVecEnv
-from supersuit_next._vector.vector_env import Seed
-from supersuit_next.wrappers import TeamsWrapper
+from supersuit_next._evaluate.scores import Recorder, Scores
+from supersuit_next._evaluate.stack import WrapperStack
+from supersuit_next._policies.players import Move, Policy, by_side, is_by_side
+from supersuit_next._vector.protocol import Seed, handle_of, intercepted, stepper_of
+from supersuit_next._vector.selection import by_team, team_columns
+from supersuit_next._vector.turn_based import Match, TurnBasedVecEnv
 from supersuit_next.wrappers._base import AnyVectorEnv
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _BAR_WIDTH = 30
 
 
 def evaluate(
-    envs: AnyVectorEnv | VecEnv | TeamsVecEnv | TeamsWrapper | TurnBasedVecEnv,
+    envs: AnyVectorEnv | VecEnv | TurnBasedVecEnv,
     policy: Policy | Mapping[Any, Policy],
     episodes: int = 10,
     *,
@@ -72,45 +72,95 @@ def evaluate(
         progress: Whether to draw a progress bar on standard error.
     """
     games = count("episodes", episodes, least=1)
-    rollout = make_rollout(envs, policy, games, deterministic=deterministic)
-    base, ledger = rollout.base, rollout.ledgers[0]
-    columns = team_columns(base.possible_agents, rollout.teams if teams is None else teams)
+    stack = WrapperStack(envs)
+    base, handle = stack.base, handle_of(stack.base)
+    agents = list(base.possible_agents)
+    scores = Scores(agents, base.num_copies, games)
+    players: Match | _TeamPlayers
+    if isinstance(base, TurnBasedVecEnv):
+        players = Match(base, policy, deterministic)
+        recorder = partial(Recorder, scores, [list(range(len(agents)))], players.exits)
+    else:
+        players = _TeamPlayers(stack, envs, policy, deterministic)
+        places = {agent: place for place, agent in enumerate(agents)}
+        by_teams = [[places[agent] for agent in team.agents] for team in handle.form.teams]
+        recorder = partial(Recorder, scores, by_teams, None)
+    columns = team_columns(agents, handle.grouping if teams is None else teams)
     level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
     shown = choose("progress", progress, (True, False))
     _check_reset_arguments(seed, options, base.num_copies)
 
-    with autoreset_suspended(base), rollout.opened(), _progress_bar(games, shown) as advance:
-        while ledger.played < games:
-            if ledger.due.any() and not (rollout.in_rounds and ledger.playing.any()):
-                rollout.reset(seed, dict(options or {}))
-                seed = None
+    with (
+        handle.autoreset_suspended(),
+        stack.frozen(),
+        intercepted(base, recorder),
+        _progress_bar(games, shown) as advance,
+    ):
+        stepper = stepper_of(stack.top)
+        batches: list[Batch] = []
+        while scores.played < games:
+            if scores.due.any() and not (stack.in_rounds and scores.playing.any()):
+                batches, seed = stepper.reset(seed, dict(options) if options else None), None
+                players.begin(batches[0].facts.began)
             else:
-                rollout.step()
-            advance(ledger.played)
-    return _result(rollout, columns, level)
+                actions, moves = players.propose(batches)
+                stepper.send(actions)
+                batches = stepper.recv()
+                for move in moves:
+                    move.played()
+            advance(scores.played)
+    return _result(scores, columns, level)
 
 
-def _result(rollout: Rollout, columns: dict[str, list[int]], confidence: float) -> Evaluation:
-    agents, first = list(rollout.base.possible_agents), rollout.ledgers[0]
-    places = {agent: place for place, agent in enumerate(agents)}
-    returns = np.zeros((len(first.lengths), len(agents)))
-    final_infos: list[dict[Any, dict[str, Any]]] = [{} for _ in returns]
-    for ledger in rollout.ledgers:
-        returns[:, [places[agent] for agent in ledger.agents]] = ledger.returns
-        for infos, own in zip(final_infos, ledger.final_infos, strict=True):
-            infos |= own
-    seeds = [each for each in first.seeds if each is not None]
+class _TeamPlayers:
+    """A policy for each team's rows, or for all the rows of an env without teams."""
+
+    def __init__(self, stack: WrapperStack, envs: Any, policy: Any, deterministic: bool) -> None:
+        handle, self._for_policy = handle_of(stack.base), stack.for_policy
+        form, policies = handle.form, [policy]
+        if form.names is not None:
+            policies = by_team("policy", by_side("policy", policy, form.names), form.names)
+        elif is_by_side(policy):
+            raise VecEnvTypeError(
+                f"Expected one policy for all the rows, got {brief(policy)}. For one per side, "
+                "evaluate what make_teams or make_turn_based gives."
+            )
+        singles = stack.top.single_observation_space, stack.top.single_action_space
+        spaces = zip(*map(form.split_space, singles), strict=True)
+        self._runners = [
+            handle.policy_runner(own, team, pair, deterministic=deterministic, shown_by=envs)
+            for team, (own, pair) in enumerate(zip(policies, spaces, strict=True))
+        ]
+
+    def begin(self, copies: list[int]) -> None:
+        """Tell the policies that these copies have begun games."""
+        for runner in self._runners:
+            runner.begin(copies)
+
+    def propose(self, batches: Sequence[Batch]) -> tuple[list[Any], list[Move]]:
+        """The actions of the next step, and the moves to confirm once it has been made."""
+        moves = []
+        for runner, batch in zip(self._runners, batches, strict=True):
+            sides, live = batch.facts.sides, batch.facts.arrays.acts_next.copy()
+            rows = sides.learner_rows() if sides and sides.are_seats else None
+            shown = self._for_policy(batch.observations)
+            moves.append(runner.propose(shown, batch.action_masks, rows, live))
+        return [move.actions for move in moves], moves
+
+
+def _result(scores: Scores, columns: dict[str, list[int]], confidence: float) -> Evaluation:
+    returns, seeds = scores.returns, [each for each in scores.seeds if each is not None]
     return Evaluation(
-        agents=agents,
+        agents=list(scores.agents),
         returns=returns,
         team_returns={team: returns[:, each].sum(axis=1) for team, each in columns.items()},
-        lengths=first.lengths,
-        copies=np.arange(len(returns)) % rollout.base.num_copies,
+        lengths=scores.lengths,
+        copies=np.arange(len(returns)) % len(scores.playing),
         seeds=seed_array(seeds) if len(seeds) == len(returns) else None,
-        restarted=first.restarted,
+        restarted=scores.restarted,
         confidence=confidence,
-        opponent_returns=first.opponent_returns or None,
-        final_infos=final_infos,
+        opponent_returns=scores.opponent_returns or None,
+        final_infos=scores.final_infos,
     )
 
 

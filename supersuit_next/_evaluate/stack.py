@@ -1,7 +1,7 @@
 """What lies on top of the vector env: stepping through it, and sparing its training statistics."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -9,15 +9,14 @@ from gymnasium.wrappers import vector as stock
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvTypeError
-from supersuit_next._vector.interface import unadapted
-from supersuit_next._vector.vector_env import MultiAgentVecEnv
+from supersuit_next._core.stacks import unadapted, vector_layers
+from supersuit_next._vector.protocol import is_ours
 from supersuit_next.wrappers import (
     MultiAgentVecWrapper,
     RecordEpisodeStatistics,
     RecordVideo,
     TeamsWrapper,
 )
-from supersuit_next.wrappers._base import vector_layers
 
 
 class WrapperStack:
@@ -25,7 +24,7 @@ class WrapperStack:
 
     Attributes:
         base: The vector env at the bottom.
-        wrappers: Those that games are played through, outermost first.
+        top: The outermost layer that games are played through.
         in_rounds: Whether all copies must begin their games together. Other people's wrappers may
             refuse or mishandle a partial reset, so they are shown only whole ones.
     """
@@ -34,14 +33,15 @@ class WrapperStack:
         envs, self._sb3_transforms = _without_sb3(envs)
         envs = unadapted(envs)
         *layers, base = vector_layers(envs)
-        if not isinstance(base, MultiAgentVecEnv):
+        if not is_ours(base):
             raise VecEnvTypeError(
                 f"Expected a vector env of this library, bare or wrapped, got {brief(envs)}. Make "
                 "one with make_vec, make_teams or make_turn_based."
             )
         self.base = base
-        self.wrappers: list[Any] = [layer for layer in layers if not spared(layer)]
-        self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self.wrappers)
+        self._wrappers: list[Any] = [layer for layer in layers if not _is_spared(layer)]
+        self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
+        self.top = self._wrappers[0] if self._wrappers else base
 
     def for_policy(self, observations: Any) -> Any:
         """The observations as SB3's wrappers, if there are any, would pass them on."""
@@ -49,28 +49,32 @@ class WrapperStack:
             observations = transform(observations)
         return observations
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """For a while, leave out the wrappers that record training, and stop running means."""
+        with ExitStack() as undo:
+            inner = self.base
+            for wrapper in reversed(self._wrappers):
+                undo.callback(setattr, wrapper, "env", wrapper.env)
+                wrapper.env, inner = inner, wrapper
+                if (updates := getattr(wrapper, "update_running_mean", None)) is not None:
+                    undo.callback(setattr, wrapper, "update_running_mean", updates)
+                    wrapper.update_running_mean = False
+                if isinstance(wrapper, RecordVideo):
+                    wrapper.flush()  # so that each video's tiles are games of this evaluation
+                    undo.callback(wrapper.flush)
+            # Gymnasium's wrappers read the mode from here.
+            metadata = self.base.metadata
+            undo.callback(metadata.update, autoreset_mode=metadata["autoreset_mode"])
+            metadata["autoreset_mode"] = self.base.autoreset_mode
+            yield
 
-def spared(wrapper: object) -> bool:
+
+def _is_spared(wrapper: object) -> bool:
     """Whether it only records training, so that an evaluation goes around it."""
+    if isinstance(wrapper, TeamsWrapper):
+        return all(map(_is_spared, wrapper.by_team.values()))
     return type(wrapper) in (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
-
-
-@contextmanager
-def rebuilt(wrappers: Sequence[Any], bottom: object) -> Iterator[None]:
-    """Put the wrappers, frozen, on `bottom` for a while. The outermost comes first."""
-    with ExitStack() as undo:
-        top = bottom
-        for wrapper in reversed(wrappers):
-            undo.callback(setattr, wrapper, "env", wrapper.env)
-            wrapper.env, top = top, wrapper
-            for each in wrapper.by_team.values() if isinstance(top, TeamsWrapper) else [wrapper]:
-                if getattr(each, "update_running_mean", False):
-                    undo.callback(setattr, each, "update_running_mean", True)
-                    each.update_running_mean = False
-            if isinstance(wrapper, RecordVideo):
-                wrapper.flush()  # so that each video's tiles are games of this evaluation
-                undo.callback(wrapper.flush)
-        yield
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:

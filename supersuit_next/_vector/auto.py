@@ -92,7 +92,7 @@ def _step_seconds(engine: Engine) -> float:
             actions = [own.start + (masks * (1 + rng.random(masks.shape))).argmax(axis=1)]
         began = time.perf_counter()
         engine.send(actions)
-        engine.receive_all()
+        engine.recv()
         stepped = time.perf_counter()
         engine.apply("time a call", operator.is_, [0])
         steps.append(stepped - began)

@@ -3,7 +3,7 @@
 import copy as copying
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from gymnasium import Space
@@ -11,21 +11,41 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, choose, number
-from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.copying import own_copy
 from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.infos import register_infos_with_torch
+from supersuit_next._core.layout import Unification
 from supersuit_next._core.options import AutoresetOptions
 from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.states import State
+from supersuit_next._engine import phases
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._engine.phases import Phase
+from supersuit_next._policies.frozen.layers import origin_of
 from supersuit_next._shard import queries
-from supersuit_next._shard.commands import Describe, Query, Reach
+from supersuit_next._shard.commands import Describe, Reach
+from supersuit_next._vector.handle import EnvHandle
+from supersuit_next._vector.protocol import BaseStepper, Stepper
 from supersuit_next._vector.resumable import Resumable
 from supersuit_next._vector.selection import chosen_copies
-from supersuit_next._vector.stepping import Stepping
 
 Copies: TypeAlias = int | Iterable[int] | None
+
+
+class Stepping(NamedTuple):
+    """How the copies are stepped at present. No result depends on it.
+
+    Attributes:
+        path: `"batched"` is one call on arrays for many copies, `"direct"` is direct drive, and
+            `"plain"` is each env's own `step`. It is `"mixed"` if the copies differ.
+        reason: Why a faster path that exists for such envs is not taken, for the first copy that
+            misses one. None if no copy does.
+        by_copy: The path of each copy.
+    """
+
+    path: Literal["batched", "direct", "plain", "mixed"]
+    reason: str | None
+    by_copy: tuple[str, ...]
 
 
 class StaysOpen:
@@ -51,9 +71,10 @@ class CopyAccess(StaysOpen, Resumable):
         metadata: That of copy 0, with `autoreset_mode` added.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._batcher = engine.batcher  # of the results that this returns
+    def __init__(self, engine: Engine, stepper: BaseStepper, handle: EnvHandle) -> None:
+        self._engine, self._games, self._handle = engine, stepper, handle
+        self._stepper: Stepper = stepper  # `evaluate` puts a recorder here for a while
+        self._batcher = handle.batcher
         self.num_copies = engine.layout.num_copies
         self.num_workers = engine.num_workers
         self.render_mode = mode = engine.spec.render_mode
@@ -123,7 +144,8 @@ class CopyAccess(StaysOpen, Resumable):
 
     def final_state(self, copies: Copies = None) -> Any:
         """The state in which each copy's last game ended, or padding if none has yet."""
-        return self._read_state("read the final state", self._buffers.final_state, copies)
+        self._engine.require("read the final state", phases.OPEN)
+        return self._read_state("read the final state", self._batcher.final_state, copies)
 
     def call(
         self, name: str, /, *args: Any, copies: Copies = None, **kwargs: Any
@@ -138,7 +160,7 @@ class CopyAccess(StaysOpen, Resumable):
                 f"call({name!r}) would leave the rows out of date. Use the vector env's {name}()."
             )
         if name == "render" and not (args or kwargs):  # a `BatchedEnv` too has a frame per copy
-            return self._apply("call render", queries.render, copies)
+            return self._handle.look("call render", queries.render, copies)
         return self._engine.call(_name(name), args, kwargs, chosen_copies(copies, self.num_copies))
 
     def get_attr(self, name: str, copies: Copies = None) -> tuple[Any, ...]:
@@ -184,7 +206,7 @@ class CopyAccess(StaysOpen, Resumable):
 
     def render(self) -> tuple[Any, ...]:
         """A frame per copy."""
-        return self._apply("render", queries.render)
+        return self._handle.frames()
 
     def close(
         self, *, timeout: float | None = CLOSE_TIMEOUT, terminate: bool = False, **kwargs: Any
@@ -216,20 +238,18 @@ class CopyAccess(StaysOpen, Resumable):
         """What `close` calls, as in Gymnasium. A subclass may override it to free more."""
         self._engine.close(timeout, terminate=terminate)
 
-    @property
-    def _buffers(self) -> Buffers:
-        """What `_batcher` reads."""
-        return self._engine.buffers
-
     def _identity(self) -> State:
-        return self._engine.identity()
+        return self._games.identity()
 
     def _state(self) -> State:
-        return self._engine.save()
+        return self._games.save()
 
-    def _apply(self, doing: str, query: Query, copies: Copies = None) -> tuple[Any, ...]:
-        """Call one of the `queries` that only look, beside each chosen copy."""
-        return self._engine.apply(doing, query, chosen_copies(copies, self.num_copies))
+    def _load(self, state: State, *, truncate: bool) -> tuple[Any, Any]:
+        register_infos_with_torch()
+        observations, *_, infos = self._handle.form.results(
+            self._games.load(state, truncate=truncate)
+        )
+        return observations, infos
 
     def _flags(self, copies: list[int]) -> NDArray[np.bool_]:
         flags = np.zeros(self.num_copies, np.bool_)
@@ -247,6 +267,11 @@ class CopyAccess(StaysOpen, Resumable):
         chosen = chosen_copies(copies, self.num_copies)
         self._engine.require_idle(doing, chosen)
         return tree.batch([array[chosen] for array in arrays])
+
+
+@origin_of.register
+def _origin(envs: CopyAccess) -> tuple[Unification, list[str]]:
+    return envs._handle.unification, [team.name for team in envs._handle.form.teams]
 
 
 def _name(name: Any) -> str:

@@ -1,7 +1,7 @@
 """Reading the caller's choice of copies and teams: indices, rows, reset masks and names."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,6 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Team, TeamRule, group_agents, name_prefix
-
-_Mask = TypeVar("_Mask")
 
 
 def chosen_copies(copies: Any, num_copies: int) -> list[int]:
@@ -32,14 +30,6 @@ def copies_of_rows(rows: Any, team: Team, num_copies: int) -> tuple[NDArray[np.i
             f"{brief(numbers)}. Pass the rows that recv returned."
         )
     return numbers, copies
-
-
-def take_reset_mask(options: Any, read: Callable[[Any], _Mask]) -> tuple[_Mask | None, Any]:
-    """Split `reset`'s options into `read(the reset_mask)`, if any, and those for the envs."""
-    if not isinstance(options, Mapping) or "reset_mask" not in options:
-        return None, options
-    rest = dict(options)
-    return read(rest.pop("reset_mask")), rest or None
 
 
 def read_mask(mask: Any, num_rows: int) -> NDArray[np.bool_]:

@@ -1,38 +1,26 @@
 """The vector env of turn-based games, and its constructor."""
 
-from __future__ import annotations
-
-import copy as copying
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, Unpack
 
 import numpy as np
-from gymnasium import Space
-from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from supersuit_next._core.arguments import count
+from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Flags
 from supersuit_next._core.errors import VecEnvTypeError
-from supersuit_next._core.infos import InfoBatch, register_infos_with_torch
 from supersuit_next._core.options import Options, ResetOptions
 from supersuit_next._core.states import State
-from supersuit_next._engine.actions import ALL
 from supersuit_next._engine.engine import Engine
-from supersuit_next._policies.players import Policy
+from supersuit_next._policies.players import Move, Policy, by_side
+from supersuit_next._policies.runner import PolicyRunner
 from supersuit_next._vector.constructors import start_engine
-from supersuit_next._vector.copies import Copies, CopyAccess
+from supersuit_next._vector.handle import EnvHandle
+from supersuit_next._vector.protocol import Rows, Seed
 from supersuit_next._vector.seat_view import SeatView
-from supersuit_next._vector.selection import (
-    chosen_copies,
-    copies_of_rows,
-    read_mask,
-    take_reset_mask,
-)
+from supersuit_next._vector.selection import by_team
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.turn_rows import CopyRows
-from supersuit_next._vector.vector_env import CANNOT_CLONE_GAMES, ReadyBatch, Seed, StepResult
-from supersuit_next._vector.view import Control
+from supersuit_next._vector.vector_env import CANNOT_CLONE_GAMES, OneBatch
 
 
 def make_turn_based(
@@ -42,7 +30,7 @@ def make_turn_based(
     num_workers: int | Literal["auto"] = 0,
     env_kwargs: EnvKwargs = None,
     **options: Unpack[Options],
-) -> TurnBasedVecEnv:
+) -> "TurnBasedVecEnv":
     """Make a vector env of turn-based games, in which a step is one move in each copy.
 
     Args:
@@ -55,40 +43,26 @@ def make_turn_based(
     return TurnBasedVecEnv(engine)
 
 
-class TurnBasedVecEnv(CopyAccess):
+class TurnBasedVecEnv(OneBatch):
     """Copies of a turn-based game, with a row per copy. Make one with `make_turn_based`.
 
-    A row holds the observation and the info of the player to move. When a game ends, its last
-    observation and info are those of the player who made the last move. The library makes the
-    `step(None)` calls of players who have finished.
+    A row holds the observation and the info of the player to move, and a step makes that player's
+    move. An illegal move does what the env does with it. The library makes the `step(None)` calls
+    of players who have finished.
+
+    A step's `rewards` have the shape `(copies, players)`, and are what the move paid each player.
+    Its flags mark the end of a game: it is terminated if all who were still playing are, and
+    truncated if any is. The last observation and info are those of the player who moved last.
 
     Attributes:
         possible_agents: The players, in the order of the rewards' columns.
-        num_envs: The number of rows, which is `num_copies`.
-        single_observation_space: The observation space of one row.
-        single_action_space: The action space of one row.
     """
 
     def __init__(self, _engine: Engine) -> None:
-        super().__init__(_engine)
-        self._control = Control()
-        self._rows = CopyRows(_engine, "the player to move")
-        self._batcher = self._rows.batcher
-        self._movers = self.to_move  # in the steps that are under way
+        self._rows = rows = CopyRows(_engine, "the player to move")
+        handle = EnvHandle(_engine, rows.batcher, grouping=str)
+        super().__init__(_engine, _MoveStepper(_engine, rows), handle)
         self.possible_agents: list[Any] = list(_engine.layout.agents)
-        self.num_envs = self.num_copies
-        self.single_observation_space = copying.deepcopy(self._rows.team.observation.space)
-        self.single_action_space = copying.deepcopy(self._rows.team.action.space)
-
-    @cached_property
-    def observation_space(self) -> Space[Any]:
-        """The space of a batch of observations."""
-        return batch_space(self.single_observation_space, self.num_envs)
-
-    @cached_property
-    def action_space(self) -> Space[Any]:
-        """The space of a batch of actions."""
-        return batch_space(self.single_action_space, self.num_envs)
 
     @property
     def to_move(self) -> NDArray[np.int64]:
@@ -118,88 +92,42 @@ class TurnBasedVecEnv(CopyAccess):
             deterministic: Whether models take their likeliest action, rather than sampling one.
             max_wait: How many moves in a row the opponents may make in one copy. More is an error.
         """
-        return SeatView(self._engine, self._control, seat, opponents, deterministic, max_wait)
-
-    def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
-        """Begin new games, and return what each first player sees, and the infos.
-
-        The arguments are those of `MultiAgentVecEnv.reset`. A `"reset_mask"` has a bool per copy.
-        """
-        register_infos_with_torch()
-        mask, options = take_reset_mask(options, lambda given: read_mask(given, self.num_envs))
-        rows = self._rows
-        rows.open()
-        rows.reset(seed, options, mask)
-        self._control.holder = None
-        rows.follow(rows.everyone[:0], rows.log.to_move)
-        batch = rows.batch(None, stepped=False)
-        return batch.observations, batch.infos
-
-    def step(self, actions: Any) -> StepResult:
-        """Make one move in each copy. An illegal move does what the env does with it.
-
-        Args:
-            actions: One per copy, for the player to move. That of a finished copy is ignored.
-
-        Returns:
-            Observations, rewards, terminated, truncated and infos. `rewards` has the shape
-            `(copies, players)`, and is what this move paid each player. The flags mark the end of
-            a game: it is terminated if all who were still playing are, and truncated if any is.
-        """
-        self.step_async(actions)
-        return self.step_wait()
-
-    def step_async(self, actions: Any) -> None:
-        """Start a step. Workers begin at once, and the caller may reuse `actions`."""
-        self._engine.send((actions,), (self._rows.mover_rows(self._rows.everyone),))
-        self._movers, self._control.holder = self.to_move, None
-
-    def step_wait(self) -> StepResult:
-        """Wait for the step that `step_async` started, and return what `step` does."""
-        self._engine.receive_all()
-        self._control.holder = None
-        return self._result(None)
-
-    def send(self, actions: Any, rows: ArrayLike | None = None) -> None:
-        """Start a move in some copies, as `MultiAgentVecEnv.send` does. A row is a copy."""
-        rows = self._rows.everyone if rows is None else rows
-        numbers, copies = copies_of_rows(rows, self._rows.team, self.num_copies)
-        self._engine.send((actions,), (self._rows.mover_rows(numbers),), copies)
-        self._movers[numbers], self._control.holder = self._rows.log.to_move[numbers], None
-
-    def recv(self, num_copies: int | None = None) -> ReadyBatch:
-        """Wait for the first copies to finish their moves, as `MultiAgentVecEnv.recv` does."""
-        wanted = None if num_copies is None else count("num_copies", num_copies, least=1)
-        copies, _ = self._engine.receive(wanted)
-        return ReadyBatch(*self._result(copies), np.array(copies, np.intp))
-
-    def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
-        """The legal moves of the player to move, as `MultiAgentVecEnv.action_masks` finds them."""
-        return self._rows.legal_moves(np.array(chosen_copies(copies, self.num_copies), np.intp))
-
-    def __repr__(self) -> str:
-        name = self.metadata.get("name")
-        return (
-            f"{type(self).__name__}({f'{name}, ' if name else ''}num_copies={self.num_copies}, "
-            f"num_workers={self.num_workers})"
-        )
+        return SeatView(self._engine, seat, opponents, deterministic, max_wait)
 
     def __reduce__(self) -> NoReturn:
         raise VecEnvTypeError(CANNOT_CLONE_GAMES)
 
-    def _state(self) -> State:
-        return self._rows.save(super()._state())
 
-    def _load(self, state: State, *, truncate: bool) -> tuple[Any, InfoBatch]:
-        register_infos_with_torch()
-        batch = self._rows.load(state, truncate)
-        self._control.holder = None
-        return batch.observations, batch.infos
+class _MoveStepper:
+    """Makes one move in each copy, whoever is to move."""
 
-    def _result(self, copies: list[int] | None) -> StepResult:
+    def __init__(self, engine: Engine, rows: CopyRows) -> None:
+        self._engine, self._rows = engine, rows
+        self._movers = rows.log.to_move.copy()  # in the steps that are under way
+        self.action_masks, self.identity = rows.action_masks, engine.identity
+
+    def reset(
+        self, seed: Seed, options: ResetOptions, masks: Sequence[Flags] | None = None
+    ) -> list[Batch]:
+        rows = self._rows
+        rows.open()
+        rows.reset(seed, options, masks[0] if masks else None)
+        rows.follow(rows.everyone[:0], rows.log.to_move)
+        return [rows.batch(None, stepped=False)]
+
+    def send(
+        self, actions: Sequence[Any], rows: Rows | None = None, copies: list[int] | None = None
+    ) -> None:
+        chosen = self._rows.everyone if rows is None else rows[0]
+        self._movers[chosen] = self._rows.log.to_move[chosen]
+        self._engine.send(actions, (self._rows.mover_rows(chosen),), copies)
+
+    def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
+        self._engine.recv(num_copies)
         rows, players = self._rows, self._engine.buffers.teams[0]
+        copies, shape = rows.log.returned, (len(rows.everyone), -1)
         chosen = ALL if copies is None else np.array(copies, np.intp)
-        ended, shape = np.array(rows.log.ended, np.intp), (self.num_copies, -1)
+        ended = np.array(rows.log.ended, np.intp)
         rows.open()
         rows.clear(chosen)
         if len(ended):
@@ -209,11 +137,51 @@ class TurnBasedVecEnv(CopyAccess):
                 rows.arrays.terminated[rows.log.truncated] = False
                 rows.arrays.truncated[ended] = players.truncated.reshape(shape)[ended].any(axis=1)
         rows.follow(ended, rows.log.to_move)
-        observations, _, terminated, truncated, infos = rows.batch(copies, stepped=True)
-        return (
-            observations,
-            players.rewards.reshape(shape)[chosen].copy(),
-            terminated,
-            truncated,
-            infos,
-        )
+        batch = rows.batch(copies, stepped=True)
+        return [batch._replace(rewards=players.rewards.reshape(shape)[chosen].copy())]
+
+    def save(self) -> State:
+        return self._rows.save(self._engine.save())
+
+    def load(self, state: State, *, truncate: bool) -> list[Batch]:
+        return [self._rows.load(state, truncate)]
+
+
+class Match:
+    """A policy in every seat. One that plays several seats is called once for them all."""
+
+    def __init__(
+        self, games: TurnBasedVecEnv, policy: Policy | Mapping[Any, Policy], deterministic: bool
+    ) -> None:
+        self._engine, self._rows = games._engine, games._rows
+        players, (self._team,) = games.possible_agents, self._engine.layout.teams
+        policies = by_team("policy", by_side("policy", policy, players), players, kind="players")
+        self._seats: dict[PolicyRunner, list[int]] = {}
+        for each in {id(each): each for each in policies}.values():
+            places = [place for place, seated in enumerate(policies) if seated is each]
+            name = f"the policy of {' and '.join(repr(players[place]) for place in places)}"
+            runner = PolicyRunner(
+                each, self._engine, self._team, deterministic=deterministic, name=name
+            )
+            self._seats[runner] = places
+
+    def begin(self, copies: list[int]) -> None:
+        """Tell the policies that these copies have begun games."""
+        for runner in self._seats:
+            runner.begin(copies)
+
+    def propose(self, batches: Sequence[Batch]) -> tuple[list[Any], list[Move]]:
+        """The actions of the next step, and the moves to confirm once it has been made."""
+        moves = []
+        for runner, places in self._seats.items():
+            if len(copies := np.flatnonzero(np.isin(self._rows.log.to_move, places))):
+                moves.append(self._rows.ask(runner, copies))
+        rows = self._rows.mover_rows(self._rows.everyone)
+        written = self._engine.buffers.teams[0].actions
+        return [self._team.action.batch([each[rows] for each in written])], moves
+
+    def exits(self) -> dict[tuple[int, int], dict[str, Any]]:
+        """By copy and place: the last info of each player who left a game in the last move."""
+        finished = np.flatnonzero(self._engine.buffers.teams[0].finished).tolist()
+        left = (divmod(row, len(self._team.agents)) for row in finished)
+        return {player: {} for player in left} | self._rows.exit_infos()

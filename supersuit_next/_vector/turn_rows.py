@@ -10,13 +10,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.spaces import observed_mask
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
-from supersuit_next._engine.actions import ALL
-from supersuit_next._engine.batches import Batch, Batcher
+from supersuit_next._engine.batches import Batcher
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.scheduler import PendingStep
@@ -65,7 +65,11 @@ class CopyRows:
         """The engine's row of the player to move, or of any player in a copy that has finished."""
         return copies * self._width + np.maximum(self.log.to_move[copies], 0)
 
-    def legal_moves(self, copies: Indices) -> NDArray[np.bool_]:
+    def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
+        """`legal_moves`, in the form that a batcher calls."""
+        return self.legal_moves(np.array(copies, np.intp))
+
+    def legal_moves(self, copies: Indices) -> Flags:
         """The mask of the player to move in each of these copies."""
         self._engine.require_idle("read the action masks", copies.tolist())
         rows = self.mover_rows(copies)
@@ -147,7 +151,7 @@ class CopyRows:
         for reply in self.log.replies:
             self._take(reply.infos, places)
 
-    def batch(self, copies: list[int] | None, *, stepped: bool) -> Batch:
+    def batch(self, copies: Sequence[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
         chosen = self.everyone if copies is None else np.array(copies, np.intp)
@@ -170,13 +174,13 @@ class CopyRows:
                 tables[0].add(*map(list, zip(*sorted(infos.items()), strict=True)))
         self._step.replies.append(reply)
         self.batcher.mode = self.log.mode
-        (batch,) = self.batcher.collect([self._step], copies, stepped=stepped)
+        (batch,) = self.batcher.collect([self._step], copies, self.action_masks, stepped=stepped)
         self.batcher.truncated = self._truncated
         return batch
 
     def save(self, engine: State) -> State:
         """The engine's state, and beside it the last result."""
-        return {"engine": engine, "rows": self.buffers.save(), "batcher": capture(self.batcher)}
+        return {"engine": engine, "rows": self.buffers.save(), "batcher": self.batcher.save()}
 
     def load(self, state: State, truncate: bool) -> Batch:
         """Load the engine from what `save` gave, and show that result again."""
@@ -184,8 +188,9 @@ class CopyRows:
         self.buffers.load(state["rows"])
         self.open()
         self.follow(self.everyone[:0], self.log.to_move)
+        self._reply.began = []  # those of the saved step, which a load does not begin again
         batch = self.batch(None, stepped=False)
-        restore(self.batcher, state["batcher"])
+        self.batcher.load(state["batcher"])
         return batch
 
     def _take(self, tables: Mapping[int, InfoTable], places: Places) -> None:

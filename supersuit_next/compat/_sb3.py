@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from supersuit_next._core.arguments import is_users
-from supersuit_next._vector import interface
+from supersuit_next._core.stacks import is_users
+from supersuit_next._vector.protocol import handle_of
 from supersuit_next.compat._shell import Shell, consecutive_seeds
 from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 from supersuit_next.sb3 import SB3VecEnv
@@ -49,7 +49,7 @@ class SB3VecEnvWrapper(SB3VecEnv):
 
     def render(self, mode: str | None = None) -> NDArray[Any] | None:
         """Render the first copy, in the mode that the env was made with."""
-        frame: NDArray[Any] | None = interface.frames(self._base, 0)[0]
+        frame: NDArray[Any] | None = handle_of(self._base).frames(0)[0]
         return frame
 
     def _plan_seed(self, seed: int) -> list[int]:

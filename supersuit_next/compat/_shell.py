@@ -8,16 +8,18 @@ from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from supersuit_next._core.arguments import is_users, refuse_own_methods
+from supersuit_next._core.batch import StepResult
 from supersuit_next._core.copying import own_copy
 from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.seeds import per_copy
+from supersuit_next._core.stacks import is_users, refuse_own_methods, unadapted
 from supersuit_next._envs.building import unwrap
-from supersuit_next._vector import interface, same_step
+from supersuit_next._vector import same_step
 from supersuit_next._vector.copies import StaysOpen
-from supersuit_next._vector.vector_env import MultiAgentVecEnv, Seed, StepResult
+from supersuit_next._vector.protocol import Seed, handle_of
+from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 
 Infos: TypeAlias = list[dict[str, Any]]
@@ -92,7 +94,7 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
 
     def render(self) -> Any:
         """Render the first copy."""
-        return interface.frames(self.vector_env, 0)[0]
+        return handle_of(self.vector_env).frames(0)[0]
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close each copy once, and end the workers."""
@@ -100,7 +102,7 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
 
     def env_is_wrapped(self, wrapper_class: type, indices: None = None) -> list[bool]:
         """For each row: whether its copy is in such a wrapper. `indices` is ignored."""
-        return interface.rows_wrapped(self.vector_env, wrapper_class)
+        return handle_of(self.vector_env).has_wrapper(wrapper_class)
 
     def _steps_by_itself(self) -> bool:
         """Whether `step_wait` must call a subclass's `step`, as SuperSuit's does."""
@@ -118,7 +120,10 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
             envs = self.vector_env
             plays_on = live & ~envs.game_began[envs.row_copies[first : first + rows]]
             # Whoever bootstraps at a time limit must not take padding for an observation.
-            unobserved = interface.unobserved(envs)[first : first + rows] & ~terminated
+            unobserved = (
+                handle_of(envs).last_facts()[0].arrays.unobserved[first : first + rows]
+                & ~terminated
+            )
         for row, (observation, last) in endings.items():
             if not plays_on[row]:
                 lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}
@@ -158,14 +163,14 @@ class Member:
     @property
     def par_env(self) -> Any:
         """The copy's env."""
-        return interface.local_env(self._envs, self._copy)
+        return handle_of(self._envs).local_env(self._copy)
 
     gym_env = par_env
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Infos]:
         """Begin a new game in this copy. If the others have had none yet, they begin one too."""
         envs, own = self._envs, slice(self._rows[0], self._rows[-1] + 1)
-        if envs.num_copies > 1 and not interface.result_count(envs):
+        if envs.num_copies > 1 and not handle_of(envs).num_results:
             envs.reset()
         seeds = None if seed is None else [seed] * envs.num_copies
         options = {**(options or {}), "reset_mask": envs.row_copies == self._copy}
@@ -179,7 +184,7 @@ class Member:
 
     def render(self) -> Any:
         """Render this copy."""
-        return interface.frames(self._envs, self._copy)[0]
+        return handle_of(self._envs).frames(self._copy)[0]
 
 
 def _some_rows(space: Space[Any], batch: Any, rows: slice) -> Any:
@@ -190,7 +195,7 @@ def _some_rows(space: Space[Any], batch: Any, rows: slice) -> Any:
     return batch[rows]
 
 
-@interface.unadapted.register
+@unadapted.register
 def _without_shell(shell: Shell) -> MultiAgentVecEnv:
     refuse_own_methods(shell, "a wrapper of the parallel env")
     return shell.vector_env
@@ -226,8 +231,8 @@ def copies_in(env: Any) -> list[Any]:
         return [env]
     envs = _to_clone(env)
     if not envs.num_workers:
-        return [interface.local_env(envs, copy) for copy in range(envs.num_copies)]
-    if interface.is_edited(envs):
+        return [handle_of(envs).local_env(copy) for copy in range(envs.num_copies)]
+    if handle_of(envs).is_edited:
         raise VecEnvTypeError(
             f"The copies of this {type(env).__name__} are on workers, so they cannot be cloned "
             "with what was changed through set_attr or call. Pass a function that builds one env "

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from supersuit_next._core.arguments import is_users
 from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.stacks import is_users
 
 
 def own_methods(thing: object) -> list[str]:

@@ -10,8 +10,9 @@ from gymnasium import Space
 from supersuit_next._core.arguments import brief, count
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.options import OLD_NAMES
-from supersuit_next._vector import interface, same_step
+from supersuit_next._vector import same_step
 from supersuit_next._vector.constructors import pettingzoo_env_to_vec_env, start_engine
+from supersuit_next._vector.protocol import handle_of
 from supersuit_next._vector.sources import factories
 from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.compat._shell import ListStep, Member, Shell, copies_in
@@ -47,7 +48,7 @@ class SingleVecEnv(Shell):
                 f"Expected one factory, got {len(functions)}. For several, use ConcatVecEnv."
             )
         super().__init__(_start(functions, 0))
-        self.gym_env = interface.local_env(self.vector_env, 0)
+        self.gym_env = handle_of(self.vector_env).local_env(0)
 
 
 class ConcatVecEnv(Shell):
@@ -94,7 +95,9 @@ class ProcConcatVec(Shell):
         sources = [partial(share.make, 0) for share in shares]
         envs = _start(sources, len(shares))
         with same_step.closed_on_error(envs):
-            sizes = dict(zip(shares, interface.look(envs, _size_of_share), strict=True))
+            sizes = dict(
+                zip(shares, handle_of(envs).look("size the shares", _size_of_share), strict=True)
+            )
         if max(sizes.values()) > 1:
             envs.close()
             sources = [partial(share.make, i) for share in shares for i in range(sizes[share])]

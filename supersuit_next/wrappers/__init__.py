@@ -1,7 +1,7 @@
 """Vector wrappers that know about padding, births, deaths and the ends of games."""
 
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import Change, MultiAgentVecWrapper
+from supersuit_next._core.batch import Change, StepResult
+from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._frame_stack import FrameStackObservation
 from supersuit_next.wrappers._normalize_observation import NormalizeObservation
 from supersuit_next.wrappers._normalize_reward import NormalizeReward

@@ -1,90 +1,64 @@
-"""What all our wrappers share: following who is in the game, and passing everything else on."""
+"""What all our wrappers share: calling two hooks on each batch, and passing everything else on."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from supersuit_next._core.arguments import brief, is_users
-from supersuit_next._core.errors import (
-    VecEnvAttributeError,
-    VecEnvStateError,
-    VecEnvTypeError,
-)
+from supersuit_next._core.arguments import brief
+from supersuit_next._core.batch import WHOLE_STEP, Batch, Change, Flags, StepResult
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvStateError, VecEnvTypeError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.options import ResetOptions
-from supersuit_next._vector import interface
+from supersuit_next._core.stacks import has_own, is_users, nearest, vector_layers
 from supersuit_next._vector.copies import StaysOpen
-from supersuit_next._vector.vector_env import MultiAgentVecEnv, ReadyBatch, Seed, StepResult
+from supersuit_next._vector.form import ReadyBatch
+from supersuit_next._vector.protocol import (
+    ForeignStepper,
+    Rows,
+    Seed,
+    Stepped,
+    Stepper,
+    handle_of,
+    stepper_of,
+    team_masks,
+)
+from supersuit_next._vector.teams import TeamsVecEnv
+from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.wrappers._saving import SavedWrapper, must_keep_observations
 
-AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any]
-Flags: TypeAlias = NDArray[np.bool_]
-Index: TypeAlias = slice | NDArray[np.intp]
+AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any] | TeamsVecEnv
 
 if TYPE_CHECKING:
     _VectorWrapper: TypeAlias = VectorWrapper[Any, Any, Any, Any, NDArray[Any]]
 else:  # it takes no type arguments before Gymnasium 1.4
     _VectorWrapper = VectorWrapper
 
-_ALL = slice(None)
 
-
-class Change(NamedTuple):
-    """What one call did to the rows that it returned, for the hooks of a `MultiAgentVecWrapper`.
-
-    Attributes:
-        rows: An index into arrays over all rows: everything, except after `recv`.
-        copies: Likewise, into arrays over all copies.
-        acted: For each returned row: its action was used, so the transition is real.
-        finished: Its agent's episode ended, which a sticky flag alone does not mean.
-        started: It holds an agent's first observation, after a reset or a birth.
-        live: Its next action will be used.
-        observed: It holds an agent's observation, and not padding. In a reset, only the copies
-            that began a game count.
-        vanished: Its agent finished with no last observation, so padding stands in for that.
-        repeated: Its game was lost, so it finished on the observation that it already had. It does
-            not count as having acted, and its episode is not a whole one.
-        began: For each returned copy: it began a game.
-        ended: Its game ended.
-        lost: Its game ended because its env crashed, or did not replay in a load.
-    """
-
-    rows: Index
-    copies: Index
-    acted: Flags
-    finished: Flags
-    started: Flags
-    live: Flags
-    observed: Flags
-    vanished: Flags
-    repeated: Flags
-    began: Flags
-    ended: Flags
-    lost: Flags
-
-
-class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
+class MultiAgentVecWrapper(
+    StaysOpen, Stepped[tuple[Any, InfoBatch], StepResult, ReadyBatch], _VectorWrapper, SavedWrapper
+):
     """The base of the wrappers in `sn.wrappers`, and of your own.
 
-    It wraps a `MultiAgentVecEnv`, which may already be under other vector wrappers, and offers all
-    that the env does: `call`, `state`, `action_masks`, `row_agents`, `seeds`, `with` and the rest.
-    `step_async`, `step_wait`, `send` and `recv` go through the wrapper as `step` does. They are
-    refused if a wrapper underneath lacks them, since they would bypass it.
+    It wraps a vector env, a view or an env of teams, which may already be under other vector
+    wrappers. It offers all that the env does: `call`, `state`, `action_masks`, `row_agents`,
+    `seeds`, `with` and the rest. `step_async`, `step_wait`, `send` and `recv` go through the
+    wrapper as `step` does. `send` is refused if a wrapper underneath lacks it.
 
     After a step or reset beneath it, a wrapper refuses to go on until it gets a full `reset`. It
     also refuses a wrapper under it that takes several steps in one call.
 
     A subclass overrides `_after_reset(observations, infos, change)`, which returns the
     observations, and `_after_step(result, change)`, which returns the five results. Both get a
-    `Change`. The arrays that they get may be views, so must be neither kept nor changed.
+    `Change`. The arrays that they get may be views, so must be neither kept nor changed. With
+    teams, each hook is called once for each team, which `change.team` names.
 
     A `state_dict` holds a subclass's attributes if they are numbers, strings or arrays. For any
     others it needs `get_state()`, which returns what it remembers as plain data, or None, and
@@ -107,21 +81,25 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
 
     def __init__(self, env: AnyVectorEnv) -> None:
         *_, base = vector_layers(env)
-        if not isinstance(base, MultiAgentVecEnv):
+        if not isinstance(base, MultiAgentVecEnv | TeamsVecEnv):
             raise VecEnvTypeError(
-                f"{type(self).__name__} wraps a Gymnasium vector env made by make_vec, or a view "
-                f"of a team or seat, but got {brief(env)}. Wrap that, before any SB3 adapter. "
-                "For all teams at once, a wrapper of your own goes in sn.wrappers.TeamsWrapper. "
+                f"{type(self).__name__} wraps what make_vec or make_teams gives, or a view of a "
+                f"team or seat, but got {brief(env)}. Wrap that, before any SB3 adapter. "
                 "What SuperSuit's names give has such an env as its vector_env."
             )
-        super().__init__(env)
-        self._base = base
-        self._width = len(base.possible_agents)
-        self._live = np.zeros(base.num_envs, np.bool_)
-        self._nobody = np.zeros(base.num_envs, np.bool_)
-        self._nobody.flags.writeable = False
-        self._keeps_observations = must_keep_observations(env)
-        self._seen = -1  # the env's count of results, when this last handled one
+        # Gymnasium's constructor takes only its own class, which an env of teams is not.
+        super().__init__(env if isinstance(env, VectorEnv) else VectorEnv())
+        self.env: Any = env
+        self._base: Any = base
+        self._handle = handle_of(base)
+        self._inner: Stepper | None = None  # what steps `env`, found anew at each reset
+        self._results_seen = -1  # how many the env had given, when this last handled one
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_handle": None, "_inner": None, "_results_seen": -1}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _handle=handle_of(state["_base"]))
 
     def __enter__(self) -> Self:
         return self
@@ -130,9 +108,13 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
         self.close()
 
     def __getattr__(self, name: str) -> Any:
+        if name == "view" and isinstance(self._base, TeamsVecEnv):
+            raise VecEnvAttributeError(
+                "A view would bypass the wrappers. Make it with unwrapped.view, and wrap that."
+            )
         # Only the env's own names: reading an inner wrapper's setting here would suggest that it
         # can be set here too.
-        if not name.startswith("_") and name != "env" and _has(self._base, name):
+        if not name.startswith("_") and name != "env" and has_own(self._base, name):
             return nearest(self.env, name)
         raise VecEnvAttributeError(
             f"Neither {type(self).__name__} nor the vector env has an attribute {name!r}. Read an "
@@ -142,14 +124,15 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     @property
     def unwrapped(self) -> MultiAgentVecEnv:  # type: ignore[override]
         """The vector env under all the wrappers."""
-        return self._base
+        base: MultiAgentVecEnv = self._base
+        return base
 
     @property
     def observation_space(self) -> Space[Any]:
         """The space of a batch of observations."""
         # Made on demand, as the env's is: a batched Box takes four times the memory of a batch.
         if self._observation_space is None and self._single_observation_space is not None:
-            self._observation_space = batch_space(self._single_observation_space, self.num_envs)
+            self._observation_space = self._handle.form.batch_space(self._single_observation_space)
         return super().observation_space
 
     @observation_space.setter
@@ -165,36 +148,6 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
     if not TYPE_CHECKING:
         update_running_mean = property(fset=_refuse_freezing)
 
-    def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> tuple[Any, InfoBatch]:
-        """Reset the env, or some of its copies, as `MultiAgentVecEnv.reset` does."""
-        following, before = self._following(), interface.result_count(self._base)
-        observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
-        if interface.result_count(self._base) > before + 1 and not self._base.game_began.all():
-            raise self._missed_results()
-        return self._follow_reset(observations, infos, following)
-
-    def step(self, actions: Any) -> StepResult:
-        """Step every copy, as `MultiAgentVecEnv.step` does."""
-        self._require_reset()
-        return self._follow(self.env.step(actions), _ALL, _ALL)
-
-    def step_async(self, actions: Any) -> None:
-        """Start a step."""
-        self._inner("step_async")(actions)
-
-    def step_wait(self) -> StepResult:
-        """Wait for the step that `step_async` started, and return what `step` does."""
-        return self._follow(self._inner("step_wait")(), _ALL, _ALL)
-
-    def send(self, actions: Any, rows: ArrayLike | None = None) -> None:
-        """Start a step of some copies, as `MultiAgentVecEnv.send` does."""
-        self._inner("send")(actions, rows)
-
-    def recv(self, num_copies: int | None = None) -> ReadyBatch:
-        """Wait for the first copies to finish their steps, as `MultiAgentVecEnv.recv` does."""
-        *result, rows = self._inner("recv")(num_copies)
-        return self._follow_ready(result, rows)
-
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         """The observations to return."""
         return observations
@@ -203,75 +156,27 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
         """The result to return. Of the one that is given, only the infos may be changed."""
         return result
 
-    def _follow_reset(
-        self, observations: Any, infos: Any, following: bool
-    ) -> tuple[Any, InfoBatch]:
-        if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
+    @property
+    def _stepper(self) -> Stepper:  # type: ignore[override]
+        # Not kept, because a cycle would keep the workers alive after the wrapper is dropped.
+        return _WrapperStepper(self)
+
+    def _check_split_step(self, starts: str, collects: str) -> None:
+        if is_users(self, "step") and not is_users(self, collects):
             raise VecEnvTypeError(
-                f"{type(self).__name__} needs the env's own infos and NumPy arrays, but {self.env} "
-                "returned others. Put wrappers such as DictInfoToList and NumpyToTorch outside it."
+                f"{starts}() would bypass {type(self).__name__}'s own step(). Use step(), or "
+                f"override {collects}() too."
             )
-        live, began, no = infos["agent_mask"].copy(), self._base.game_began, self._nobody
-        if self._following():  # there is no new result: a state is being loaded
-            began[:] = False
-        started = live & self._by_row(began)
-        if not following and (live > started).any():
-            raise self._behind("reset only some copies")
-        self._live = live.copy()
-        if self._keeps_observations:
-            self._inner_observations = copy.deepcopy(observations)
-        ended = np.zeros_like(began)
-        change = Change(_ALL, _ALL, no, no, started, live, started, no, no, began, ended, ended)
-        observations = self._after_reset(observations, infos, change)
-        self._seen = interface.result_count(self._base)
-        return observations, infos
 
-    def _follow(self, result: Any, rows: Index, copies: Index) -> StepResult:
-        base, (observations, rewards, terminated, truncated, infos) = self._base, result
-        if (results := interface.result_count(base)) > self._seen + 1:
-            raise self._missed_results()
-        acted, live = self._live[rows].copy(), infos["agent_mask"]
-        self._live[rows] = live
-        if self._keeps_observations:
-            self._inner_observations = copy.deepcopy(observations) if rows is _ALL else None
-        finished = (terminated | truncated) & acted
-        started, observed = live > (acted ^ finished), live
-        ended = base.game_ended[copies]
-        vanished = repeated = self._nobody[rows]
-        lost = self._nobody[: len(ended)]
-        if cut_short := interface.cut_short(base):
-            lost = ended & np.isin(np.arange(base.num_copies)[copies], cut_short)
-            repeated = finished & self._by_row(lost)
-            acted = acted > repeated
-        if np.count_nonzero(finished):
-            vanished = finished & interface.unobserved(base)[rows]
-            if base.autoreset_mode is not AutoresetMode.SAME_STEP:
-                observed = live | (finished > vanished)
-        flags = acted, finished, started, live, observed, vanished, repeated
-        change = Change(rows, copies, *flags, base.game_began[copies], ended, lost)
-        wrapped = self._after_step((observations, rewards, terminated, truncated, infos), change)
-        self._seen = results
-        return wrapped
-
-    def _follow_ready(self, result: Any, rows: NDArray[np.intp]) -> ReadyBatch:
-        return ReadyBatch(*self._follow(result, rows, rows[:: self._width] // self._width), rows)
+    def _check_send(self) -> None:
+        """Raise if it cannot follow copies that are stepped singly."""
 
     def _before_saving(self) -> None:
-        if not self._following():
+        if self._results_seen != self._handle.num_results:
             raise self._behind("save the state")
 
-    def _before_loading(self) -> None:
-        self._seen = interface.result_count(self._base)
-
-    def _by_row(self, by_copy: Flags) -> Flags:
-        return by_copy.repeat(self._width)
-
-    def _following(self) -> bool:
-        return self._seen == interface.result_count(self._base)
-
-    def _require_reset(self) -> None:
-        if not self._following():
-            raise self._behind("step")
+    def _after_loading(self) -> None:
+        self._inner = stepper_of(self.env)
 
     def _behind(self, doing: str) -> VecEnvStateError:
         return VecEnvStateError(
@@ -280,44 +185,88 @@ class MultiAgentVecWrapper(StaysOpen, _VectorWrapper, SavedWrapper):
             "and step only through that."
         )
 
-    def _missed_results(self) -> VecEnvTypeError:
+
+class _WrapperStepper:
+    """Passes each call on, and puts each batch that comes back through the wrapper's hooks."""
+
+    __slots__ = ("_wrapper",)
+
+    def __init__(self, wrapper: MultiAgentVecWrapper) -> None:
+        self._wrapper = wrapper
+
+    def reset(
+        self, seed: Seed, options: ResetOptions, masks: Sequence[Flags] | None = None
+    ) -> list[Batch]:
+        wrapper = self._wrapper
+        before = wrapper._handle.num_results
+        wrapper._inner = stepper_of(wrapper.env)
+        batches = wrapper._inner.reset(seed, options, masks)
+        changes = [batch.reset_change() for batch in batches]
+        results = wrapper._handle.num_results - before  # 0 if a state is being loaded
+        if results > 1 and not changes[0].began.all():
+            raise self._several_results()
+        goes_on = any((change.live > change.started).any() for change in changes)
+        if results and goes_on and wrapper._results_seen != before:
+            raise wrapper._behind("reset only some copies")
+        self._keep_observations(batches)
+        for index, (batch, change) in enumerate(zip(batches, changes, strict=True)):
+            self._require_own_infos(batch.infos)
+            observations = wrapper._after_reset(batch.observations, batch.infos, change)
+            batches[index] = self._wrapped(batch, (observations, *batch[1:5]))
+        wrapper._results_seen = before + results
+        return batches
+
+    def send(
+        self, actions: Sequence[Any], rows: Rows | None = None, copies: list[int] | None = None
+    ) -> None:
+        wrapper = self._wrapper
+        if rows is not None:
+            wrapper._check_send()
+        if wrapper._inner is None or wrapper._results_seen != wrapper._handle.num_results:
+            raise wrapper._behind("step")
+        wrapper._inner.send(actions, rows, copies)
+
+    def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
+        wrapper = self._wrapper
+        if wrapper._inner is None:
+            raise wrapper._behind("step")
+        batches = wrapper._inner.recv(num_copies)
+        number = batches[0].facts.number
+        if number != wrapper._results_seen + 1:
+            is_foreign = isinstance(wrapper._inner, ForeignStepper)
+            raise self._several_results() if is_foreign else wrapper._behind("step")
+        self._keep_observations(batches)
+        for index, batch in enumerate(batches):
+            batches[index] = self._wrapped(
+                batch, wrapper._after_step(batch[:5], batch.step_change())
+            )
+        wrapper._results_seen = number
+        return batches
+
+    def _wrapped(self, batch: Batch, result: StepResult) -> Batch:
+        """The batch with these results. A wrapper may change the masks too."""
+        return Batch(*result, batch.facts, partial(team_masks, self._wrapper, batch.facts))
+
+    def _keep_observations(self, batches: Sequence[Batch]) -> None:
+        """Keep what someone else's wrapper gave, since it may give something else after a load."""
+        wrapper = self._wrapper
+        if isinstance(wrapper._inner, ForeignStepper) and must_keep_observations(wrapper.env):
+            is_whole = isinstance(batches[0].facts.rows, slice)
+            kept = copy.deepcopy(batches[0].observations) if is_whole else None
+            wrapper._inner_observations = kept
+
+    def _require_own_infos(self, infos: Any) -> None:
+        if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):
+            raise VecEnvTypeError(
+                f"{type(self._wrapper).__name__} needs the env's own infos and NumPy arrays, but "
+                f"{self._wrapper.env} returned others. Put wrappers such as DictInfoToList and "
+                "NumpyToTorch outside it."
+            )
+
+    def _several_results(self) -> VecEnvTypeError:
+        name = type(self._wrapper).__name__
         return VecEnvTypeError(
-            f"A wrapper under {type(self).__name__} made several steps or resets in one call, so "
-            f"it cannot tell where episodes begin and end. Put {type(self).__name__} under that "
-            "wrapper. To repeat actions, use frame_skip_v0 in the env's factory."
+            f"A wrapper under {name} made several steps or resets in one call, so it cannot tell "
+            f"where episodes begin and end. Put {name} under that wrapper. To repeat actions, use "
+            "frame_skip_v0 in the env's factory."
         )
-
-    def _inner(self, name: str) -> Any:
-        """The wrapped env's method, if stepping through it would bypass nothing."""
-        self._require_reset()
-        collects = "step_wait" if name.startswith("step") else "recv"
-        if is_users(self, "step") and not is_users(self, collects):
-            raise VecEnvTypeError(
-                f"{name}() would bypass {type(self).__name__}'s own step(). Use step(), or "
-                f"override {collects}() too."
-            )
-        method = getattr(self.env, name, None)
-        if method is None:
-            raise VecEnvTypeError(
-                f"{name}() would bypass the {type(self.env).__name__} under {type(self).__name__}, "
-                "which has no such method. Use step()."
-            )
-        return method
-
-
-def vector_layers(env: AnyVectorEnv) -> Iterator[AnyVectorEnv]:
-    """The wrappers from the outside in, and then the vector env."""
-    while isinstance(env, VectorWrapper):
-        yield env
-        env = env.env
-    yield env
-
-
-def nearest(env: AnyVectorEnv, name: str) -> Any:
-    """An attribute of the vector env, from the outermost layer that has it."""
-    return getattr(next(layer for layer in vector_layers(env) if _has(layer, name)), name)
-
-
-def _has(layer: object, name: str) -> bool:
-    """Whether the layer itself has the name. No property is run."""
-    return hasattr(type(layer), name) or name in vars(layer)

@@ -1,27 +1,26 @@
 """Frame stacking that follows each agent's own life."""
 
 import copy
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
-from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, count
+from supersuit_next._core.batch import Change, Flags, Index, StepResult
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.states import State
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags, Index
-from supersuit_next.wrappers._teams import TakesTeams
+from supersuit_next._policies.frozen.layers import stages_of
+from supersuit_next._preprocess.stages import Stack, Stacks, Stage
+from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._per_team import PerTeamWrapper, TeamRows
+from supersuit_next.wrappers._saving import Saved
 
-Stacks: TypeAlias = list[NDArray[Any]]  # for each leaf: rows x frames x its shape
 
-
-class FrameStackObservation(TakesTeams):
+class FrameStackObservation(PerTeamWrapper["_Stacker"]):
     """Gives each row its agent's latest observations, oldest first, along a new first axis.
 
     A row equals Gymnasium's single-env wrapper of this name around that one agent. Its stack starts
@@ -32,18 +31,26 @@ class FrameStackObservation(TakesTeams):
     last stack of an agent that leaves with no last observation is padding.
 
     Args:
-        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
+        env: The vector env, or an env of teams.
         stack_size: How many observations a stack holds.
         padding_type: What stands for the time before an agent's first observation: `"reset"` for
             that observation, `"zero"`, or an observation of your own.
     """
 
-    _SAVED = ("_stacks",)
-
     def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env)
+        self._make_parts(lambda rows: _Stacker(rows, stack_size, padding_type))
+        spaces = (part.single_observation_space for part in self.by_team.values())
+        self.single_observation_space = self._handle.form.join_spaces(spaces)
+
+
+class _Stacker(Saved):
+    """Stacks one team's observations."""
+
+    def __init__(self, rows: TeamRows, stack_size: int, padding_type: Any) -> None:
+        self._width = len(rows.agents)
         self.stack_size = count("stack_size", stack_size, least=1)
-        self._tree = tree = SpaceTree(env.single_observation_space)
+        self._tree = tree = SpaceTree(rows.observation_space)
         for leaf in tree.leaves:
             if not leaf.fixed:
                 raise VecEnvTypeError(
@@ -51,9 +58,10 @@ class FrameStackObservation(TakesTeams):
                     f"observation{leaf.label} is in {leaf.space}. Convert or drop it in the env."
                 )
         before = self._read_padding(padding_type)
-        self._before = [None if before is None else leaf.pick(before) for leaf in tree.leaves]
+        by_leaf = [None if before is None else leaf.pick(before) for leaf in tree.leaves]
+        self._stage = Stack(tree, self.stack_size, by_leaf)
         self.single_observation_space = batch_space(tree.space, self.stack_size)
-        self._stacks = blank_stacks(tree, self.num_envs, self.stack_size)
+        self._stacks = self._stage.blank(rows.num_rows)
 
     def _read_padding(self, padding_type: Any) -> Any:
         space = self._tree.space
@@ -68,22 +76,28 @@ class FrameStackObservation(TakesTeams):
         )
 
     def _settings(self) -> State:
-        before = [np.asarray(each).tolist() for each in self._before]
+        before = [np.asarray(each).tolist() for each in self._stage.before]
         return {"stack_size": self.stack_size, "the padding": before}
+
+    def _save_attributes(self) -> State:
+        return {"stacks": self._stacks}
+
+    def _load_attributes(self, saved: State) -> None:
+        self._stacks = saved["stacks"]
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         # The other copies repeat their last observations, which their stacks already hold.
-        kept = ~self._by_row(change.began) | change.live
+        kept = ~change.began.repeat(self._width) | change.live
         stacks = [stack.copy() for stack in self._stacks]
         return self._restart(stacks, observations, change.rows, change.started, ~kept)
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
-        stacks = shifted_stacks(self._tree, self._stacks, change.rows, observations)
+        stacks = self._stage.shifted(self._stacks, change.rows, observations)
         if np.count_nonzero(change.repeated):  # a step that was lost adds no frame
             for kept, stack in zip(self._stacks, stacks, strict=True):
                 stack[change.repeated, :-1] = kept[change.rows][change.repeated, :-1]
-        if self._base.autoreset_mode is AutoresetMode.SAME_STEP and "final_obs" in infos:
+        if "final_obs" in infos:
             finals = infos["final_obs"] = infos["final_obs"].copy()
             for leaf, stack in zip(self._tree.leaves, stacks, strict=True):
                 stack[change.vanished, :-1] = leaf.padding
@@ -100,34 +114,13 @@ class FrameStackObservation(TakesTeams):
         self, stacks: Stacks, observations: Any, rows: Index, new: Flags, empty: Flags
     ) -> Any:
         """Restart the `new` rows of `stacks`, pad the `empty`, and keep a copy of the outcome."""
-        restart_stacks(self._tree, stacks, observations, self._before, new, empty)
+        self._stage.restart(stacks, observations, new, empty)
         for kept, stack in zip(self._stacks, stacks, strict=True):
             kept[rows] = stack
         return self._tree.nest(stacks)
 
 
-def blank_stacks(tree: SpaceTree, num_rows: int, size: int) -> Stacks:
-    """Stacks that are padding in every frame."""
-    return [np.full((num_rows, size, *x.shape), x.padding, x.dtype) for x in tree.leaves]
-
-
-def shifted_stacks(tree: SpaceTree, stacks: Stacks, rows: Index, observations: Any) -> Stacks:
-    """New stacks for some rows, which have lost their oldest frames and gained these."""
-    return [
-        np.concatenate((stack[rows, 1:], leaf.pick(observations)[:, None]), axis=1)
-        for leaf, stack in zip(tree.leaves, stacks, strict=True)
-    ]
-
-
-def restart_stacks(
-    tree: SpaceTree, stacks: Stacks, observations: Any, before: list[Any], new: Flags, empty: Flags
-) -> None:
-    """Begin the `new` rows from their observations and each leaf's `before`. Pad the `empty`."""
-    any_new, any_empty = np.count_nonzero(new), np.count_nonzero(empty)
-    for leaf, stack, earlier in zip(tree.leaves, stacks, before, strict=True):
-        if any_new:
-            stack[new] = leaf.pick(observations)[new][:, None]
-            if earlier is not None:
-                stack[new, :-1] = earlier
-        if any_empty:
-            stack[empty] = leaf.padding
+@stages_of.register
+def _stages(wrapper: FrameStackObservation, team: str) -> list[Stage]:
+    stage = wrapper.by_team[team]._stage
+    return [stage._replace(before=copy.deepcopy(stage.before))]

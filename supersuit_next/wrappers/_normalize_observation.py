@@ -1,22 +1,24 @@
 """Observation normalisation that ignores padding."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from supersuit_next._core.batch import Change, Flags, StepResult
 from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.spaces import SpaceTree
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
-from supersuit_next.wrappers._running import Normalizer, scaled
-from supersuit_next.wrappers._teams import TakesTeams
+from supersuit_next._core.states import State
+from supersuit_next._policies.frozen.layers import stages_of
+from supersuit_next._preprocess.stages import Normalize, Stage
+from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._per_team import TeamRows
+from supersuit_next.wrappers._running import Normalizer, Scaler
 
 
-class NormalizeObservation(Normalizer, TakesTeams):
+class NormalizeObservation(Normalizer["_ObservationScaler"]):
     """Shifts and scales observations to a running mean of 0 and variance of 1, as float32.
 
     All rows share the statistics. Each real observation counts once, an agent's last included, and
@@ -29,7 +31,7 @@ class NormalizeObservation(Normalizer, TakesTeams):
     whatever is under the key `"action_mask"`.
 
     Args:
-        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
+        env: The vector env. With teams, each attribute below is a dict by team.
         epsilon: Added to the variance, so that nothing is divided by 0.
         clip: If given, results are kept between `-clip` and `clip`.
 
@@ -39,13 +41,22 @@ class NormalizeObservation(Normalizer, TakesTeams):
             they are nested as an observation is, with None for the parts that pass through.
     """
 
-    _SAVED = ("update_running_mean", "_moments", "_shown")
-
     def __init__(
         self, env: AnyVectorEnv, epsilon: float = 1e-8, *, clip: float | None = None
     ) -> None:
-        super().__init__(env, epsilon, clip)
-        self._tree = tree = SpaceTree(env.single_observation_space)
+        super().__init__(env)
+        self._make_parts(lambda rows: _ObservationScaler(rows, epsilon, clip))
+        normal = (part.single_observation_space for part in self.by_team.values())
+        self.single_observation_space = self._handle.form.join_spaces(normal)
+
+
+class _ObservationScaler(Scaler):
+    """Normalises one team's observations."""
+
+    def __init__(self, rows: TeamRows, epsilon: float, clip: float | None) -> None:
+        super().__init__(epsilon, clip)
+        self._width = len(rows.agents)
+        self._tree = tree = SpaceTree(rows.observation_space)
         self._boxes = [
             leaf
             for leaf in tree.leaves
@@ -61,7 +72,7 @@ class NormalizeObservation(Normalizer, TakesTeams):
             for leaf in tree.leaves
         )
         self.single_observation_space = self._normal_space(tree.space, ())
-        self._shown = np.zeros(self.num_envs, np.bool_)  # the rows that are not padding
+        self._shown = np.zeros(rows.num_rows, np.bool_)  # the rows that are not padding
 
     def _normal_space(self, space: Space[Any], path: tuple[Any, ...]) -> Space[Any]:
         if isinstance(space, spaces.Dict):  # given as pairs, so that the keys keep their order
@@ -76,9 +87,21 @@ class NormalizeObservation(Normalizer, TakesTeams):
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return {f"observation{leaf.label}": leaf.pick(self.obs_rms) for leaf in self._boxes}
 
+    def _stage(self) -> Normalize:
+        """What normalises by the statistics as they stand."""
+        statistics = [leaf.pick(self.obs_rms) for leaf in self._tree.leaves]
+        return Normalize(self._tree, statistics, self.epsilon, self.clip)
+
+    def _save_attributes(self) -> State:
+        return {**super()._save_attributes(), "shown": self._shown}
+
+    def _load_attributes(self, saved: State) -> None:
+        super()._load_attributes(saved)
+        self._shown = saved["shown"]
+
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         # The other copies repeat their last observations, which have been counted.
-        self._shown = change.live | (self._shown & ~self._by_row(change.began))
+        self._shown = change.live | (self._shown & ~change.began.repeat(self._width))
         return self._normalize_batch(observations, change.started, self._shown)
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
@@ -88,10 +111,9 @@ class NormalizeObservation(Normalizer, TakesTeams):
             new = finals[infos["_final_obs"] > (change.vanished | change.repeated)]
             for leaf in self._boxes:
                 self._learn(leaf.pick(self.obs_rms), np.array([*map(leaf.pick, new)]))
+            stage = self._stage()
             for place in np.flatnonzero(infos["_final_obs"]):
-                finals[place] = self._normalize(finals[place])
-                for leaf in self._boxes if change.vanished[place] else ():
-                    leaf.pick(finals[place])[...] = 0
+                finals[place] = stage.apply(finals[place], not change.vanished[place])
         self._shown[change.rows] = shown = change.observed
         unseen = change.live | (shown > change.repeated)
         observations = self._normalize_batch(observations, unseen, shown)
@@ -100,22 +122,9 @@ class NormalizeObservation(Normalizer, TakesTeams):
     def _normalize_batch(self, observations: Any, new: Flags, shown: Flags) -> Any:
         for leaf in self._boxes if self.update_running_mean else ():
             self._learn(leaf.pick(self.obs_rms), leaf.pick(observations)[new])
-        normal = self._normalize(observations)
-        for leaf in self._boxes:
-            leaf.pick(normal)[~shown] = 0
-        return normal
-
-    def _normalize(self, observations: Any) -> Any:
-        """One observation or a batch, by the statistics as they stand."""
-        statistics = [leaf.pick(self.obs_rms) for leaf in self._tree.leaves]
-        return normalized(self._tree, observations, statistics, self.epsilon, self.clip)
+        return self._stage().apply(observations, shown)
 
 
-def normalized(
-    tree: SpaceTree, value: Any, statistics: Sequence[Any], epsilon: float, clip: float | None
-) -> Any:
-    """One observation or a batch, by each leaf's `mean` and `var`. A leaf with None passes."""
-    return tree.nest(
-        part if rms is None else scaled(part - rms.mean, rms.var, epsilon, clip)
-        for part, rms in zip((leaf.pick(value) for leaf in tree.leaves), statistics, strict=True)
-    )
+@stages_of.register
+def _stages(wrapper: NormalizeObservation, team: str) -> list[Stage]:
+    return [wrapper.by_team[team]._stage().snapshot()]

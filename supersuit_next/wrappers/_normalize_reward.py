@@ -6,15 +6,16 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from supersuit_next._core.arguments import number
+from supersuit_next._core.batch import Change, StepResult
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.states import State
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import AnyVectorEnv, Change
-from supersuit_next.wrappers._running import Normalizer, scaled
-from supersuit_next.wrappers._teams import TakesTeams
+from supersuit_next._preprocess.stages import scaled
+from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._per_team import TeamRows
+from supersuit_next.wrappers._running import Normalizer, Scaler
 
 
-class NormalizeReward(Normalizer, TakesTeams):
+class NormalizeReward(Normalizer["_RewardScaler"]):
     """Divides rewards by the running standard deviation of agents' discounted returns.
 
     All rows share the statistics, and only steps on which an agent acted count. A row's discounted
@@ -22,7 +23,7 @@ class NormalizeReward(Normalizer, TakesTeams):
     is NaN or infinite is passed on, but enters neither that return nor the statistics.
 
     Args:
-        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
+        env: The vector env. With teams, each attribute below is a dict by team.
         gamma: The discount.
         epsilon: Added to the variance, so that nothing is divided by 0.
         clip: If given, results are kept between `-clip` and `clip`.
@@ -33,8 +34,6 @@ class NormalizeReward(Normalizer, TakesTeams):
         accumulated_reward: Each row's discounted return.
     """
 
-    _SAVED = ("update_running_mean", "_moments", "accumulated_reward")
-
     def __init__(
         self,
         env: AnyVectorEnv,
@@ -43,16 +42,31 @@ class NormalizeReward(Normalizer, TakesTeams):
         *,
         clip: float | None = None,
     ) -> None:
-        super().__init__(env, epsilon, clip)
+        super().__init__(env)
+        self._make_parts(lambda rows: _RewardScaler(rows, gamma, epsilon, clip))
+
+
+class _RewardScaler(Scaler):
+    """Normalises one team's rewards."""
+
+    def __init__(self, rows: TeamRows, gamma: float, epsilon: float, clip: float | None) -> None:
+        super().__init__(epsilon, clip)
         self.gamma = number("gamma", gamma, "from 0 to 1", lambda value: 0 <= value <= 1)
         self.return_rms = RunningMeanStd()  # type: ignore[no-untyped-call]
-        self.accumulated_reward = np.zeros(self.num_envs)
+        self.accumulated_reward = np.zeros(rows.num_rows)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
         return {"return": self.return_rms}
 
     def _settings(self) -> State:
         return {**super()._settings(), "gamma": self.gamma}
+
+    def _save_attributes(self) -> State:
+        return {**super()._save_attributes(), "accumulated_reward": self.accumulated_reward}
+
+    def _load_attributes(self, saved: State) -> None:
+        super()._load_attributes(saved)
+        self.accumulated_reward = saved["accumulated_reward"]
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
         self.accumulated_reward[change.started | ~change.live] = 0

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd, update_mean_var_count_from_moments
@@ -12,35 +12,28 @@ from supersuit_next._core.arguments import positive
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.files import FilePath, loading, read_path, replacing
 from supersuit_next._core.states import State
-from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
+from supersuit_next.wrappers._per_team import PerTeamWrapper
+from supersuit_next.wrappers._saving import Saved
 
 _FORMAT = "supersuit_next running statistics"
 _VERSION = 2
+_Scaler = TypeVar("_Scaler", bound="Scaler")
 
 
-class Normalizer(MultiAgentVecWrapper):
-    """A wrapper that scales by running statistics."""
+class Scaler(Saved):
+    """One team's running statistics, and what scales by them."""
 
-    update_running_mean = True
-
-    def __init__(self, env: AnyVectorEnv, epsilon: float, clip: float | None) -> None:
-        super().__init__(env)
+    def __init__(self, epsilon: float, clip: float | None) -> None:
+        self.update_running_mean = True
         self.epsilon = positive("epsilon", epsilon)
         self.clip = None if clip is None else positive("clip", clip)
 
     def save(self, path: FilePath) -> None:
-        """Write the statistics to a JSON file. If that fails, an earlier file is left whole.
-
-        The wrapper's arguments are recorded too, but not whether the statistics are frozen.
-        """
+        """Write this team's statistics, as the wrapper's `save` does."""
         save_statistics({"": self}, path)
 
     def load(self, path: FilePath) -> None:
-        """Take the statistics from a file that `save` wrote. If it is refused, none changes.
-
-        The number of copies may differ. Set `update_running_mean = False` to keep them as loaded.
-        A file that was saved with another `epsilon`, `clip` or `gamma` is refused.
-        """
+        """Take this team's statistics, as the wrapper's `load` does."""
         load_statistics({"": self}, path)
 
     def _statistics(self) -> dict[str, RunningMeanStd]:
@@ -50,14 +43,14 @@ class Normalizer(MultiAgentVecWrapper):
     def _settings(self) -> State:
         return {"epsilon": self.epsilon, "clip": self.clip}
 
-    @property
-    def _moments(self) -> State:
-        return {name: (rms.count, rms.mean, rms.var) for name, rms in self._statistics().items()}
+    def _save_attributes(self) -> State:
+        moments = {name: (x.count, x.mean, x.var) for name, x in self._statistics().items()}
+        return {"update_running_mean": self.update_running_mean, "moments": moments}
 
-    @_moments.setter
-    def _moments(self, moments: State) -> None:
+    def _load_attributes(self, saved: State) -> None:
+        self.update_running_mean = saved["update_running_mean"]
         for name, rms in self._statistics().items():
-            rms.count, rms.mean, rms.var = moments[name]
+            rms.count, rms.mean, rms.var = saved["moments"][name]
 
     def _learn(self, rms: RunningMeanStd, samples: NDArray[Any]) -> None:
         if not (self.update_running_mean and len(samples)):
@@ -66,6 +59,30 @@ class Normalizer(MultiAgentVecWrapper):
             rms.update(samples.astype(np.float64, copy=False))  # type: ignore[no-untyped-call]
         else:
             _learn_finite_values(rms, samples.astype(np.float64))
+
+
+class Normalizer(PerTeamWrapper[_Scaler]):
+    """A wrapper that scales by running statistics, of which each team has its own."""
+
+    def save(self, path: FilePath) -> None:
+        """Write the statistics to a JSON file. If that fails, an earlier file is left whole.
+
+        The wrapper's arguments are recorded too, but not whether the statistics are frozen. With
+        teams, `by_team[team].save` writes those of one team.
+        """
+        save_statistics(self._scalers(), path)
+
+    def load(self, path: FilePath) -> None:
+        """Take the statistics from a file that `save` wrote. If it is refused, none changes.
+
+        The number of copies may differ. Set `update_running_mean = False` to keep them as loaded.
+        A file that was saved with another `epsilon`, `clip` or `gamma` is refused.
+        """
+        load_statistics(self._scalers(), path)
+
+    def _scalers(self) -> dict[str, Scaler]:
+        has_teams = self._handle.form.names is not None
+        return {f"{team}/" if has_teams else "": part for team, part in self.by_team.items()}
 
 
 def _learn_finite_values(rms: RunningMeanStd, samples: NDArray[np.float64]) -> None:
@@ -80,17 +97,11 @@ def _learn_finite_values(rms: RunningMeanStd, samples: NDArray[np.float64]) -> N
     rms.count += int(counts.max())  # the features share one count
 
 
-def scaled(values: Any, var: Any, epsilon: float, clip: float | None) -> NDArray[np.float32]:
-    """A new array of the values over their standard deviation."""
-    result = np.asarray(values / np.sqrt(var + epsilon), np.float32)
-    return result if clip is None else result.clip(-clip, clip, out=result)
-
-
-def save_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
-    """Write the wrappers' statistics and settings. Each key begins the names of its wrapper's."""
+def save_statistics(scalers: Mapping[str, Scaler], path: FilePath) -> None:
+    """Write the statistics and settings. Each scaler's key begins the names of its entries."""
     entries = {
         name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist(), **own}
-        for name, (rms, own) in _entries(wrappers).items()
+        for name, (rms, own) in _entries(scalers).items()
     }
     try:
         stored = {"format": _FORMAT, "version": _VERSION, "statistics": entries}
@@ -104,9 +115,9 @@ def save_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def load_statistics(wrappers: Mapping[str, Normalizer], path: FilePath) -> None:
+def load_statistics(scalers: Mapping[str, Scaler], path: FilePath) -> None:
     """Change all their statistics to those in the file, or none."""
-    ours = _entries(wrappers)
+    ours = _entries(scalers)
     with loading(path, _FORMAT, _VERSION, "a normalising wrapper's save") as stored:
         loaded = _parse(stored, {name: np.shape(rms.mean) for name, (rms, _) in ours.items()})
         for name, (_, settings) in ours.items():
@@ -125,11 +136,11 @@ def _require_same_settings(entry: State, settings: State) -> None:
         )
 
 
-def _entries(wrappers: Mapping[str, Normalizer]) -> dict[str, tuple[RunningMeanStd, State]]:
+def _entries(scalers: Mapping[str, Scaler]) -> dict[str, tuple[RunningMeanStd, State]]:
     return {
-        prefix + name: (rms, wrapper._settings())
-        for prefix, wrapper in wrappers.items()
-        for name, rms in wrapper._statistics().items()
+        prefix + name: (rms, scaler._settings())
+        for prefix, scaler in scalers.items()
+        for name, rms in scaler._statistics().items()
     }
 
 

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import count
+from supersuit_next._core.batch import Change, Flags, StepResult
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.infos import InfoBatch, spread
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.states import State
-from supersuit_next._vector import interface
 from supersuit_next._vector.selection import team_columns
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, Flags
-from supersuit_next.wrappers._teams import TakesTeams
+from supersuit_next.wrappers._base import AnyVectorEnv
+from supersuit_next.wrappers._per_team import PerTeamWrapper, TeamRows
+from supersuit_next.wrappers._saving import Saved
 
 
-class RecordEpisodeStatistics(TakesTeams):
+class RecordEpisodeStatistics(PerTeamWrapper["_Recorder"]):
     """Reports each agent's episode when the agent finishes, and each game when it ends.
 
     `infos["episode"]` has Gymnasium's keys, in the rows that `infos["_episode"]` marks: `"r"`, the
@@ -39,7 +39,7 @@ class RecordEpisodeStatistics(TakesTeams):
     length 0. It has no step, and so is in no infos.
 
     Args:
-        env: The vector env. For an env of teams, the result is a `TeamsWrapper`.
+        env: The vector env. With teams, each attribute below is a dict by team.
         buffer_length: How many of the latest episodes, and games, the queues keep.
         stats_key: The info key for episodes.
         game_key: The info key for games, or None to keep them out of the infos.
@@ -61,12 +61,6 @@ class RecordEpisodeStatistics(TakesTeams):
         team_return_queues: Each team's totals in them.
     """
 
-    _SAVED = (
-        *("episode_count", "return_queue", "length_queue", "time_queue", "episode_returns"),
-        *("episode_lengths", "game_count", "game_return_queue", "game_length_queue"),
-        *("team_return_queues", "_game_returns", "_game_lengths", "_seconds"),
-    )
-
     def __init__(
         self,
         env: AnyVectorEnv,
@@ -80,10 +74,24 @@ class RecordEpisodeStatistics(TakesTeams):
         keep = count("buffer_length", buffer_length, least=0)
         if stats_key == game_key:
             raise VecEnvValueError(f"stats_key and game_key are both {stats_key!r}. Change one.")
+
+        def make(rows: TeamRows) -> _Recorder:
+            own = dict.fromkeys(rows.agents, rows.name) if rows.name else self._handle.grouping
+            return _Recorder(rows, keep, stats_key, game_key, own if teams is None else teams)
+
+        self._make_parts(make)
+
+
+class _Recorder(Saved):
+    """Records one team's episodes and games."""
+
+    def __init__(
+        self, team: TeamRows, keep: int, stats_key: str, game_key: str | None, rule: TeamRule | None
+    ) -> None:
         self.stats_key, self._game_key = stats_key, game_key
-        rule = interface.default_teams(self._base) if teams is None else teams
-        self._teams = team_columns(self.possible_agents, rule)
-        rows, copies = self.num_envs, self._base.num_copies
+        self._teams = team_columns(team.agents, rule)
+        self._width, rows, copies = len(team.agents), team.num_rows, team.num_copies
+        self._num_rows, self._num_copies = rows, copies
 
         self.episode_count = 0
         self.return_queue: deque[float] = deque(maxlen=keep)
@@ -103,16 +111,35 @@ class RecordEpisodeStatistics(TakesTeams):
         self._game_lengths = np.zeros(copies, np.int64)
         self._game_start_times = np.full(copies, time.perf_counter())
 
-    @property
-    def _seconds(self) -> list[NDArray[np.float64]]:
-        """How long the episodes and games have run. Another process has another clock."""
-        now = time.perf_counter()
-        return [now - self.episode_start_times, now - self._game_start_times]
+    def _save_attributes(self) -> State:
+        now = time.perf_counter()  # another process has another clock, so ages are saved
+        return {
+            "episode_count": self.episode_count,
+            "return_queue": self.return_queue,
+            "length_queue": self.length_queue,
+            "time_queue": self.time_queue,
+            "episode_returns": self.episode_returns,
+            "episode_lengths": self.episode_lengths,
+            "game_count": self.game_count,
+            "game_return_queue": self.game_return_queue,
+            "game_length_queue": self.game_length_queue,
+            "team_return_queues": self.team_return_queues,
+            "game_returns": self._game_returns,
+            "game_lengths": self._game_lengths,
+            "seconds": [now - self.episode_start_times, now - self._game_start_times],
+        }
 
-    @_seconds.setter
-    def _seconds(self, seconds: list[NDArray[np.float64]]) -> None:
+    def _load_attributes(self, saved: State) -> None:
+        self.episode_count, self.game_count = saved["episode_count"], saved["game_count"]
+        self.return_queue, self.length_queue = saved["return_queue"], saved["length_queue"]
+        self.time_queue, self.team_return_queues = saved["time_queue"], saved["team_return_queues"]
+        self.episode_returns = saved["episode_returns"]
+        self.episode_lengths = saved["episode_lengths"]
+        self.game_return_queue = saved["game_return_queue"]
+        self.game_length_queue = saved["game_length_queue"]
+        self._game_returns, self._game_lengths = saved["game_returns"], saved["game_lengths"]
         now = time.perf_counter()
-        self.episode_start_times, self._game_start_times = (now - each for each in seconds)
+        self.episode_start_times, self._game_start_times = (now - age for age in saved["seconds"])
 
     def _settings(self) -> State:
         keys = {"stats_key": self.stats_key, "game_key": self._game_key}
@@ -122,36 +149,34 @@ class RecordEpisodeStatistics(TakesTeams):
         dropped = change.started | ~change.live
         self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
         self.episode_start_times[change.started] = time.perf_counter()
-        self._count_unplayed()
-        self._begin_games(change.began)
+        self._begin_games(change)
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
         earned, any_started = change.acted, np.count_nonzero(change.started)
         if any_started:  # an agent that is born in mid-game may be paid on that step
-            earned = earned | (change.started > self._by_row(change.began))
+            earned = earned | (change.started > change.began.repeat(self._width))
         self.episode_returns[change.rows] += np.where(earned, rewards, 0)
         self.episode_lengths[change.rows] += change.acted
         self._game_lengths[change.copies] += 1
         if np.count_nonzero(change.finished):
-            dropped = np.arange(self.num_envs)[change.rows][change.repeated]
+            dropped = np.arange(self._num_rows)[change.rows][change.repeated]
             self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
             if (whole := change.finished > change.repeated).any():
                 self._end_episodes(infos, change, whole)
         if any_started:
-            starting = np.arange(self.num_envs)[change.rows][change.started]
+            starting = np.arange(self._num_rows)[change.rows][change.started]
             self.episode_start_times[starting] = time.perf_counter()
         # A view of one team can see a game end, or begin, with none of its own rows in it.
         if np.count_nonzero(whole := change.ended > change.lost):
             self._end_games(infos, change, whole)
         if np.count_nonzero(change.began):
-            self._count_unplayed()
-            self._begin_games(self._base.game_began)
+            self._begin_games(change)
         return result
 
     def _end_episodes(self, infos: InfoBatch, change: Change, finished: Flags) -> None:
-        rows = np.arange(self.num_envs)[change.rows][finished]
+        rows = np.arange(self._num_rows)[change.rows][finished]
         returns, lengths = self.episode_returns[rows], self.episode_lengths[rows]
         seconds = np.round(time.perf_counter() - self.episode_start_times[rows], 6)
         self._game_returns[rows] += returns
@@ -164,7 +189,7 @@ class RecordEpisodeStatistics(TakesTeams):
         _report(infos, "stats_key", self.stats_key, values, finished)
 
     def _end_games(self, infos: InfoBatch, change: Change, ended: Flags) -> None:
-        copies = np.arange(self._base.num_copies)[change.copies][ended]
+        copies = np.arange(self._num_copies)[change.copies][ended]
         returns = self._game_returns.reshape(-1, self._width)[copies]
         totals, lengths = returns.sum(axis=1), self._game_lengths[copies]
         teams = {team: returns[:, columns].sum(axis=1) for team, columns in self._teams.items()}
@@ -180,8 +205,8 @@ class RecordEpisodeStatistics(TakesTeams):
             values = {"r": totals, "l": lengths, "t": seconds, "teams": teams}
             _report(infos, "game_key", self._game_key, values, first_rows)
 
-    def _count_unplayed(self) -> None:
-        for game in interface.unplayed(self._base):
+    def _count_unplayed(self, change: Change) -> None:
+        for game in change.unplayed:
             if game.lost:
                 continue
             self.episode_count += 1
@@ -193,8 +218,10 @@ class RecordEpisodeStatistics(TakesTeams):
             self.game_length_queue.append(0)
             self.time_queue.append(0.0)
 
-    def _begin_games(self, began: Flags) -> None:
-        self._game_returns[self._by_row(began)] = self._game_lengths[began] = 0
+    def _begin_games(self, change: Change) -> None:
+        self._count_unplayed(change)
+        began = np.arange(self._num_copies)[change.copies][change.began]
+        self._game_returns.reshape(-1, self._width)[began] = self._game_lengths[began] = 0
         self._game_start_times[began] = time.perf_counter()
 
 

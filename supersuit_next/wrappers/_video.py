@@ -3,22 +3,20 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from numpy.typing import ArrayLike
 
 from supersuit_next._core.arguments import brief, choose, count, positive
+from supersuit_next._core.batch import Change, StepResult
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath, explained, read_path
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.states import State
-from supersuit_next._vector import interface
 from supersuit_next._vector.copies import Copies
 from supersuit_next._vector.selection import chosen_copies
-from supersuit_next._vector.vector_env import StepResult
-from supersuit_next.wrappers._base import AnyVectorEnv, Change, MultiAgentVecWrapper
+from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
 from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
 
 
@@ -49,8 +47,6 @@ class RecordVideo(MultiAgentVecWrapper):
     Attributes:
         paths: The files written so far.
     """
-
-    _SAVED = ("_next", "_asked", "_fresh", "_written")
 
     def __init__(
         self,
@@ -104,12 +100,6 @@ class RecordVideo(MultiAgentVecWrapper):
         self._rolling: dict[int, Clip] = {}  # by copy: the clips whose games are under way
         self._fresh: set[int] = set()  # the copies that have not stepped since their reset
 
-    def send(self, actions: Any, rows: ArrayLike | None = None) -> NoReturn:
-        """Refused: use `step`, or `step_async` and `step_wait`."""
-        raise VecEnvTypeError(
-            "RecordVideo follows only steps of every copy. Use step(), not send()."
-        )
-
     def flush(self) -> None:
         """Write the videos that are under way, as far as they have got, and record no more of them.
 
@@ -129,22 +119,26 @@ class RecordVideo(MultiAgentVecWrapper):
             self._spool.cleanup()
             super().close(**kwargs)
 
-    @property
-    def _written(self) -> list[str]:
-        return [*map(str, self.paths)]
-
-    @_written.setter
-    def _written(self, paths: list[str]) -> None:
-        self.paths = [*map(Path, paths)]
+    def _check_send(self) -> None:
+        raise VecEnvTypeError(
+            "RecordVideo follows only steps of every copy. Use step(), not send()."
+        )
 
     def _settings(self) -> State:
         return {"copies": [*self._next]}
 
-    def _before_loading(self) -> None:
-        self.flush()  # of the games that the load has ended
-        super()._before_loading()
+    def _save_attributes(self) -> State:
+        written = [*map(str, self.paths)]
+        return {"next": self._next, "asked": self._asked, "fresh": self._fresh, "written": written}
+
+    def _load_attributes(self, saved: State) -> None:
+        self.flush()  # the videos of the games that the load has ended
+        self._next, self._asked, self._fresh = saved["next"], saved["asked"], saved["fresh"]
+        self.paths = [*map(Path, saved["written"])]
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
+        if change.team != self._handle.form.teams[0].name:  # every team has the same games
+            return observations
         began = self._chosen(change.began)
         self._take_back(self._fresh.intersection(began))
         self._begin(began)
@@ -154,6 +148,8 @@ class RecordVideo(MultiAgentVecWrapper):
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
+        if change.team != self._handle.form.teams[0].name:
+            return result
         self._fresh.clear()
         for copy in self._chosen(change.lost):  # its new env would show another game
             self._rolling.pop(copy, None)
@@ -161,7 +157,7 @@ class RecordVideo(MultiAgentVecWrapper):
         if self._base.autoreset_mode is AutoresetMode.SAME_STEP:
             for copy in ended:
                 if (clip := self._rolling.get(copy)) and not self._is_full(clip):
-                    clip.add(_as_rgb(copy, interface.last_frame(self._base, copy)), self._scale)
+                    clip.add(_as_rgb(copy, self._handle.last_frame(copy)), self._scale)
             ended = []  # each of them also begins a game, which ends its clip
         self._begin(self._chosen(change.began))
         self._capture(list(self._rolling))
@@ -174,7 +170,7 @@ class RecordVideo(MultiAgentVecWrapper):
     def _film_endings(self) -> None:
         """In SAME_STEP a copy is reset before its step returns, so ask ahead for its last frame."""
         same_step = self._base.autoreset_mode is AutoresetMode.SAME_STEP
-        interface.film(self._base, self._token, frozenset(self._rolling if same_step else ()))
+        self._handle.film(self._token, frozenset(self._rolling if same_step else ()))
 
     def _is_full(self, clip: Clip) -> bool:
         return 0 < self._limit <= len(clip)
@@ -208,7 +204,7 @@ class RecordVideo(MultiAgentVecWrapper):
         for copy in set(full) - self._fresh:
             del self._rolling[copy]
         copies = [copy for copy in copies if copy in self._rolling]
-        frames = interface.frames(self._base, copies) if copies else ()
+        frames = self._handle.frames(copies) if copies else ()
         for copy, frame in zip(copies, frames, strict=True):
             self._rolling[copy].add(_as_rgb(copy, frame), self._scale)
 

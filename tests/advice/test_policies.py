@@ -56,7 +56,7 @@ case(
 )
 case(
     "Step and reset the env of all the teams, or make a view",
-    lambda: wrappers.NormalizeReward(sn.make_teams(Toy)).by_team["agent"],
+    lambda: wrappers.TeamsWrapper(sn.make_teams(Toy), wrappers.NormalizeReward).by_team["agent"],
     lambda: wrappers.NormalizeReward(sn.make_teams(Toy)),
     lambda: wrappers.NormalizeReward(sn.make_teams(Toy).view("agent")),
 )

@@ -70,12 +70,6 @@ case(
     lambda: seat_view().set_opponent("player_2", RANDOM),
     lambda: seat_view().set_opponent("player_1", RANDOM),
 )
-case(
-    "Use step(), or send() and recv() of the turn-based env",
-    lambda: then(seat_view(), lambda view: view.send([0])),
-    seat_view,
-    lambda: then(GAMES(), lambda envs: envs.send([0]), lambda envs: envs.recv()),
-)
 
 
 def after_a_move_of_the_games(*steps):

@@ -81,9 +81,8 @@ def test_the_envs_names_reach_through_ours_and_gymnasiums():
         _ = envs.obs_rms
     with pytest.raises(sn.VecEnvError, match="would freeze nothing"):
         envs.update_running_mean = False
-    for method in (envs.step_async, envs.send):
-        with pytest.raises(sn.VecEnvError, match="would bypass the ClipReward"):
-            method([0] * 6)
+    with pytest.raises(sn.VecEnvError, match="would bypass the ClipReward"):
+        envs.send([0] * 6)
     assert envs.get_attr("steps") == (0, 0)
 
 
@@ -103,7 +102,7 @@ def test_a_wrapper_that_has_missed_a_result_refuses_to_step():
 
 def test_what_cannot_be_wrapped():
     for other in (Toy(), gym.make_vec("CartPole-v1", 2)):
-        with pytest.raises(sn.VecEnvError, match="made by make_vec"):
+        with pytest.raises(sn.VecEnvError, match="what make_vec or make_teams gives"):
             wrappers.RecordEpisodeStatistics(other)
     with pytest.raises(sn.VecEnvError, match="outside it"):
         wrap(gym.wrappers.vector.DictInfoToList(sn.make_vec(Toy))).reset()

@@ -123,11 +123,10 @@ def test_nothing_is_bypassed(tmp_path):
     refused = {
         "missed": partial(wrapped.step, actions),
         r"unwrapped\.view": lambda: wrapped.view,
-        "cannot play alone": wrapped.by_team["blue"].reset,
+        "cannot play alone": TeamsWrapper(teams, Doubling).by_team["blue"].reset,
         "freeze nothing": partial(setattr, wrapped, "update_running_mean", False),
-        "no running statistics": partial(wrapped.save, tmp_path / "a.json"),
+        "no running statistics": partial(TeamsWrapper(teams, Doubling).save, tmp_path / "a.json"),
         "attribute 'return_queue'": lambda: NormalizeObservation(wrapped).return_queue,
-        "goes in sn.wrappers.TeamsWrapper": partial(Doubling, teams),
         "a view": partial(TeamsWrapper, teams, wrappers.RecordVideo, tmp_path),
         "of its own": partial(TeamsWrapper, teams, lambda rows: Doubling(Doubling(rows))),
         "what make_teams gives": partial(TeamsWrapper, sn.make_vec(two_teams), Doubling),

@@ -1,30 +1,31 @@
 """Reading a stack of wrappers and adapters, to see what it does to observations and actions."""
 
+import copy
 import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
+from functools import singledispatch
 from typing import Any
 
 from gymnasium import vector
+from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import vector as stock
 
-from supersuit_next import wrappers
 from supersuit_next._core.arguments import brief, choose
 from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._core.layout import Unification
 from supersuit_next._core.spaces import SpaceTree
-from supersuit_next._policies.frozen.stages import Preprocessing, stages_of
+from supersuit_next._core.stacks import unadapted
+from supersuit_next._policies.frozen.stages import Preprocessing
 from supersuit_next._policies.players import MODEL_CHECKS, Seats
-from supersuit_next._vector import interface
-from supersuit_next._vector.teams import TeamsVecEnv
+from supersuit_next._preprocess.stages import Join, Normalize, Stack, Stage, Transpose
 
 _HARMLESS = (
-    *(wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo),
     *(stock.NormalizeReward, stock.RecordEpisodeStatistics, stock.DictInfoToList),
     *(stock.RecordVideo, stock.HumanRendering),
 )
-_OURS = (wrappers.NormalizeObservation, wrappers.FrameStackObservation)
 _IF_HARMLESS = (
     "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
     "it or on its class"
@@ -47,19 +48,57 @@ class _Effect(Enum):
     UNKNOWN = auto()
 
 
+@singledispatch
+def origin_of(envs: object) -> tuple[Unification, list[str]] | None:
+    """For a bare vector env of ours: what `pad` and `agent_id` do in it, and its teams' names."""
+    return None
+
+
+@singledispatch
+def team_layer(layer: object, team: str) -> Any:
+    """What acts on one team's rows in this layer. That is the layer itself, unless it says more."""
+    return layer
+
+
+@singledispatch
+def stages_of(layer: Any, team: str) -> list[Stage]:
+    """A snapshot of what a wrapper does to a team's observations.
+
+    Our own wrappers that preprocess register here. What follows is for SB3's.
+    """
+    tree = SpaceTree(copy.deepcopy(layer.venv.observation_space))
+
+    def by_leaf(whole: Any) -> list[Any]:
+        return [whole.get(leaf.path[0]) if tree.nested else whole for leaf in tree.leaves]
+
+    if hasattr(type(layer), "transpose_observations"):
+        images = dict.fromkeys(layer.image_space_keys, True) if tree.nested else True
+        return [Transpose(tree, [*map(bool, by_leaf(images))])]
+    if stacker := vars(layer).get("stacked_obs"):
+        stackers = by_leaf(stacker.sub_stacked_observations if tree.nested else stacker)
+        stacked = SpaceTree(batch_space(tree.space, stacker.n_stack))
+        return [
+            Stack(tree, stacker.n_stack, [0] * len(stackers)),
+            Join(stacked, [each.channels_first for each in stackers]),
+        ]
+    return [Normalize(tree, by_leaf(layer.obs_rms), layer.epsilon, layer.clip_obs).snapshot()]
+
+
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     """A snapshot of what `envs` does. Whatever it would leave out is refused."""
-    if isinstance(envs, TeamsVecEnv | wrappers.TeamsWrapper):
-        rows = interface.team_parts(envs) if isinstance(envs, TeamsVecEnv) else envs.by_team
-        envs, team = rows[choose("team", team, list(rows))], None
-    *layers, base = _layers(envs)
-    if (found := interface.unification(base)) is None:
+    *_, base = _layers(envs, "")
+    if (found := origin_of(base)) is None:
         raise VecEnvTypeError(
             f"Expected envs to be a vector env of this library, bare or wrapped, got {brief(base)}."
             " Make one with make_vec, make_teams or make_turn_based, and wrap it as in training."
         )
-    if team not in (None, found[1]):
+    unification, names = found
+    if len(names) > 1:
+        team = choose("team", team, names)
+    elif team not in (None, names[0]):
         raise VecEnvValueError(f"envs has no rows of a team {team!r}. Leave out team=.")
+    team = team or names[0]
+    *layers, _ = _layers(envs, team)
     stages = []
     for layer in reversed(layers):
         name, effect = type(layer).__name__, _effect(layer)
@@ -70,26 +109,26 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
                 f"observations or actions. {_CURES.get(name, cure)}."
             )
         if effect is _Effect.CARRIED:
-            stages += stages_of(layer)
+            stages += stages_of(layer, team)
         if _is_unknown(layer, effect):
             raise VecEnvTypeError(
                 f"A FrozenPolicy cannot tell what {name} does, and would play without it. "
                 f"{_IF_HARMLESS}. Otherwise move the change into the env's factory, or into the "
                 "policy."
             )
-    if missing := _missing(policy, envs):
+    if missing := _missing(policy, envs, team):
         raise VecEnvValueError(
             f"The model was trained under {' and '.join(missing)}, which envs lacks, so the "
             "FrozenPolicy would play without that. Pass model.get_env() as envs. If that step is "
             "now done elsewhere, pass the model as it is loaded from its file, with no env."
         )
-    return Preprocessing(*found, stages)
+    return Preprocessing(unification, team, stages)
 
 
 def require_raw(seats: Seats) -> None:
     """Refuse seats whose rows come through wrappers that preprocess them."""
     cure = "Evaluate on the vector env under the wrappers, such as envs.unwrapped"
-    for layer in [*_layers(seats.shown_by)][:-1]:
+    for layer in [*_layers(seats.shown_by, seats.team.name)][:-1]:
         name, effect = type(layer).__name__, _effect(layer)
         if effect in (_Effect.CARRIED, _Effect.OTHER):
             raise VecEnvValueError(
@@ -105,10 +144,10 @@ def require_raw(seats: Seats) -> None:
 
 def _warn_of_bare_model(model: Any, seats: Seats) -> None:
     """An SB3 model knows its training env, unless it was loaded without one."""
-    missing = _missing(model, seats.shown_by)
+    missing = _missing(model, seats.shown_by, seats.team.name)
     with suppress(VecEnvError):
-        *_, base = _layers(_training_env(model))
-        if found := interface.unification(base):
+        *_, base = _layers(_training_env(model), "")
+        if found := origin_of(base):
             ours, theirs = seats.unification, found[0]
             missing += ["pad=True"] * (theirs.pad > ours.pad)
             missing += ["agent_id=True"] * (theirs.agent_id > ours.agent_id)
@@ -122,16 +161,16 @@ def _warn_of_bare_model(model: Any, seats: Seats) -> None:
 MODEL_CHECKS.append(_warn_of_bare_model)
 
 
-def _missing(model: Any, envs: Any) -> list[str]:
+def _missing(model: Any, envs: Any, team: str) -> list[str]:
     """The wrappers that preprocess in a model's training env, and are not in `envs`."""
-    present = [*_preprocessors(envs), "VecTransposeImage"]  # `predict` does that one itself
-    return [name for name in _preprocessors(_training_env(model)) if name not in present]
+    present = [*_preprocessors(envs, team), "VecTransposeImage"]  # `predict` does that one itself
+    return [name for name in _preprocessors(_training_env(model), "") if name not in present]
 
 
-def _preprocessors(envs: Any) -> list[str]:
+def _preprocessors(envs: Any, team: str) -> list[str]:
     names: list[str] = []
     with suppress(VecEnvError):  # an adapter with a step of its own hides what is under it
-        for layer in _layers(envs):
+        for layer in _layers(envs, team):
             if _inner(layer) is not None and _effect(layer) in (_Effect.CARRIED, _Effect.OTHER):
                 names.insert(0, type(layer).__name__)
     return names
@@ -146,11 +185,15 @@ def _sb3() -> Any:
     return sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
 
 
-def _layers(envs: Any) -> Iterator[Any]:
-    """The wrappers of either kind from the outside in, without adapters, and then what is left."""
-    yield (envs := interface.unadapted(envs))
+def _layers(envs: Any, team: str) -> Iterator[Any]:
+    """The wrappers of either kind from the outside in, without adapters, and then what is left.
+
+    With the name of a `team`, a `TeamsWrapper` is replaced by that team's own wrapper.
+    """
+    envs = unadapted(envs)
+    yield team_layer(envs, team) if team else envs
     if (inner := _inner(envs)) is not None:
-        yield from _layers(inner)
+        yield from _layers(inner, team)
 
 
 def _inner(layer: Any) -> Any:
@@ -161,12 +204,13 @@ def _inner(layer: Any) -> Any:
 
 def _effect(layer: Any) -> _Effect:
     kind, sb3 = type(layer), _sb3()
-    if isinstance(layer, _OURS):
+    if stages_of.dispatch(kind) is not stages_of.dispatch(object):
         return _Effect.CARRIED
     if isinstance(layer, vector.VectorObservationWrapper | vector.VectorActionWrapper):
         return _Effect.OTHER
     if isinstance(layer, vector.VectorWrapper):
-        harmless = kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
+        is_ours = kind.__module__.startswith("supersuit_next.")
+        harmless = is_ours or kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
         names = ("single_observation_space", "single_action_space")
     elif isinstance(layer, sb3.VecNormalize | sb3.VecTransposeImage):
         if layer.norm_obs if isinstance(layer, sb3.VecNormalize) else not layer.skip:
@@ -192,7 +236,7 @@ def _is_unknown(layer: Any, effect: _Effect) -> bool:
 
 def _pads_with_zeros(venv: Any) -> bool:
     """`VecFrameStack` stacks padding rows too. Only zeros look the same as a stack that is new."""
-    shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv))
+    shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv, ""))
     return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
 
 

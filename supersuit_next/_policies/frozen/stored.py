@@ -13,11 +13,11 @@ from supersuit_next._core.files import FilePath, loading, read_path, replacing
 from supersuit_next._core.layout import Agent, Unification
 from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.states import State, pack, unpack
-from supersuit_next._policies.frozen.stages import (
+from supersuit_next._policies.frozen.stages import Preprocessing
+from supersuit_next._preprocess.stages import (
     Join,
     Moments,
     Normalize,
-    Preprocessing,
     Stack,
     Stage,
     Transpose,

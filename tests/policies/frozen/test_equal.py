@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import supersuit_next as sn
+from supersuit_next._vector.teams import TeamPart
 from supersuit_next.wrappers import FrameStackObservation, NormalizeObservation
 from tests.policies.frozen.helpers import (
     STACKS,
@@ -139,7 +140,7 @@ def test_an_opponent_in_a_view_of_teams(mode, pooled):
 def test_an_env_of_teams_under_wrappers():
     teams = FrameStackObservation(NormalizeObservation(sn.make_teams(unequal, 2, agent_id=True)), 2)
     trained(teams, "bare")
-    policies = {team: Hasher(rows) for team, rows in teams.by_team.items()}
+    policies = {team: Hasher(TeamPart(teams, team)) for team in teams.teams}
     expected = sn.evaluate(teams, policies, 5, seed=0).returns
     frozen = {team: sn.FrozenPolicy(each, teams, team=team) for team, each in policies.items()}
     host = sn.wrappers.RecordEpisodeStatistics(sn.make_teams(unequal, 2))

@@ -1,0 +1,132 @@
+"""What the views of teams and of seats share: opponents, scores, and copies that others use."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supersuit_next._core.arguments import choose
+from supersuit_next._core.batch import Batch
+from supersuit_next._core.errors import VecEnvStateError
+from supersuit_next._core.states import State, capture, require_same, restore
+from supersuit_next._engine import phases
+from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.phases import Phase
+from supersuit_next._policies.players import Policy
+from supersuit_next._policies.runner import PolicyRunner, outcomes
+
+_SAME_OPPONENTS = (
+    "A state holds no policies, so first give this view those of the saved one, in the same order, "
+    "with set_opponent or a pool's add"
+)
+
+
+class ViewStepper:
+    """Steps one side of the games, and has policies play the others. A side is a team or a seat.
+
+    A view goes on only if it has seen the engine's latest call to its end. So it needs a reset
+    after any other view has used the copies, and after an error or Ctrl-C in the middle of a call.
+
+    Args:
+        sides: The name of each side.
+        deterministic: Whether opponents that are models take their likeliest action.
+        why_behind: Why the view may have missed a call, in words for an error.
+
+    Attributes:
+        opponents: By side. One runner may play several.
+    """
+
+    def __init__(
+        self, engine: Engine, sides: Sequence[str], deterministic: bool, why_behind: str
+    ) -> None:
+        self._engine, self._sides, self._why_behind = engine, sides, why_behind
+        self._deterministic = choose("deterministic", deterministic, (True, False))
+        self._calls_seen = -1
+        self.opponents: dict[int, PolicyRunner] = {}
+        self._returns = np.zeros((engine.layout.num_copies, len(sides)))  # in the games under way
+
+    def save(self) -> State:
+        """The games, the view's own part in them, and what the opponents remember."""
+        self._require_up_to_date("save the state", phases.SAVE)
+        return {
+            "games": self._save_games(),
+            "view": self._save_own(),
+            "policies": self._policies(),
+            "opponents": {side: capture(runner) for side, runner in self.opponents.items()},
+        }
+
+    def load(self, state: State, *, truncate: bool) -> list[Batch]:
+        """Go on from what `save` gave."""
+        require_same(state["policies"], self._policies(), _SAME_OPPONENTS)
+        batch = self._load_games(state["games"], truncate)
+        self._load_own(state["view"])
+        for side, runner in self.opponents.items():
+            restore(runner, state["opponents"][side])
+        self._catch_up()
+        return [batch]
+
+    def _save_games(self) -> State:
+        raise NotImplementedError
+
+    def _load_games(self, state: State, truncate: bool) -> Batch:
+        raise NotImplementedError
+
+    def _save_own(self) -> State:
+        return {"returns": self._returns}
+
+    def _load_own(self, state: State) -> None:
+        self._returns[...] = state["returns"]
+
+    def _policies(self) -> State:
+        """The opponents, as far as one can be told from another in a new process."""
+        identity: State = {}
+        for side, runner in sorted(self.opponents.items()):
+            name = f"the opponent {self._sides[side]!r}"
+            alike = sorted(other for other, each in self.opponents.items() if each is runner)
+            identity |= runner.identity(name)
+            identity[f"{name} sharing its policy among"] = [self._sides[each] for each in alike]
+        return identity
+
+    def _runner(
+        self, policy: Policy, team: int, deterministic: bool | None, name: str
+    ) -> PolicyRunner:
+        deterministic = self._deterministic if deterministic is None else deterministic
+        engine = self._engine
+        return PolicyRunner(
+            policy, engine, engine.layout.teams[team], deterministic=deterministic, name=name
+        )
+
+    def _runners(self) -> Iterable[PolicyRunner]:
+        return dict.fromkeys(self.opponents.values())  # one may play several sides
+
+    def _is_up_to_date(self) -> bool:
+        return self._calls_seen == self._engine.calls
+
+    def _catch_up(self) -> None:
+        """Record that the view has taken in all that the engine has done. It ends each call."""
+        self._calls_seen = self._engine.calls
+
+    def _require_up_to_date(self, doing: str, allowed: Sequence[Phase]) -> None:
+        self._engine.require(doing, allowed)
+        if self._calls_seen != self._engine.calls:
+            raise VecEnvStateError(f"Cannot {doing}, because {self._why_behind}. Call its reset().")
+
+    def _forget_games(self) -> None:
+        """The opponents have missed some steps, so they must take up every game afresh."""
+        for opponent in self._runners():
+            opponent.forget()
+
+    def _score(self, sides: NDArray[np.int64]) -> None:
+        """Tell each pool how its games have just ended. `sides` has the learner's, by copy."""
+        log, seated = self._engine.batcher, self.opponents.items()
+        # By policy, because a game counts once for a pool that plays several sides.
+        for pool in {id(each.policy): each for _, each in seated if each.keeps_score}.values():
+            own = {side for side, each in seated if each.policy is pool.policy}
+            if met := [c for c in log.ended if c not in log.cut_short and own != {sides[c]}]:
+                pool.score(met, outcomes(self._returns[met])[np.arange(len(met)), sides[met]])
+
+    def _begin_games(self) -> None:
+        if began := self._engine.batcher.began:
+            self._returns[began] = 0
+            for opponent in self._runners():
+                opponent.begin(began)
