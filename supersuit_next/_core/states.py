@@ -1,6 +1,6 @@
 """Saved states: what goes into one, and its stored format, from which no code is ever run.
 
-docs/formats.md describes the format. The names in each class's `_SAVED` are a part of it, and so
+docs/formats.md describes the format. The keys that each `save` returns are a part of it, and so
 are the keys and values of each identity. To change one, raise its version and convert older states
 as they are read: those in tests/resume/stored must go on loading.
 """
@@ -28,21 +28,6 @@ VERSIONS = {
 }
 _LONGEST_HEADER = 1 << 20  # bytes. A structured array's header names each of its fields.
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-
-
-def capture(thing: Any) -> State:
-    """The attributes that its class lists in `_SAVED`, uncopied. Such parts are captured too."""
-    values = {name.lstrip("_"): getattr(thing, name) for name in thing._SAVED}
-    return {key: capture(value) if _is_part(value) else value for key, value in values.items()}
-
-
-def restore(thing: Any, state: State) -> None:
-    """Give an object what `capture` took from one like it."""
-    for name in thing._SAVED:
-        if _is_part(part := getattr(thing, name)):
-            restore(part, state[name.lstrip("_")])
-        else:
-            setattr(thing, name, state[name.lstrip("_")])
 
 
 def keeps_state(thing: Any) -> bool:
@@ -87,10 +72,6 @@ def require_same(
                 f"The state was saved with {what} {brief(saved.get(what))}, but here there is "
                 f"{brief(value)}. {cure}. Nothing was changed."
             )
-
-
-def _is_part(thing: Any) -> bool:
-    return hasattr(type(thing), "_SAVED")
 
 
 def _digest(data: bytes) -> str:

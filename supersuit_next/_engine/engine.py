@@ -28,7 +28,7 @@ from supersuit_next._core.layout import (
 )
 from supersuit_next._core.limits import check_fits
 from supersuit_next._core.options import AutoresetOptions, read_options
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.actions import ActionWriter
@@ -421,7 +421,7 @@ class Engine:
         states = zip(playing, self.ask("save the state", GetState, playing), strict=True)
         journal.note_states({copy: state for copy, state in states if state is not None})
         return {
-            "episodes": capture(self.episodes),
+            "episodes": self.episodes.save(),
             "supervisor": self._supervisor.save(),
             "batcher": self.batcher.save(),
             "rows": self._buffers.save(),
@@ -452,7 +452,7 @@ class Engine:
         if options is not None:
             self.episodes.set_autoreset_options(options)
             self._configure()
-        restore(self.episodes, state["episodes"])
+        self.episodes.load(state["episodes"])
         self._buffers.load(state["rows"])
         replay = self._supervisor.load(state["supervisor"])
         if replay.failures and not truncate:

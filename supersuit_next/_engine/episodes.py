@@ -10,6 +10,7 @@ from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import CopySpec
 from supersuit_next._core.options import AutoresetOptions, Settings, dict_per_copy
 from supersuit_next._core.seeds import derive, entropy, game_seeds, mix, per_copy
+from supersuit_next._core.states import State
 from supersuit_next._shard.commands import EnvOptions, NewGame
 
 
@@ -28,8 +29,6 @@ class Episodes:
         roots: The seed of each copy's last seeded reset, or fresh entropy.
         numbers: The number of each copy's episode, counted from 0 at that reset.
     """
-
-    _SAVED = ("seeds", "earlier_seeds", "roots", "numbers")
 
     def __init__(self, num_copies: int, settings: Settings) -> None:
         self._settings = settings
@@ -107,6 +106,20 @@ class Episodes:
         has_own_seed = self._settings.reseed_episodes and self._reseeds[copy]
         parts = self.seeds[copy] or 0, 0 if has_own_seed else self.numbers[copy]
         return mix("high", *parts) << 31 | mix("low", *parts)
+
+    def save(self) -> State:
+        """Where each copy stands in its series of games."""
+        return {
+            "seeds": self.seeds,
+            "earlier_seeds": self.earlier_seeds,
+            "roots": self.roots,
+            "numbers": self.numbers,
+        }
+
+    def load(self, state: State) -> None:
+        """Take what `save` gave."""
+        self.seeds, self.earlier_seeds = state["seeds"], state["earlier_seeds"]
+        self.roots, self.numbers = state["roots"], state["numbers"]
 
     def _as_given(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
         """The game for the user's seed. None leaves this game and later ones to the env."""

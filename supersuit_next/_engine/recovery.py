@@ -16,7 +16,7 @@ from supersuit_next._core.limits import available_memory
 from supersuit_next._core.options import Settings
 from supersuit_next._core.pickling import Pickled
 from supersuit_next._core.seeds import mix
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._engine.episodes import Episodes
 from supersuit_next._engine.scheduler import Job, PendingStep, Scheduler
 from supersuit_next._envs.building import BUILD_OPTIONS
@@ -49,8 +49,6 @@ class Supervisor:
     Attributes:
         journal: None unless the vector env is resumable.
     """
-
-    _SAVED = ("stand_ins", "_unreported", "_times_lost")
 
     configure: cmd.Configure  # the latest, which any new worker gets too
     _buffers: Buffers
@@ -152,7 +150,13 @@ class Supervisor:
         """The edits, the journal and what is known of lost copies, as plain data."""
         assert self.journal is not None
         edited = {c: [edit._asdict() for edit in self.edits.of(c)] for c in self.edits.edited}
-        return {**capture(self), "edits": edited, "journal": self.journal.save()}
+        return {
+            "stand_ins": self.stand_ins,
+            "unreported": self._unreported,
+            "times_lost": self._times_lost,
+            "edits": edited,
+            "journal": self.journal.save(),
+        }
 
     def load(self, state: State) -> Replay:
         """Take what `save` gave, and bring the envs to the rows that have just been loaded."""
@@ -172,7 +176,8 @@ class Supervisor:
                 break
             self.lost.update(self.edits.edited)  # a worker has died, so all begin again
         self.journal.forget(list(replay.failures))
-        restore(self, state)
+        self.stand_ins, self._unreported = state["stand_ins"], state["unreported"]
+        self._times_lost = state["times_lost"]
         for copy in replay.failures:
             self._times_lost[copy] = self._times_lost.get(copy, 0) + 1
         self.stand_ins.update(replay.failures)

@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 from supersuit_next._core.agents import ALL, agents_in, without_all
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.states import State
 
 Gym = gymnasium.Env[Any, Any]
 SpacePair = tuple[Space[Any], Space[Any]]  # of the observations, and of the actions
@@ -21,8 +22,6 @@ _SPLIT_IT = "For a row per agent, use make_vec(env, split_agents=True)."
 
 class FromGymnasium(ParallelEnv[Any, Any, Any]):
     """What both ways of reading a Gymnasium env share. `agents` holds those that get an action."""
-
-    _SAVED: tuple[str, ...] = ()  # what the env's own `get_state` cannot know
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         self.env, self._spaces = env, spaces_by_agent
@@ -43,6 +42,13 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
 
     def close(self) -> None:
         self.env.close()
+
+    def save(self) -> State:
+        """What this adapter knows of the game, and the env's own `get_state` cannot."""
+        return {}
+
+    def load(self, state: State) -> None:
+        """Take what `save` gave."""
 
 
 def as_parallel(env: Gym, *, split: bool) -> FromGymnasium:
@@ -100,8 +106,6 @@ class OneAgent(FromGymnasium):
 class NumberedAgents(FromGymnasium):
     """The agents of Tuple spaces. All get an action at each step: padding, if they are flagged."""
 
-    _SAVED = ("_playing",)
-
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         if not _has_length(result, 2):
@@ -119,6 +123,12 @@ class NumberedAgents(FromGymnasium):
         self._playing = [agent for agent in self.agents if not (ended[agent] or cut[agent])]
         rewards = self._each("rewards", rewards, one_for=paid + self._playing)
         return self._each("observations", observations), rewards, ended, cut, self._infos(infos)
+
+    def save(self) -> State:
+        return {"playing": self._playing}
+
+    def load(self, state: State) -> None:
+        self._playing = state["playing"]
 
     def _each(self, what: str, values: Any, one_for: list[Any] | None = None) -> dict[Any, Any]:
         """A sequence as a dict by agent. A single value goes to each of `one_for`."""
@@ -146,8 +156,6 @@ class NumberedAgents(FromGymnasium):
 
 class NamedAgents(FromGymnasium):
     """The agents of Dict spaces, or of an env in RLlib's style. Those that are observed act."""
-
-    _SAVED = ("agents", "_playing", "_retired")
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -184,6 +192,13 @@ class NamedAgents(FromGymnasium):
             self._retired |= flagged
         self._observed(observations, flagged)
         return observations, own_rewards, ended, cut, infos
+
+    def save(self) -> State:
+        return {"agents": self.agents, "playing": self._playing, "retired": self._retired}
+
+    def load(self, state: State) -> None:
+        self.agents, self._playing = state["agents"], state["playing"]
+        self._retired = state["retired"]
 
     def _observed(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
         self.agents = [agent for agent in agents_in(observations) if agent not in self._retired]

@@ -62,8 +62,6 @@ class Move(NamedTuple):
 class Player(ABC):
     """A policy in its seats, with all that it remembers about their games."""
 
-    _SAVED: tuple[str, ...] = ()
-
     keeps_score = False
 
     @abstractmethod
@@ -75,6 +73,13 @@ class Player(ABC):
 
     def score(self, copies: NDArray[np.intp], outcomes: NDArray[np.int8]) -> None:
         """Note how their games ended for the learner: 1, 0 or -1."""
+
+    def save(self) -> State:
+        """What it remembers, as plain data that need not be copies."""
+        return {}
+
+    def load(self, state: State) -> None:
+        """Take what `save` gave a player of the same policy."""
 
 
 class LibraryPolicy(ABC):
@@ -194,8 +199,6 @@ class _FunctionPlayer(Player):
 
 
 class _ModelPlayer(_FunctionPlayer):
-    _SAVED = ("_memory",)
-
     def __init__(self, predict: Callable[..., Any], seats: Seats) -> None:
         super().__init__(predict, seats)
         self._takes = {each.name for each in self._parameters}
@@ -220,6 +223,12 @@ class _ModelPlayer(_FunctionPlayer):
         if memory is not None and not request.whole:
             memory = self._merged(memory, request.rows)
         return Move(actions, partial(setattr, self, "_memory", memory))
+
+    def save(self) -> State:
+        return {"memory": self._memory}
+
+    def load(self, state: State) -> None:
+        self._memory = state["memory"]
 
     def _merged(self, parts: Any, rows: NDArray[np.intp]) -> tuple[NDArray[Any], ...]:
         """The state of all rows, given the new state of some."""

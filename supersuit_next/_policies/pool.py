@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief, count, number
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.seeds import mix, mix_arrays, uniform
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._engine.actions import ActionWriter
 from supersuit_next._policies.players import (
     LibraryPolicy,
@@ -50,8 +50,6 @@ class OpponentPool(LibraryPolicy):
         draws: Likewise, drawn.
         losses: Likewise, lost.
     """
-
-    _SAVED = ("_weights", "wins", "draws", "losses")
 
     def __init__(
         self, policies: Iterable[Policy], *, weights: Iterable[float] | None = None, seed: int = 0
@@ -124,8 +122,6 @@ class OpponentPool(LibraryPolicy):
 
 
 class _PoolPlayer(Player):
-    _SAVED = ("_pool", "_drawn", "_members")
-
     keeps_score = True
 
     def __init__(self, pool: OpponentPool, seats: Seats) -> None:
@@ -173,22 +169,33 @@ class _PoolPlayer(Player):
         for outcome, counts in ((1, pool.wins), (0, pool.draws), (-1, pool.losses)):
             np.add.at(counts, self._drawn[copies[outcomes == outcome]], 1)
 
+    def save(self) -> State:
+        pool = self._pool
+        return {
+            "pool": {
+                "weights": pool.weights,
+                "wins": pool.wins,
+                "draws": pool.draws,
+                "losses": pool.losses,
+            },
+            "drawn": self._drawn,
+            "members": {index: player.save() for index, player in self._players.items()},
+        }
+
+    def load(self, state: State) -> None:
+        pool, saved = self._pool, state["pool"]
+        pool.weights = saved["weights"]
+        pool.wins, pool.draws, pool.losses = saved["wins"], saved["draws"], saved["losses"]
+        self._drawn, self._players = state["drawn"], {}
+        for index, member in state["members"].items():
+            self._seated(index).load(member)
+
     def _seat_newcomers(self) -> None:
         """Seat all who may be drawn, so that one who does not fit is refused before a step."""
         if len(self._players) < len(self._pool):
             for index, weight in enumerate(self._pool.weights):
                 if weight:
                     self._seated(index)
-
-    @property
-    def _members(self) -> dict[int, State]:
-        return {index: capture(player) for index, player in self._players.items()}
-
-    @_members.setter
-    def _members(self, states: dict[int, State]) -> None:
-        self._players = {}
-        for index, state in states.items():
-            restore(self._seated(index), state)
 
     def _seated(self, index: int) -> Player:
         if index not in self._players:

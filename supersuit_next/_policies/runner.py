@@ -44,8 +44,6 @@ class PolicyRunner:
         keeps_score: Whether `score` does anything, and so whether returns need adding up.
     """
 
-    _SAVED = ("_player", "_game_seeds", "_following", "_scored", "_moves", "_known")
-
     def __init__(
         self,
         policy: Policy,
@@ -135,6 +133,24 @@ class PolicyRunner:
             counted = self._scored[ended]
             self._scored[ended] = False
             self._player.score(ended[counted], outcomes[counted])
+
+    def save(self) -> State:
+        """Where it stands in each game, and what the policy remembers."""
+        return {
+            "player": self._player.save(),
+            "game_seeds": self._game_seeds,
+            "following": self._following,
+            "scored": self._scored,
+            "moves": self._moves,
+            "known": self._known,
+        }
+
+    def load(self, state: State) -> None:
+        """Take what `save` gave a runner of the same `identity`."""
+        self._player.load(state["player"])
+        self._game_seeds = state["game_seeds"]
+        self._following, self._scored = state["following"], state["scored"]
+        self._moves, self._known = state["moves"], state["known"]
 
     def _take_up(self, copies: NDArray[np.intp], *, from_the_start: bool) -> None:
         self._game_seeds[copies] = [*map(self._episodes.game_seed, copies.tolist())]

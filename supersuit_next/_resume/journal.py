@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers, Part
 from supersuit_next._core.copying import snapshot
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._resume.edit_log import EditLog
 from supersuit_next._shard.commands import Clear, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.edits import Edit
@@ -42,8 +42,6 @@ class Journal:
         padded: Whether it has been stepped since it ended, so that its rows no longer show it.
         entries: How many commands each copy has been through, which tells one moment from another.
     """
-
-    _SAVED = ("starts", "lengths", "actions", "returns", "padded", "_running")
 
     def __init__(self, buffers: Buffers, edits: EditLog) -> None:
         self._edits = edits
@@ -118,7 +116,16 @@ class Journal:
             copy: [{"step": step, **what._asdict()} for step, what in own]
             for copy, own in self._events.items()
         }
-        return {**capture(self), "edits_before": before, "events": events}
+        return {
+            "starts": self.starts,
+            "lengths": self.lengths,
+            "actions": self.actions,
+            "returns": self.returns,
+            "padded": self.padded,
+            "running": self._running,
+            "edits_before": before,
+            "events": events,
+        }
 
     def load(self, state: State) -> None:
         """Become what `save` described."""
@@ -126,7 +133,9 @@ class Journal:
         def event(step: int, **fields: Any) -> Event:
             return Event(step, EnvState(**fields) if "state" in fields else Edit(**fields))
 
-        restore(self, state)
+        self.starts, self.lengths = state["starts"], state["lengths"]
+        self.actions, self.returns = state["actions"], state["returns"]
+        self.padded, self._running = state["padded"], state["running"]
         self._before = {c: [Edit(**x) for x in own] for c, own in state["edits_before"].items()}
         self._events = {c: [event(**x) for x in own] for c, own in state["events"].items()}
 

@@ -12,7 +12,7 @@ from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent, Layout
-from supersuit_next._core.states import capture, keeps_state, restore
+from supersuit_next._core.states import keeps_state
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.from_gymnasium import FromGymnasium
 from supersuit_next._envs.layers import layers
@@ -186,14 +186,14 @@ class ParallelSimulator:
             "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
             "live": [place for place, agent in agents if agent in game.live],
             "masks": {place: game.masks.kept[a] for place, a in agents if a in game.masks.kept},
-            **({"adapter": snapshot(capture(adapter))} if (adapter := game.adapter()) else {}),
+            **({"adapter": snapshot(adapter.save())} if (adapter := game.adapter()) else {}),
         }
 
     def set_state(self, copy: int, state: Any) -> None:
         game, agents = self._games[copy], self._layout.agents
         queries.call("set_state", (state["env"],), {}, copy, game.source)
         if adapter := game.adapter():
-            restore(adapter, snapshot(state["adapter"]))
+            adapter.load(snapshot(state["adapter"]))
         self.resume(copy, [agents[place] for place in state["live"]])
         game.masks.kept = {agents[place]: kept for place, kept in state["masks"].items()}
 

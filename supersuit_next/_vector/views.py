@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import choose
 from supersuit_next._core.batch import Batch
 from supersuit_next._core.errors import VecEnvStateError
-from supersuit_next._core.states import State, capture, require_same, restore
+from supersuit_next._core.states import State, require_same
 from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.phases import Phase
@@ -52,7 +52,7 @@ class ViewStepper:
             "games": self._save_games(),
             "view": self._save_own(),
             "policies": self._policies(),
-            "opponents": {side: capture(runner) for side, runner in self.opponents.items()},
+            "opponents": {side: runner.save() for side, runner in self.opponents.items()},
         }
 
     def load(self, state: State, *, truncate: bool) -> list[Batch]:
@@ -61,7 +61,7 @@ class ViewStepper:
         batch = self._load_games(state["games"], truncate)
         self._load_own(state["view"])
         for side, runner in self.opponents.items():
-            restore(runner, state["opponents"][side])
+            runner.load(state["opponents"][side])
         self._catch_up()
         return [batch]
 

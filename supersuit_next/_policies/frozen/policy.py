@@ -8,7 +8,7 @@ import numpy as np
 from supersuit_next._core.arguments import brief, choose
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath
-from supersuit_next._core.states import State, capture, restore
+from supersuit_next._core.states import State
 from supersuit_next._policies.frozen import layers, stored
 from supersuit_next._policies.frozen.stages import Preprocessing, StagedPlayer
 from supersuit_next._policies.players import (
@@ -152,7 +152,7 @@ class FrozenPolicy(LibraryPolicy):
             seats = Seats(self._unified.team, 1, deterministic, "the policy", unification)
             player = StagedPlayer(stages, bare_player(self.policy, seats), seats.num_rows)
             if self._own:
-                restore(player, capture(self._own[1]))
+                player.load(self._own[1].save())
             self._own = deterministic, player
         return self._own[1]
 

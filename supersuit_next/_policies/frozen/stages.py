@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from supersuit_next._core.layout import Unification
+from supersuit_next._core.states import State
 from supersuit_next._policies.players import Move, Player, Request
 from supersuit_next._preprocess.stages import Stack, Stacks, Stage
 
@@ -25,8 +26,6 @@ class Preprocessing(NamedTuple):
 
 class StagedPlayer(Player):
     """Shows another player each request as the stages leave it."""
-
-    _SAVED = ("_stacks", "_player")
 
     def __init__(self, stages: Sequence[Stage], player: Player, num_rows: int) -> None:
         self._stages, self._player, self._num_rows = stages, player, num_rows
@@ -55,3 +54,10 @@ class StagedPlayer(Player):
             move.played()
 
         return Move(move.actions, played)
+
+    def save(self) -> State:
+        return {"stacks": self._stacks, "player": self._player.save()}
+
+    def load(self, state: State) -> None:
+        self._stacks = state["stacks"]
+        self._player.load(state["player"])
