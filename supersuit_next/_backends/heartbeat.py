@@ -6,10 +6,14 @@ Ray carries this module to the nodes by value, so it imports only the standard l
 import mmap
 import signal
 import time
+from typing import TypeAlias
 
 # Asks a worker to look whether its command is still wanted. Workers leave SIGINT to the caller.
 ABANDON = getattr(signal, "SIGUSR1", None)
 SIZE = 64  # bytes: a cache line, so that workers do not slow each other
+
+# Where another process on the same machine finds a heartbeat: the pid, a path and its inode.
+Address: TypeAlias = tuple[int, str, int]
 
 _COPY, _BEGAN, _UNWANTED = range(3)
 

@@ -16,9 +16,25 @@ from supersuit_next._backends.patches import Patches, export_patches
 from supersuit_next._core import pickling
 from supersuit_next._envs.registries import portable, registries
 
+# Each worker has a core, so its libraries get one thread each, unless the user has set a number.
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+        "NUMEXPR_NUM_THREADS",
+        "OPENCV_FOR_THREADS_NUM",
+    ),
+    "1",
+)
+
 
 def export_inheritance() -> bytes:
-    """Each entry is pickled apart, so that one that cannot travel does not stop the others."""
+    """The registered envs and the patches, as bytes for a worker.
+
+    Each entry is pickled by itself, so that one that cannot be sent does not stop the others.
+    """
     exported = []
     for registry in registries():
         entries = {}
@@ -43,9 +59,10 @@ def import_inheritance(exported: bytes | bytearray) -> Patches:
 
 
 def _deferred(spec: Any) -> Any:
-    """Unpickling an entry point imports its package, which a worker may have no use for.
+    """The entry, with an entry point that is unpickled only when it is called.
 
-    Gymnasium reads the attributes of its entry points, so they stay as they are.
+    Unpickling it imports its package, which a worker may have no use for. Gymnasium's entries stay
+    as they are, because it reads the attributes of their entry points.
     """
     if not isinstance(spec, gymnasium.envs.registration.EnvSpec) and callable(spec.entry_point):
         entry_point = partial(_load_and_call, pickling.dumps(spec.entry_point))

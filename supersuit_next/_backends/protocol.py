@@ -24,7 +24,8 @@ class Progress(NamedTuple):
 class Backend(ABC):
     """Runs a `Shard` for each of `shards`, which answers its commands one by one, in order.
 
-    The methods after `forget` are about workers, and do nothing where there are none.
+    A backend must define the four abstract methods. The others manage workers, and by default do
+    nothing.
 
     Attributes:
         shards: The copies of each shard, as `split` shares them out.

@@ -32,7 +32,8 @@ from supersuit_next._shard.commands import (
 )
 from supersuit_next._shard.shard import Shard
 
-Bulk: TypeAlias = dict[int, NDArray[Any]]  # of one snapshot. Ray moves it without pickling it
+# The large arrays of one snapshot, which Ray moves without pickling them.
+Bulk: TypeAlias = dict[int, NDArray[Any]]
 
 _NOTHING_TO_TELL = Reply()
 _STAY_HERE = "do without workers (num_workers=0 and no backend, num_cpus=0, or ConcatVecEnv)"
@@ -100,7 +101,7 @@ class ShardEnd:
     ) -> None:
         self._step_all = Step(copies)
         self._heartbeat = heartbeat
-        self._ticket = 0  # of the command that it is in, if any
+        self._ticket = 0  # the number of the command that it is running, or 0
         self._notices = hold_notices()
         self._shard = Shard(copies, buffers_for, heartbeat.beat, has_own_process=True)
         if ABANDON:
@@ -182,8 +183,8 @@ class ShardEnd:
         except Exception as error:
             cure = "Fetch plain attributes, use call" if reply.values else "Make it plain data"
             raise VecEnvTypeError(
-                f"{self._culprit(reply)} cannot be pickled ({error}), so it cannot leave its "
-                f"worker. {cure}, or {_STAY_HERE}."
+                f"{self._unpicklable_part(reply)} cannot be pickled ({error}), so it cannot leave "
+                f"its worker. {cure}, or {_STAY_HERE}."
             ) from None
         return data, bulk if any(bulk) else []
 
@@ -197,7 +198,8 @@ class ShardEnd:
         ended = [buffers.snapshot(sorted(reply.ended), Part.FINAL_STATE)] if reply.ended else []
         return [buffers.snapshot(command.copies, parts), *ended]
 
-    def _culprit(self, reply: Reply) -> str:
+    def _unpicklable_part(self, reply: Reply) -> str:
+        """Words for the part of the reply that cannot be pickled."""
         for team, table in (*reply.infos.items(), *reply.final_infos.items()):
             for key, column in table.items():
                 for row, value in zip(column.rows, column.unpack(), strict=True):

@@ -97,7 +97,8 @@ class Settings:
         return self._old_names
 
 
-OLD_NAMES = "_old_names"  # an option that only `compat` gives, and that no clone inherits
+# A private option, which only `compat` sets. A clone does not inherit it.
+OLD_NAMES = "_old_names"
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "done_signal": ("once", "sticky"),

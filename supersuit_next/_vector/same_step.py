@@ -1,4 +1,4 @@
-"""What the adapters share whose callers expect same-step resets and a dict of infos per row."""
+"""For SB3's and SuperSuit's interfaces, which need same-step resets and a dict of infos per row."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress

@@ -31,12 +31,12 @@ Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_
 class CopyRows:
     """A row per copy, which shows one of its players. They are batched as any team's rows are.
 
-    One result may take many moves. It is `open`, then `follow` after each of the engine's calls,
-    and then `batch`.
+    One result may take many moves. To make one, call `open`, then `follow` after each of the
+    engine's calls, and then `batch`.
 
     Attributes:
         log: What the engine's last call did.
-        team: The team of one whose rows these are.
+        team: A team with one agent, which describes these rows.
         buffers: The rows, and the state in which each copy's last reported game ended.
         arrays: The rows alone. Their owner writes the rewards, and may change the flags.
         everyone: The index of each copy.
@@ -139,7 +139,12 @@ class CopyRows:
             self._last_infos[copy] = infos.get((copy, place), {})
 
     def follow(self, ended: Indices, places: Places) -> None:
-        """Note the engine's last call. `ended` are the games to report, and `places` who shows."""
+        """Take in the engine's last call.
+
+        Args:
+            ended: The copies whose ended games the result is to report.
+            places: For each copy, the player whose infos its row shows.
+        """
         self._reply.ended += ended.tolist()
         self._truncated += set(self.log.truncated).intersection(ended.tolist())
         self._reply.began += self.log.began

@@ -1,4 +1,4 @@
-"""What a script has added to SuperSuit's classes, where the library would go round it."""
+"""Finding the methods that a script has added to SuperSuit's classes, which we might skip."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from supersuit_next._core.stacks import is_users
 
 def own_methods(thing: object) -> list[str]:
     """The public methods that a subclass, a patch or the instance itself has added or replaced."""
-    spaces = [vars(thing), *(vars(kind) for kind in type(thing).__mro__ if _is_open(kind))]
+    spaces = [vars(thing), *(vars(kind) for kind in type(thing).__mro__ if _may_be_users(kind))]
     found = {name for space in spaces for name, value in space.items() if _is_method(value)}
     return sorted(name for name in found if not name.startswith("_") and is_users(thing, name))
 
@@ -28,7 +28,7 @@ def refuse_skipped(thing: Any, methods: list[str], by: str) -> None:
         )
 
 
-def _is_open(kind: type) -> bool:
+def _may_be_users(kind: type) -> bool:
     return not kind.__module__.startswith("gymnasium.")
 
 

@@ -21,13 +21,15 @@ def policy(observations):
     return (np.abs(flat).sum(axis=1) * 50).astype(int) % 4
 
 
-def plain_games(factory, seeds, games, see=lambda history: history[-1], choose=policy):
+def plain_games(factory, seeds, games, see=lambda history: history[-1], choose=policy, once=False):
     """The returns and lengths of the games, dealt out in turn to a fresh env for each seed."""
     envs, returns, lengths = [factory() for _ in seeds], [], []
     for game in range(games):
         number, copy = divmod(game, len(envs))
         env = envs[copy]
-        observations, _ = env.reset(seed=game_seed(seeds[copy], copy, number))
+        observations, _ = env.reset(
+            seed=None if number and once else game_seed(seeds[copy], copy, number)
+        )
         totals, steps = dict.fromkeys(env.possible_agents, 0.0), 0
         histories = {agent: [] for agent in env.possible_agents}
         while env.agents:

@@ -68,7 +68,9 @@ def test_a_maskable_model_takes_only_legal_actions():
 @pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3"])
 def test_what_supersuits_names_make_unless_its_own_step_would_be_skipped(base_class):
     envs = sn.concat_vec_envs_v1(sn.pettingzoo_env_to_vec_env_v1(RAGGED()), 2, 0, base_class)
-    assert_games(sn.evaluate(envs, policy, 4, seed=[1, 2]), plain_games(RAGGED, [1, 2], 4))
+    assert_games(
+        sn.evaluate(envs, policy, 4, seed=[1, 2]), plain_games(RAGGED, [1, 2], 4, once=True)
+    )
     envs.step = lambda actions: None
     with pytest.raises(sn.VecEnvError, match=r"would skip that step\(\)"):
         sn.evaluate(envs, policy)

@@ -1,6 +1,5 @@
 """Each tutorial runs on a small budget, and what is committed reads well unrun."""
 
-import math
 import re
 import subprocess
 import sys
@@ -35,12 +34,39 @@ def printed(notebook, stream):
     return "".join(output.text for output in outputs(notebook) if output.get("name") == stream)
 
 
+def scores(text, name):
+    return [float(each) for each in re.findall(rf"^ *{name} +(-?[\d.]+)", text, re.MULTILINE)]
+
+
+def between(low, name, high):
+    return lambda text: scores(text, name) and all(low < x < high for x in scores(text, name))
+
+
+def says(pattern):
+    return lambda text: re.search(pattern, text)
+
+
+# What even a run at a hundredth of the budget must show.
+SHOWN = {
+    "01": [says(r"make_vec: (.*)\nreplayed: \1"), says(r"workers=0: (.*)\n.*workers=2: \1")],
+    "02": [between(-40, "random play", -18), between(-40, "standing still", -15)],
+    "03": [between(-40, "random play", -18)],
+    "04": [says(r"any pixel: [01]\n"), says(r"24 rows of Box\(0, 255, \(64, 36, 3\)")],
+    "05": [between(-1, "random legal play", 1), says(r"\b[1-9]\d?% of these transitions")],
+    "06": [between(0, "random hunters, random runner", 1.5)],
+    "07": [says(r"rewards \[ 1\. -1\.\], terminated True")],
+    "08": [says("has exactly the weights of the unbroken one")],
+}
+
+
 @each_notebook
 def test_notebook_runs(path):
     committed, notebook = nbformat.read(path, 4), nbformat.read(path, 4)
     NotebookClient(notebook, resources={"metadata": {"path": TUTORIALS}}).execute()
     assert pictures(notebook) == pictures(committed)
-    assert not re.search(r"\bnan\b", printed(notebook, "stdout"))
+    for text in (printed(notebook, "stdout"), printed(committed, "stdout")):
+        assert not re.search(r"\bnan\b", text)
+        assert all(holds(text) for holds in SHOWN[path.stem[:2]]), text
 
 
 @each_notebook
@@ -64,7 +90,8 @@ def test_links_lead_somewhere(path):
     assert [target for target in targets if not (TUTORIALS / target).exists()] == []
 
 
-def test_quickstart(tmp_path):
+def test_the_quickstart_soon_beats_random_play(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUTORIAL_BUDGET", "0.15")
     done = subprocess.run(
         [sys.executable, TUTORIALS / "quickstart.py"],
         cwd=tmp_path,
@@ -72,9 +99,9 @@ def test_quickstart(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    scores = dict(re.findall(r"(random play|trained) +(\S+)", done.stdout))
-    assert -30 < float(scores["random play"]) < -24
-    assert math.isfinite(float(scores["trained"]))
+    (random,), (trained,) = (scores(done.stdout, name) for name in ("random play", "trained"))
+    assert -30 < random < -24
+    assert trained > random + 4
     assert len(re.findall(r"\) +\d+%", done.stdout)) == 2  # the landmarks covered
     with Image.open(tmp_path / "simple_spread.gif") as animation:
         assert animation.n_frames > 1

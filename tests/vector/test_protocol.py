@@ -33,7 +33,8 @@ def test_a_seats_view_plays_the_same_games_through_send_and_recv(backend, mode):
     def row(result, index):
         infos = result[4]
         episode = [infos["episode"][key][index] if "episode" in infos else 0 for key in "rl"]
-        return [each[index] for each in result[:4]], episode, infos["agent_mask"][index]
+        seen = {key: part[index] for key, part in result[0].items()}
+        return seen, [each[index] for each in result[1:4]], episode, infos["agent_mask"][index]
 
     with make() as whole, make(**backend) as single:
         whole.reset(seed=0), single.reset(seed=0)

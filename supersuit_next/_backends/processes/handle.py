@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from supersuit_next._backends.heartbeat import ABANDON
+from supersuit_next._backends.inheritance import ONE_THREAD
 from supersuit_next._backends.processes import system
 from supersuit_next._backends.processes.channel import Channel
 from supersuit_next._backends.protocol import Progress, worker_error
@@ -29,19 +30,6 @@ except EOFError:
 from supersuit_next._backends.processes.worker import main
 main(*startup)
 """
-
-# The workers are the parallelism. A value that the user has set is kept.
-ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMEXPR_NUM_THREADS",
-        "OPENCV_FOR_THREADS_NUM",
-    ),
-    "1",
-)
 
 
 class WorkerHandle:

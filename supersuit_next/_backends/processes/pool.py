@@ -66,6 +66,7 @@ class Processes(Backend):
         self._workers[shard].send(self._wire.encode(shard, command))
 
     def receive(self, timeout: float) -> list[tuple[int, Answer]]:
+        # The workers that have a command to answer.
         owing = [(s, w) for s, w in enumerate(self._workers) if w.answered < w.sent]
         channels = [worker.channel for _, worker in owing]
         if channels and not any([channel.broken for channel in channels]):  # noqa: C419 (quicker)
@@ -79,7 +80,7 @@ class Processes(Backend):
                 if message[0] > worker.answered:
                     worker.answered = message[0]
                     answers.append((shard, self._wire.decode(shard, message[1])))
-        # Even while other workers keep answering, so that none of them can hide a death.
+        # Look for dead workers even while others keep answering, or a death could go unnoticed.
         now = time.monotonic()
         self._answered_at = now if answers else self._answered_at
         if now >= self._next_poll or not answers:

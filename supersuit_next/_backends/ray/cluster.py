@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from supersuit_next._backends import heartbeat
-from supersuit_next._backends.inheritance import export_inheritance
-from supersuit_next._backends.processes.handle import ONE_THREAD
+from supersuit_next._backends.inheritance import ONE_THREAD, export_inheritance
 from supersuit_next._backends.ray import remote
 from supersuit_next._backends.ray.remote import Setup, split_path
 from supersuit_next._core.arguments import brief, seconds

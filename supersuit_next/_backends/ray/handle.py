@@ -18,7 +18,7 @@ _PROBE_AGAIN = 1.0  # seconds between probes to a call that is over the limit an
 
 
 class ActorHandle:
-    """An actor, and the replies that it owes. Methods that reach Ray need a live session.
+    """An actor, and the replies that it has yet to give. Calls to Ray need a live session.
 
     Attributes:
         starting: Ready when the actor is.
@@ -26,11 +26,12 @@ class ActorHandle:
         gone: How the actor ended, once it has.
     """
 
-    # About the oldest command that is owed a reply:
+    # A probe is a Ray task that reads the actor's heartbeat. These are about the oldest command
+    # that has no reply yet:
     _since: float  # when it became the oldest
-    _question: Ref | None  # a probe that is under way
-    _asked: float  # when that began
-    _seen: Progress | None  # what the last probe found
+    _open_probe: Ref | None  # a probe that is under way
+    _probe_sent: float  # when that began
+    _last_found: Progress | None  # what the last probe found
     _next_probe: float
 
     def __init__(self, session: Session, plan: Plan, copies: range) -> None:
@@ -40,7 +41,7 @@ class ActorHandle:
         self.gone: str | None = None
         self._sent = self._unwanted = 0  # tickets
         self._place: tuple[str, Any] = ("", None)  # its node, and the address of its heartbeat
-        self._nudge: Ref | None = None
+        self._interruption: Ref | None = None
         self._restart_clock()
         try:
             self._actor = session.actor_class.options(**plan.options).remote()
@@ -78,33 +79,33 @@ class ActorHandle:
         self.owed.clear()
 
     def progress(self, limit: float) -> Progress | None:
-        """What the last probe found. One is made only when a call may be `limit` seconds old.
+        """What the last probe found. A probe is sent only once a call may be `limit` seconds old.
 
         The seconds are never extrapolated, since the actor may have gone on to another copy.
         """
         now = time.monotonic()
-        if self._question is None:
+        if self._open_probe is None:
             if now < max(self._since + limit, self._next_probe):
-                return self._seen
+                return self._last_found
             if self._next_probe == self._since:
                 # Until the first probe is back, keep the engine from blaming all the copies.
-                self._seen = Progress(self.copies[0], 0.0)
-            self._question, self._asked = self._probe(unwanted=0), now
-        if not self._is_ready(self._question):
-            return self._seen if now - self._asked < _PROBE_PATIENCE else None
+                self._last_found = Progress(self.copies[0], 0.0)
+            self._open_probe, self._probe_sent = self._probe(unwanted=0), now
+        if not self._is_ready(self._open_probe):
+            return self._last_found if now - self._probe_sent < _PROBE_PATIENCE else None
         try:
-            found = self._session.ray.get(self._question)
+            found = self._session.ray.get(self._open_probe)
         except self._session.ray.exceptions.RayError:
             found = None
-        self._question, self._seen = None, Progress(*found) if found else None
+        self._open_probe, self._last_found = None, Progress(*found) if found else None
         left = limit - found[1] if found else -1.0
         self._next_probe = now + (left if left >= 0 else _PROBE_AGAIN)
-        return self._seen
+        return self._last_found
 
     def interrupt(self) -> None:
         """Make it give up a command that was forgotten."""
-        if self._nudge is None or self._is_ready(self._nudge):
-            self._nudge = self._probe(self._unwanted)
+        if self._interruption is None or self._is_ready(self._interruption):
+            self._interruption = self._probe(self._unwanted)
 
     def ask_to_exit(self) -> Ref:
         """Let it close its envs and run its `atexit` handlers. The result is ready once it has."""
@@ -121,8 +122,8 @@ class ActorHandle:
         return worker_error(self.copies, f"The Ray actor of {name_copies(self.copies)} {what}")
 
     def _restart_clock(self) -> None:
-        self._since = self._asked = self._next_probe = time.monotonic()
-        self._question = self._seen = None
+        self._since = self._probe_sent = self._next_probe = time.monotonic()
+        self._open_probe = self._last_found = None
 
     def _probe(self, unwanted: int) -> Ref:
         node, address = self._place

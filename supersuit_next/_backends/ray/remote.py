@@ -10,12 +10,11 @@ import mmap
 import os
 import struct
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from supersuit_next._backends.heartbeat import ABANDON, SIZE, Heartbeat
+from supersuit_next._backends.heartbeat import ABANDON, SIZE, Address, Heartbeat
 
 TICKET = "<Q"  # the number that starts each command; a second argument would cost Ray more
-Address: TypeAlias = tuple[int, str, int]  # of a heartbeat on its node: pid, path and inode
 
 
 class Setup(NamedTuple):

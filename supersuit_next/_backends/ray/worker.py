@@ -7,12 +7,11 @@ import sys
 import tempfile
 
 from supersuit_next._backends import heartbeat
-from supersuit_next._backends.ray.remote import Address
 from supersuit_next._backends.wire import ShardEnd
 from supersuit_next._core.buffers import Buffers
 
 
-def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, Address]:
+def open_shard(copies: range, inheritance: bytes) -> tuple[ShardEnd, heartbeat.Address]:
     """The shard's end of the wire, and where a probe on this node finds its heartbeat."""
     descriptor, path = tempfile.mkstemp(prefix="supersuit_next-")
     os.write(descriptor, bytes(heartbeat.SIZE))

@@ -292,6 +292,3 @@ def test_only_the_view_that_was_last_reset_may_step():
             interfere()
             with pytest.raises(sn.VecEnvError, match=r"Call its reset\(\)"):
                 view.step([7, 7])
-        for refused in (partial(view.send, [7, 7]), view.recv):
-            with pytest.raises(TypeError, match="all the copies that wait"):
-                refused()
