@@ -21,6 +21,7 @@ from supersuit_next._policies.frozen.policy import FrozenPolicy
 from supersuit_next._policies.players import Policy
 from supersuit_next._policies.pool import OpponentPool
 from supersuit_next._policies.random import RandomPolicy
+from supersuit_next._resume import pickles as _pickles
 from supersuit_next._vector.constructors import (
     ConcatVecEnv,
     ProcConcatVecEnv,
@@ -74,19 +75,8 @@ __all__ = [
     "wrappers",
 ]
 
-# Where pickles from an earlier layout look for results and errors.
-for _old, _kind in {
-    "_infos": InfoBatch,
-    "_vector_env": ReadyBatch,
-    "_errors": VecEnvError,
-    "_teams": ReadyTeams,
-    "_teams.env": ReadyTeams,
-    "_direct": DirectDriveReport,
-    "_direct.check": DirectDriveReport,
-}.items():
-    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[_kind.__module__]
-
-_sys.meta_path.append(_aliases.AliasFinder())
+_pickles.use_public_names(__name__)
+_sys.meta_path += [_aliases.AliasFinder(), _pickles.MovedModules()]
 
 if _typing.TYPE_CHECKING:
     from supersuit_next import compat as compat, sb3 as sb3

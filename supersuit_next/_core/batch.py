@@ -82,7 +82,7 @@ class Change(NamedTuple):
     repeated: Flags
     began: Flags
     ended: Flags
-    lost: Flags
+    lost: Flags = np.zeros((), np.bool_)  # the default is for pickles that lack it
     team: str = ""
     unplayed: Sequence[Unplayed] = ()
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from supersuit_next._resume import pickles as _pickles
 from supersuit_next.compat._old_names import (
     DeprecatedWrapper,
     missing_name,
@@ -90,6 +91,8 @@ __all__ = [
     "vec_env_args",
     "vectorize_aec_env_v0",
 ]
+
+_pickles.use_public_names(__name__)
 
 if TYPE_CHECKING:  # To a type checker, a module with __getattr__ has every name.
     from supersuit_next.compat._sb3 import SB3VecEnvWrapper as SB3VecEnvWrapper

@@ -97,7 +97,7 @@ class SB3VecEnv(VecEnv):
         recorders = [each for each in layers if isinstance(each, RecordEpisodeStatistics)]
         self._records_episodes = any(each.stats_key == "episode" for each in recorders)
         # Other people's wrappers may reuse their arrays.
-        is_foreign = not all(type(x).__module__.startswith("supersuit_next.") for x in layers)
+        is_foreign = not all(f"{type(x).__module__}.".startswith("supersuit_next.") for x in layers)
         self._must_copy = is_foreign or not self._handle.settings.copy
         self._keeps_observations = must_keep_observations(envs)
         self._observations: Any = None  # the last, if a state needs them

@@ -1,6 +1,7 @@
 """Vector wrappers that know about padding, births, deaths and the ends of games."""
 
 from supersuit_next._core.batch import Change, StepResult
+from supersuit_next._resume import pickles as _pickles
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._frame_stack import FrameStackObservation
 from supersuit_next.wrappers._normalize_observation import NormalizeObservation
@@ -20,3 +21,5 @@ __all__ = [
     "StepResult",
     "TeamsWrapper",
 ]
+
+_pickles.use_public_names(__name__)

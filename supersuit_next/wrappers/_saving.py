@@ -172,4 +172,7 @@ def must_keep_observations(env: VectorEnv[Any, Any, Any]) -> bool:
 
 def _is_covered(kind: type) -> bool:
     """Our classes list what is to be saved, and these two of Gymnasium's have nothing to save."""
-    return kind.__module__.startswith("supersuit_next.") or kind in (VectorWrapper, HumanRendering)
+    return f"{kind.__module__}.".startswith("supersuit_next.") or kind in (
+        VectorWrapper,
+        HumanRendering,
+    )

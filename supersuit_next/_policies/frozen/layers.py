@@ -241,4 +241,4 @@ def _pads_with_zeros(venv: Any) -> bool:
 
 
 def _is_subclass(layer: Any) -> bool:
-    return not type(layer).__module__.startswith(("supersuit_next.", "stable_baselines3."))
+    return not f"{type(layer).__module__}.".startswith(("supersuit_next.", "stable_baselines3."))
