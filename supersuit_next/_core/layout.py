@@ -16,12 +16,15 @@ TeamRule: TypeAlias = Mapping[Any, Any] | Callable[[Any], str]
 
 
 class Unification(NamedTuple):
-    """An env's own spaces, and the options that make them fit its teams' batches."""
+    """An env's own spaces, and the options that make them fit its teams' batches.
+
+    It is all that `make_plan` needs, so workers send it and frozen policies store it.
+    """
 
     observation_spaces: dict[Agent, Space[Any]]
     action_spaces: dict[Agent, Space[Any]]
     teams: dict[str, tuple[Agent, ...]]
-    pad: bool  # it was asked for, and changes some space
+    pad: bool  # in a `CopySpec`, only if it changes some space
     agent_id: bool
 
 
@@ -83,7 +86,7 @@ class Layout:
     teams: tuple[Team, ...]
     state: SpaceTree | None
     keeps_final_obs: bool
-    old_names: bool = False  # SuperSuit's made it, so its rules for endings hold
+    old_names: bool = False  # it was made under SuperSuit's names, and ends episodes as that does
 
 
 def select(copies: Sequence[int]) -> slice | list[int]:

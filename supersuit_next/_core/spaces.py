@@ -151,6 +151,12 @@ MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MASK_KEYS = ("action_mask", "action_masks")  # as a key of an observation or info, or as a method
 
 
+def mask_key(space: Space[Any]) -> str | None:
+    """The entry for the action mask, if the observation space has one."""
+    keys = space.spaces if isinstance(space, spaces.Dict) else ()
+    return next((key for key in MASK_KEYS if key in keys), None)
+
+
 def observed_mask(tree: SpaceTree) -> int | None:
     """Which leaf of an observation is its action mask, if the space has one array at its top."""
     paths = [leaf.path if leaf.fixed else () for leaf in tree.leaves]

@@ -10,12 +10,6 @@ from pettingzoo import ParallelEnv
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._fast.direct.driver import DirectEnv
-from supersuit_next._preprocess.identity import AgentIndicator
-from supersuit_next._preprocess.padding import PadAction, PadObservation
-from supersuit_next._preprocess.transform import Transform
-from supersuit_next._preprocess.unify import PadAgent
-from supersuit_next._preprocess.wrappers import TransformedParallel, runs
 
 
 class BatchedResult(NamedTuple):
@@ -143,21 +137,3 @@ class CopyOfBatch(ParallelEnv[Any, Any, Any]):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return self._batch.reset(np.array([self.batch_index]), [seed], [options])
-
-
-def transforms_on(env: Any, agent: Any) -> list[Transform]:
-    """The agent's transforms in the wrappers that `beneath_padding` looks past, innermost first."""
-    return [wrapper.transform_of(agent) for wrapper in reversed(_peel(env)[0])]
-
-
-def beneath_padding(env: Any) -> Any:
-    """The env inside our wrappers that only pad or add an identity, which a batch can do too."""
-    return _peel(env)[1]
-
-
-def _peel(env: Any) -> tuple[list[TransformedParallel], Any]:
-    wrappers = []
-    while any(runs(env, kind) for kind in (PadAgent, PadObservation, PadAction, AgentIndicator)):
-        wrappers.append(env)
-        env = env.env.env if isinstance(env.env, DirectEnv) else env.env
-    return wrappers, env

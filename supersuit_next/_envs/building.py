@@ -30,9 +30,8 @@ from supersuit_next._fast.direct.driver import direct_driver
 from supersuit_next._fast.direct.turns import turns_of
 from supersuit_next._fast.mpe2 import instances
 from supersuit_next._preprocess.actions import ReplaceNan
-from supersuit_next._preprocess.late_spaces import reset_if_spaces_need_it
-from supersuit_next._preprocess.unify import PaddedAgents, add_agent_id, pad_agents
-from supersuit_next._preprocess.wrappers import runs
+from supersuit_next._preprocess.plan import PaddedAgents, apply_plan, make_plan
+from supersuit_next._preprocess.wrappers import reset_if_spaces_need_it, runs
 
 # The options that shape a copy. Only these travel to where it is built.
 BUILD_OPTIONS = ("teams", "pad", "agent_id", "with_state", "direct", "split_agents")
@@ -187,11 +186,8 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
     teams = group_agents(agents, options.get("teams"))
     state = state_space(copy, env, infer=not batched) if options.get("with_state") else None
     own = _both_spaces(copy, bare := env, agents)
-    if options.get("pad"):
-        env = pad_agents(env, list(teams.values()))
-    padder = env if isinstance(env, PaddedAgents) else None
-    if options.get("agent_id"):
-        env = add_agent_id(env)
+    unification = Unification(*own, teams, bool(options.get("pad")), bool(options.get("agent_id")))
+    env, padder = apply_plan(env, make_plan(unification))
     metadata = dict(find_attribute(env, "metadata", None) or {})
     observations, actions = own if env is bare else _both_spaces(copy, env, agents)
     spec = CopySpec(
@@ -200,7 +196,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         teams=teams,
         observation_spaces=observations,
         action_spaces=actions,
-        unification=Unification(*own, teams, padder is not None, bool(options.get("agent_id"))),
+        unification=unification._replace(pad=padder is not None),
         state_space=state,
         render_mode=find_attribute(env, "render_mode", None),
         metadata=metadata,

@@ -116,10 +116,6 @@ _EXTRAS: Mapping[str, Callable[[Request, Team], Any]] = {
 }
 
 
-MODEL_CHECKS: list[Callable[[Any, Seats], None]] = []
-"""Each may warn of a model that is being seated. The layer that knows the wrappers adds one."""
-
-
 def check_policy(policy: Any, name: str) -> None:
     """Raise unless it is a `Policy`."""
     function = getattr(policy, "predict", policy)
@@ -149,16 +145,6 @@ def policy_identity(policy: Any, name: str) -> State:
     if isinstance(policy, LibraryPolicy):
         return policy._identity(name)
     return {f"{name} as": "a model" if hasattr(policy, "predict") else "a function"}
-
-
-def make_player(policy: Any, seats: Seats) -> Player:
-    """Seat any kind of policy."""
-    check_policy(policy, seats.name)
-    if isinstance(policy, LibraryPolicy):
-        return policy._player(seats)
-    for check in MODEL_CHECKS:
-        check(policy, seats)
-    return bare_player(policy, seats)
 
 
 def bare_player(policy: Any, seats: Seats) -> Player:

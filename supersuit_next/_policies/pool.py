@@ -21,9 +21,9 @@ from supersuit_next._policies.players import (
     Request,
     Seats,
     check_policy,
-    make_player,
     policy_identity,
 )
+from supersuit_next._policies.seating import make_player
 
 
 class OpponentPool(LibraryPolicy):

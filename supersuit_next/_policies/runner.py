@@ -17,9 +17,9 @@ from supersuit_next._policies.players import (
     Policy,
     Request,
     Seats,
-    make_player,
     policy_identity,
 )
+from supersuit_next._policies.seating import make_player
 
 _Copies: TypeAlias = Sequence[int] | NDArray[np.intp]
 

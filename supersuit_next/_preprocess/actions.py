@@ -10,12 +10,14 @@ from gymnasium.spaces import Discrete
 
 from supersuit_next._core.arguments import number
 from supersuit_next._core.copying import snapshot
-from supersuit_next._preprocess.padding import blank, if_it_fits, mask_flags
+from supersuit_next._preprocess.padding import if_it_fits
 from supersuit_next._preprocess.transform import (
     AgentSpec,
     Transform,
     bad_reward,
+    blank,
     box_between,
+    mask_flags,
     subject,
 )
 
@@ -53,7 +55,7 @@ class ScaleAction(Transform):
 class StickyAction(Transform):
     """Repeats the last action that the env got, with the given probability."""
 
-    sticks = True
+    repeats_actions = True
 
     def __init__(self, agent: AgentSpec, probability: float) -> None:
         super().__init__(agent)

@@ -45,7 +45,7 @@ class Cast(Transform):
 
 
 class Reshape(Transform):
-    """Gives observations another shape, in which one size may be -1. A view, or a `flat` copy."""
+    """Reshapes observations. One size may be -1. The result is a view, or a copy if `flat`."""
 
     def __init__(self, agent: AgentSpec, shape: tuple[int, ...], flat: bool) -> None:
         super().__init__(agent)

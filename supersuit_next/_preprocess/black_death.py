@@ -4,8 +4,7 @@ from typing import Any
 
 from supersuit_next._core.agents import agent_rewards, agents_in, has_terminated, without_all
 from supersuit_next._core.copying import snapshot
-from supersuit_next._preprocess.late_spaces import reset_if_spaces_need_it
-from supersuit_next._preprocess.padding import blank_observation
+from supersuit_next._preprocess.transform import blank_observation
 from supersuit_next._preprocess.wrappers import (
     ByAgent,
     Parallel,
@@ -13,6 +12,7 @@ from supersuit_next._preprocess.wrappers import (
     ParallelWrapper,
     ResetOptions,
     game_over,
+    reset_if_spaces_need_it,
 )
 
 
@@ -28,7 +28,7 @@ class BlackDeath(ParallelWrapper):
         self._blanks: ByAgent = {}
         reset_if_spaces_need_it(env)
         self._known = frozenset(agents := agents_in(getattr(env, "possible_agents", ())))
-        self._enrol(agents)
+        self._make_blanks(agents)
 
     def reset(
         self, seed: int | None = None, options: ResetOptions = None
@@ -36,7 +36,7 @@ class BlackDeath(ParallelWrapper):
         """Reset the env. Every possible agent is in the game from the start."""
         observations, infos = self.env.reset(seed=seed, options=options)
         self.agents = agents_in(getattr(self.env, "possible_agents", self.env.agents))
-        self._enrol(self.agents)
+        self._make_blanks(self.agents)
         self._endings: dict[Any, tuple[bool, bool]] = {}
         return self._fill_in(observations, infos)
 
@@ -48,14 +48,14 @@ class BlackDeath(ParallelWrapper):
         result = without_all(result, played + playing)
         observations, rewards, terminations, truncations, infos = result
         if playing != played or any(terminations.values()) or any(truncations.values()):
-            self._note_changes(played, playing, terminations, truncations)
+            self._record_endings_and_births(played, playing, terminations, truncations)
         observations = {
             agent: seen
             for agent, seen in observations.items()
             if seen is not None or not has_terminated(agent, playing, terminations, truncations)
         }
         observations, infos = self._fill_in(observations, infos)
-        # Before the zeros go in, because they would hide an agent whose name is misspelt.
+        # Check the rewards first: the zeros would hide an agent whose name is misspelt.
         agent_rewards(rewards, self._known, set(played).difference(finished_earlier))
         rewards = {**dict.fromkeys(self.agents, 0.0), **rewards}
         if not game_over(playing, terminations, truncations):
@@ -70,18 +70,19 @@ class BlackDeath(ParallelWrapper):
         truncations = {agent: ending[1] for agent, ending in endings.items()}
         return observations, rewards, terminations, truncations, infos
 
-    def _note_changes(
+    def _record_endings_and_births(
         self, played: list[Any], playing: list[Any], terminations: ByAgent, truncations: ByAgent
     ) -> None:
         present = dict.fromkeys(playing)
         for agent in (*played, *playing):
             terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
-            if terminated or truncated or agent not in present:  # To leave unflagged is to die.
+            # An agent that leaves with no flag counts as terminated.
+            if terminated or truncated or agent not in present:
                 self._endings[agent] = terminated or not truncated, truncated
         self.agents = list({**dict.fromkeys(self.agents), **present})
-        self._enrol(self.agents)
+        self._make_blanks(self.agents)
 
-    def _enrol(self, agents: list[Any]) -> None:
+    def _make_blanks(self, agents: list[Any]) -> None:
         for agent in agents:
             if agent not in self._blanks:
                 self._blanks[agent] = blank_observation(self.env.observation_space(agent))

@@ -50,7 +50,7 @@ class FrameSkipParallel(ParallelWrapper):
         totals: ByAgent = {}
         latest: tuple[ByAgent, ...] = {}, {}, {}, {}
         held = playing = actions
-        for remaining in reversed(range(self._draw())):
+        for remaining in reversed(range(self._num_frames())):
             # The env may change what it is given, so it gets copies until the last frame.
             given = (
                 {agent: snapshot(each) for agent, each in held.items()} if remaining else {**held}
@@ -68,7 +68,7 @@ class FrameSkipParallel(ParallelWrapper):
             if agents != list(held) or any(terminations.values()) or any(truncations.values()):
                 held = {agent: self._held_action(agent, actions) for agent in agents}
                 playing = {a: held[a] for a in held if not (latest[1].get(a) or latest[2].get(a))}
-                # The entries of whoever leaves must outlast the frames that reuse their memory.
+                # Copy the entries of agents that leave, since later frames may reuse their memory.
                 for kept, entries in ((latest[0], observations), (latest[3], infos)):
                     for key, value in entries.items():
                         if key not in held or terminations.get(key) or truncations.get(key):
@@ -79,11 +79,11 @@ class FrameSkipParallel(ParallelWrapper):
                     entries.pop(agent, None)
         return latest[0], totals, latest[1], latest[2], latest[3]
 
-    def _draw(self) -> int:
+    def _num_frames(self) -> int:
         if self._low == self._high:
             return self._low
         # The env's own generator, where it has one, gives the skips that SuperSuit gives.
-        # Gymnasium's property would make an unseeded one for a class that never uses it.
+        # Gymnasium's `np_random` property would create an unseeded one, so read the attribute.
         inner = self.env.unwrapped
         name = "_np_random" if isinstance(inner, gymnasium.Env) else "np_random"
         random = getattr(inner, name, None)
@@ -105,8 +105,8 @@ class FrameSkipParallel(ParallelWrapper):
 class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
     """Frame skipping on an AEC env: an agent is asked for an action on every n-th of its turns.
 
-    The env runs ahead of the caller, so this wrapper keeps its own books, and gives an agent that
-    finished meanwhile its last turn afterwards.
+    The env runs ahead of the caller, so this wrapper has its own `agents`, `rewards` and flags. An
+    agent that finished during a skip gets its last turn afterwards.
     """
 
     def __init__(self, env: AEC, frames: int) -> None:
@@ -121,7 +121,7 @@ class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
         self.terminations, self.truncations, self.infos = {}, {}, {}
         self._held: dict[Any, list[Any]] = {}
         self._last_observations: ByAgent = {}
-        self._catch_up()
+        self._sync_with_env()
 
     def observe(self, agent: Any) -> Any:
         """The agent's observation, which for a finished agent is the last that it had."""
@@ -140,7 +140,7 @@ class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
             self.rewards = dict.fromkeys(self.agents, 0.0)
             self._held[agent] = [snapshot(action) for _ in range(self._frames)]
             self._play(agent)
-        self._catch_up()
+        self._sync_with_env()
 
     def _play(self, agent: Any) -> None:
         env = self.env
@@ -148,27 +148,27 @@ class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
             env.step(self._held[agent].pop())
             for name, reward in agent_rewards(env.rewards, self._known, env.agents).items():
                 if name not in self.rewards:
-                    self._enrol(name)
+                    self._add_agent(name)
                 self.rewards[name] = _add(self.rewards[name], reward, name)
                 self._cumulative_rewards[name] = _add(self._cumulative_rewards[name], reward, name)
-            agent = self._retire_finished()
+            agent = self._step_finished_agents()
 
-    def _retire_finished(self) -> Any:
+    def _step_finished_agents(self) -> Any:
         """Take the env through the last turns of finished agents, and say whose turn follows."""
         env = self.env
         while env.agents:
             agent = env.agent_selection
             if not (env.terminations[agent] or env.truncations[agent]):
                 break
-            self._retire(agent, env.observe(agent))
+            self._keep_last_turn(agent, env.observe(agent))
             env.step(None)
         for agent in set(self.agents).difference(env.agents, self._last_observations):
             # The env has dropped it with no last turn, and may be unable to observe the dead.
             is_dead = has_terminated(agent, (), env.terminations, env.truncations)
-            self._retire(agent, None if is_dead else env.observe(agent))
+            self._keep_last_turn(agent, None if is_dead else env.observe(agent))
         return env.agent_selection if env.agents else None
 
-    def _retire(self, agent: Any, observation: Any) -> None:
+    def _keep_last_turn(self, agent: Any, observation: Any) -> None:
         """Keep what a finished agent will be shown on its last turn."""
         env = self.env
         self.terminations[agent] = has_terminated(agent, (), env.terminations, env.truncations)
@@ -177,16 +177,16 @@ class FrameSkipAEC(KeepsEdits, BaseWrapper[Any, Any, Any]):
         self._last_observations[agent] = snapshot(observation)
         self._held.pop(agent, None)
 
-    def _enrol(self, agent: Any) -> None:
+    def _add_agent(self, agent: Any) -> None:
         self.agents.append(agent)
         self.rewards[agent] = self._cumulative_rewards[agent] = 0.0
         self.terminations[agent] = self.truncations[agent] = False
 
-    def _catch_up(self) -> None:
+    def _sync_with_env(self) -> None:
         finished, infos = self._last_observations, self.env.infos
         for agent in self.env.agents:
             if agent not in self.rewards:
-                self._enrol(agent)
+                self._add_agent(agent)
             if agent not in finished:
                 self.infos[agent] = infos[agent]
         if finished:

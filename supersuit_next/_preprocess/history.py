@@ -12,8 +12,13 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose, count
 from supersuit_next._core.copying import snapshot
-from supersuit_next._preprocess.padding import blank, blank_observation
-from supersuit_next._preprocess.transform import AgentSpec, Transform, box_between
+from supersuit_next._preprocess.transform import (
+    AgentSpec,
+    Transform,
+    blank,
+    blank_observation,
+    box_between,
+)
 
 
 class StackFrames(Transform):
@@ -45,7 +50,7 @@ class StackFrames(Transform):
             )
 
     def restart(self) -> None:
-        self.memory = None  # It becomes `_Frames`, or the number whose digits are the stack.
+        self.memory = None  # Later a `_Frames`, or for Discrete the stack as one number.
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)
@@ -79,15 +84,15 @@ class _Frames:
     def __init__(self, array: NDArray[Any], axis: int, size: int, grey: bool) -> None:
         self._array, self._layout = np.array(array, order="C"), (axis, size, grey)
         depth = array.shape[axis] // size
-        # Moving the flat array is one memmove, where moving channels is a strided copy. What it
-        # carries over from the next pixel lands in the newest frame's cells, which are rewritten.
+        # Shifting the flat array is one memmove, and far quicker than shifting channels. It spills
+        # each pixel's oldest frame into its neighbour's newest, which `push` then overwrites.
         flat, shift = self._array.ravel(), array.size // size if axis == 0 else depth
         self._older, self._newer = flat[:-shift], flat[shift:]
         newest = self._array[-depth:] if axis == 0 else self._array[..., -depth:]
         self._newest = newest.squeeze(axis) if grey else newest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A copy must lay its own views.
+        # A copy needs views of its own array, which only the constructor makes.
         return _Frames, (self._array, *self._layout)
 
     def push(self, frame: NDArray[Any]) -> NDArray[Any]:

@@ -101,7 +101,7 @@ class ResizeBilinear(Transform):
             return np.stack([self._interpolate(each) for each in np.moveaxis(image, 2, 0)], 2)
         native = self._remap_is_exact and self._dtype.char in "Bf"
         if self._remap_is_exact:
-            cv2 = import_extra("cv2", "image")  # A module that we held could not be deep-copied.
+            cv2 = import_extra("cv2", "image")  # Not kept on self: a module cannot be copied.
             source = np.ascontiguousarray(image, self._dtype if native else np.float32)
             result: NDArray[Any] = cv2.remap(
                 source, self._x, self._y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE

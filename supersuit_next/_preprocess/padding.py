@@ -1,6 +1,7 @@
-"""Padding: blank values, and spaces that hold several agents' spaces, with the way in and out."""
+"""Padding: one space that holds several agents' spaces, and the transforms into and out of it."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
-from supersuit_next._core.arguments import brief
-from supersuit_next._core.arrays import as_numbers, cast
+from supersuit_next._core.arrays import cast
 from supersuit_next._core.errors import VecEnvValueError
-from supersuit_next._core.spaces import MASK_KEYS, SpaceTree
-from supersuit_next._preprocess.transform import AgentSpec, Role, Transform, subject
+from supersuit_next._core.spaces import MASK_KEYS, SpaceTree, bounds, mask_key
+from supersuit_next._preprocess.placement import Keys, Placement, Placements, corner
+from supersuit_next._preprocess.transform import AgentSpec, Role, Transform, mask_flags, subject
 
 SpaceByAgent = Mapping[Hashable, Space[Any]]
+
+_ARRAYS = (Box, MultiDiscrete, MultiBinary)
 
 
 class PadObservation(Transform):
@@ -26,7 +29,27 @@ class PadObservation(Transform):
 
     def observation(self, observation: Any) -> Any:
         self.check(observation)
-        return widen(observation, self.observation_space)
+        return self._widen(observation, self.observation_space, ())
+
+    @cached_property
+    def placements(self) -> Placements:
+        """Where each array that grows goes."""
+        return _corners(self.agent.observation_space, self.observation_space)
+
+    def _widen(self, value: Any, common: Space[Any], path: Keys) -> Any:
+        if placement := self.placements.get(path):
+            return placement.apply(value)
+        if isinstance(common, _ARRAYS):
+            return np.array(value, common.dtype, order="C")
+        if isinstance(common, Dict):
+            wide = {key: self._widen(value[key], x, (*path, key)) for key, x in common.items()}
+            for key in MASK_KEYS:
+                if key in value:  # The space need not declare it.
+                    wide.setdefault(key, value[key])
+            return wide
+        if isinstance(common, Tuple):
+            return tuple(self._widen(value[i], x, (*path, i)) for i, x in enumerate(common))
+        return value
 
 
 class PadAction(Transform):
@@ -38,6 +61,96 @@ class PadAction(Transform):
 
     def action(self, action: Any) -> Any:
         return narrow(self.agent, action, self.action_space, self.agent.action_space)
+
+    @property
+    def placements(self) -> Placements:
+        """It leaves observations as they are."""
+        return {}
+
+
+class MaskLayout:
+    """Where an agent's own choices lie in the flat mask of the common action space.
+
+    Attributes:
+        placement: Its template is the mask of an agent that may take any action that it has.
+        observation_space: The agent's, with room for the whole of that mask under `observed_key`.
+        observed_key: The entry of its observations that is a mask in its own width, if that is
+            narrower than the common one. Otherwise None.
+    """
+
+    def __init__(self, own: Space[Any], common: Space[Any], observed: Any) -> None:
+        sizes = _choices(common).ravel()
+        own_sizes = pad(_choices(own), common.shape or ()).ravel()
+        # For each cell of the mask: its choice within its dimension, and how many the agent has.
+        choice = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        limit = np.repeat(own_sizes, sizes)
+        cells, allowed = np.flatnonzero(choice < limit), choice < np.maximum(limit, 1)
+        in_corner = np.array_equal(cells, np.arange(cells.size))  # A slice is quicker.
+        self.placement = Placement(allowed, corner(cells.shape) if in_corner else (cells,))
+        self.own_width = cells.size
+
+        key, wide = mask_key(observed), allowed.shape
+        old = key and observed[key]
+        self.observation_space, self.observed_key = observed, None
+        if isinstance(old, Box | MultiBinary) and old.shape == cells.shape != wide:
+            new = Box(0, 1, wide, old.dtype.type) if isinstance(old, Box) else MultiBinary(wide[0])
+            self.observation_space = Dict(list({**observed.spaces, key: new}.items()))
+            self.observed_key = key
+
+
+class PadAgent(PadObservation):
+    """What `pad=True` does: pads both of an agent's spaces, and moves its mask to match.
+
+    Attributes:
+        layout: None if its actions cannot be masked.
+    """
+
+    def __init__(
+        self,
+        agent: AgentSpec,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        layout: MaskLayout | None,
+    ) -> None:
+        super().__init__(agent, observation_space)
+        self.action_space, self.layout = action_space, layout
+
+    def observation(self, observation: Any) -> Any:
+        self.check(observation)
+        if (layout := self.layout) and (key := layout.observed_key):
+            mask = mask_flags(self.agent, observation[key], layout.own_width)
+            observation = {**observation, key: mask}
+        return self._widen(observation, self.observation_space, ())
+
+    def action(self, action: Any) -> Any:
+        return narrow(self.agent, action, self.action_space, self.agent.action_space)
+
+    def legal_actions(self, own_mask: Any) -> NDArray[np.bool_]:
+        """A new flat mask over the common action space, in which padded actions are False.
+
+        It is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete and `2 * n` for MultiBinary. In
+        a dimension that the agent lacks altogether the first choice stays True, because a policy
+        must choose something there.
+
+        Args:
+            own_mask: The env's flat mask, in the agent's own width or the common one, or None.
+        """
+        layout: Any = self.layout
+        allowed, cells, _ = layout.placement
+        legal: NDArray[np.bool_] = allowed.copy()
+        if own_mask is not None:
+            flags = mask_flags(self.agent, own_mask, layout.own_width, legal.size)
+            legal[cells] = flags[cells] if flags.size == legal.size else flags
+        return legal
+
+    @cached_property
+    def placements(self) -> Placements:
+        """As in `PadObservation`, except that each cell of a mask moves with its choice."""
+        found = _corners(self.agent.observation_space, self.observation_space)
+        if self.layout and (key := self.layout.observed_key):
+            (allowed, cells, _), zeros = self.layout.placement, found[key,].template
+            found[key,] = Placement(pad(allowed.astype(zeros.dtype), zeros.shape), cells)
+        return found
 
 
 def common_space(spaces: SpaceByAgent, role: Role) -> Space[Any]:
@@ -82,27 +195,12 @@ def common_space(spaces: SpaceByAgent, role: Role) -> Space[Any]:
     return MultiDiscrete(count, start=start, dtype=dtype)
 
 
-def widen(observation: Any, common: Space[Any]) -> Any:
-    """An agent's observation as a member of `common`."""
-    if isinstance(common, Box | MultiDiscrete | MultiBinary):
-        return pad(np.asarray(observation, common.dtype), common.shape)
-    if isinstance(common, Dict):
-        padded = {key: widen(observation[key], part) for key, part in common.items()}
-        for key in MASK_KEYS:
-            if key in observation:  # The space need not declare it.
-                padded.setdefault(key, observation[key])
-        return padded
-    if isinstance(common, Tuple):
-        return tuple(widen(*pair) for pair in zip(observation, common, strict=True))
-    return observation
-
-
 def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
     """An action from `common` as one of `own`. A padded choice becomes the first real one.
 
     A value that `own` cannot hold is kept whole, for the env to clip or refuse.
     """
-    if isinstance(own, Discrete):
+    if isinstance(own, Discrete):  # `narrow_arrays` does the same, but is slow for one number.
         index = action - int(common.start)
         if not 0 <= index < common.n or index % 1:
             return np.int64(own.start) + index
@@ -111,24 +209,33 @@ def narrow(agent: AgentSpec, action: Any, common: Any, own: Space[Any]) -> Any:
         if own.start == common.start and own.dtype == common.dtype:
             return action
         return own.dtype.type(own.start + int(index))  # NumPy 1 widens the sum
-    if isinstance(own, Box | MultiBinary | MultiDiscrete):
-        array, corner = np.asarray(action), _corner(own.shape)
+    if isinstance(own, _ARRAYS):
+        array = np.asarray(action)
         if array.shape not in (common.shape, own.shape):
             raise VecEnvValueError(
                 f"{subject(agent.name)}: the action should have the padded shape {common.shape}, "
                 f"but has {array.shape}. Take it from the wrapper's action_space."
             )
-        array = np.array(array[corner])
-        if isinstance(own, MultiDiscrete):
-            indices = array - common.start[corner]
-            padded = (own.nvec <= indices) & (indices < common.nvec[corner])
-            array = own.start + np.where(padded, 0, indices)
-        return if_it_fits(array, np.dtype(own.dtype))
+        return narrow_arrays(array, common, own)
     if isinstance(own, Dict):
         return {key: narrow(agent, action[key], common[key], part) for key, part in own.items()}
     if isinstance(own, Tuple):
         return tuple(narrow(agent, *parts) for parts in zip(action, common, own, strict=True))
     return action
+
+
+def narrow_arrays(actions: NDArray[Any], common: Any, own: Any) -> NDArray[Any]:
+    """`narrow` for a space that is one array, and any batch of its actions. The result is new."""
+    if isinstance(own, Discrete):  # These come from a vector env, which has checked their range.
+        index = actions - common.start
+        return np.asarray(own.start + index * (index < own.n), own.dtype)
+    cells: Any = corner(own.shape)
+    array = actions[..., *cells].copy()
+    if isinstance(own, MultiDiscrete):
+        indices = array - common.start[cells]
+        padded = (own.nvec <= indices) & (indices < common.nvec[cells])
+        array = own.start + np.where(padded, 0, indices)
+    return if_it_fits(array, own.dtype)
 
 
 def if_it_fits(action: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -137,54 +244,29 @@ def if_it_fits(action: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return action if changed is not None and changed.any() else converted
 
 
-def blank(space: Space[Any]) -> Any:
-    """New padding for a space whose values have a fixed size."""
-    tree = SpaceTree(space)
-    if not all(leaf.fixed for leaf in tree.leaves):
-        raise VecEnvValueError(
-            "This wrapper fills in zeros, so it needs Box, Discrete, MultiDiscrete or MultiBinary "
-            f"spaces, or a Dict or Tuple of them, but got {space}."
-        )
-    return tree.padding()
-
-
-def blank_observation(space: Space[Any]) -> Any:
-    """`blank`, but with an action mask that allows everything, since a policy must still choose."""
-    observation = blank(space)
-    if key := mask_key(space):
-        mask = observation[key]
-        is_tuple = isinstance(mask, tuple)
-        observation[key] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
-    return observation
-
-
-def mask_key(space: Space[Any]) -> str | None:
-    """The entry for the action mask, if the observation space has one."""
-    return next((key for key in MASK_KEYS if isinstance(space, Dict) and key in space.spaces), None)
-
-
-def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:
-    """A flat mask of one of these widths. One of logits, cast to bool, would be inverted."""
-    array = as_numbers(mask)
-    if array is None or array.size not in widths or (array != array.astype(bool)).any():
-        raise VecEnvValueError(
-            f"{subject(agent.name)}: the action mask must have {widths[0]} entries, a 0 or 1 for "
-            f"each choice, but is {brief(mask)}."
-        )
-    return array.astype(bool).ravel()
-
-
 def pad(array: NDArray[Any], shape: tuple[int, ...], fill: Any = 0) -> NDArray[Any]:
     """A new array of `shape` with `array` in its first corner."""
     if array.shape == shape:
         return array.copy()
     padded = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
-    padded[_corner(array.shape)] = array
+    padded[corner(array.shape)] = array
     return padded
 
 
-def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(map(slice, shape))
+def _corners(own: Space[Any], common: Space[Any]) -> dict[Keys, Placement]:
+    """For each array of `own` that is smaller than in `common`: its corner of an array of zeros."""
+    shapes = {leaf.path: leaf.shape for leaf in SpaceTree(own).leaves}
+    return {
+        leaf.path: Placement(np.zeros(leaf.shape, leaf.dtype), corner(shapes[leaf.path]))
+        for leaf in SpaceTree(common).leaves
+        if leaf.shape != shapes[leaf.path]
+    }
+
+
+def _choices(space: Space[Any]) -> NDArray[np.int64]:
+    """How many choices each dimension of a maskable space has."""
+    low, high = bounds(space)
+    return np.full(space.shape or (), high - low + 1, np.int64)
 
 
 def _parts(spaces: Mapping[Hashable, Any], key: str | int) -> SpaceByAgent:

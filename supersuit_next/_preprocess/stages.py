@@ -1,6 +1,6 @@
 """What vector wrappers do to batches of observations. Frozen policies run the same code.
 
-The fields of each stage are a part of the stored preprocessing. `tree` is the space that comes in.
+`FrozenPolicy.save` stores each stage under its field names. `tree` is the space that comes in.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a transform is: the change that one agent's stream goes through."""
+"""The base class of transforms, with the checks and errors that they share."""
 
 import copy
 import functools
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._core.spaces import Leaf, SpaceTree
+from supersuit_next._core.spaces import Leaf, SpaceTree, mask_key
 from supersuit_next._core.writers import Misfit, NestCheck, conform, pick_all
 
 Role = Literal["observation", "action"]
@@ -30,7 +30,7 @@ class AgentSpec(NamedTuple):
     action_space: Space[Any]
 
     def box(self, doing: str, role: Role = "observation") -> Box:
-        """Its space of that role, which `doing` (such as "Resizing") needs to be a Box."""
+        """Its observation or action space, which must be a Box. An error begins with `doing`."""
         space = getattr(self, f"{role}_space")
         if not isinstance(space, Box):
             cure = " (observation_lambda_v0 can make one)" if role == "observation" else ""
@@ -44,7 +44,7 @@ class AgentSpec(NamedTuple):
 
 
 def subject(name: Hashable) -> str:
-    """How a message about the agent of this name begins."""
+    """The first words of a message about this agent."""
     return "The env" if name is None else f"Agent {name!r}"
 
 
@@ -61,24 +61,56 @@ def box_between(one: NDArray[Any], other: NDArray[Any]) -> Box:
     return Box(low, high, dtype=low.dtype.type)
 
 
+def blank(space: Space[Any]) -> Any:
+    """A new value of the space that is all zeros, or as near to zero as its bounds allow."""
+    tree = SpaceTree(space)
+    if not all(leaf.fixed for leaf in tree.leaves):
+        raise VecEnvValueError(
+            "This wrapper fills in zeros, so it needs Box, Discrete, MultiDiscrete or MultiBinary "
+            f"spaces, or a Dict or Tuple of them, but got {space}."
+        )
+    return tree.padding()
+
+
+def blank_observation(space: Space[Any]) -> Any:
+    """`blank`, but with an action mask that allows everything, since a policy must still choose."""
+    observation = blank(space)
+    if key := mask_key(space):
+        mask = observation[key]
+        is_tuple = isinstance(mask, tuple)
+        observation[key] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
+    return observation
+
+
+def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:
+    """The mask as flat bools. Only 0 and 1 are taken, since logits would come out inverted."""
+    array = as_numbers(mask)
+    if array is None or array.size not in widths or (array != array.astype(bool)).any():
+        raise VecEnvValueError(
+            f"{subject(agent.name)}: the action mask must have {widths[0]} entries, a 0 or 1 for "
+            f"each choice, but is {brief(mask)}."
+        )
+    return array.astype(bool).ravel()
+
+
 class Transform:
     """Changes one agent's observations, actions or rewards. This base changes nothing.
 
     A subclass checks the spaces and replaces them in `__init__`, and overrides the hooks that it
     needs; the wrappers skip the others. A hook never writes to what it is given, keeps only copies
-    of it, and returns nothing that shares memory with the transform. So a result is as safe to
-    keep as the env's own, or safer.
+    of it, and returns nothing that shares memory with the transform. So the caller may keep a
+    result whenever it could have kept the env's own.
 
     A hook that would broadcast or cast an observation checks it first. Otherwise bad data would
-    come out looking good, or raise an error that a restart takes for a crash.
+    come out looking good, or raise an error that `on_failure="restart"` mistakes for a crash.
     """
 
     has_memory: ClassVar[bool] = False
     """Whether `observation` keeps something, and so must see each observation exactly once."""
-    sticks: ClassVar[bool] = False
-    """Whether it repeats actions at random, which each agent should do by its own draws."""
+    repeats_actions: ClassVar[bool] = False
+    """Whether it repeats actions at random, so that each agent needs a seed of its own."""
     memory: Any = None
-    """What `observation` changes in place, which a fork must not share."""
+    """The state that `observation` changes in place. `fork` copies it."""
 
     def __init__(self, agent: AgentSpec) -> None:
         self.agent = agent
@@ -93,7 +125,7 @@ class Transform:
         return getattr(cls, hook) is not getattr(Transform, hook)
 
     def seed(self, seed: int) -> None:
-        """Restart any random stream."""
+        """Seed its random generator, if it has one."""
 
     def restart(self) -> None:
         """Forget the agent's episode."""

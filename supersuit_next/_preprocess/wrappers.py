@@ -1,6 +1,7 @@
 """The wrappers that run transforms, one for each kind of env."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, Generic, Self, SupportsFloat, TypeAlias, TypeVar
 
 import gymnasium
@@ -13,8 +14,7 @@ from supersuit_next._core.agents import ALL, agents_in, has_terminated
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.pickling import WithEdits
-from supersuit_next._core.seeds import mix
-from supersuit_next._preprocess.late_spaces import reset_if_spaces_need_it
+from supersuit_next._core.seeds import entropy, mix
 from supersuit_next._preprocess.transform import AgentSpec, Transform
 
 Parallel: TypeAlias = ParallelEnv[Any, Any, Any]
@@ -25,13 +25,15 @@ ResetOptions: TypeAlias = dict[str, Any] | None
 ParallelStep: TypeAlias = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 GymStep: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
-# SuperSuit gives all agents' sticky actions one seed, so that they stick together. A seed below
-# this, as people type them, still gives its games. The library's own seeds are nearly all above it.
+# SuperSuit seeds all agents' sticky actions alike, so they repeat on the same steps. Seeds below
+# this, such as people type, do so here too and give SuperSuit's games. Larger ones, as nearly all
+# that a vector env derives are, give each agent a stream of its own.
 _SHARED_SEEDS = 2**20
 
 EnvT = TypeVar("EnvT", Parallel, AEC, Gym)
 MultiAgentEnvT = TypeVar("MultiAgentEnvT", Parallel, AEC)
 _Inner = TypeVar("_Inner", bound=Parallel | AEC)
+_Built: TypeAlias = Mapping[Hashable, Transform] | None
 
 _HOOKS = ("observation", "action", "reward", "restart")
 
@@ -75,6 +77,33 @@ def possible_agents(env: object) -> list[Any]:
     return agents
 
 
+def reset_if_spaces_need_it(env: Any) -> None:
+    """Reset a PettingZoo env that cannot give its spaces yet. Leave any other env as it is.
+
+    If that does not help, whoever reads the spaces next gets the env's own error.
+    """
+    if not isinstance(env, ParallelEnv | AECEnv) or _has_spaces(env):
+        return
+    # No seed is tried first, which keeps one that the constructor set. A fixed seed would make
+    # all the copies that are never seeded again play the same games.
+    for seed in (None, entropy()):
+        with suppress(Exception):
+            env.reset(seed=seed)
+        if _has_spaces(env):
+            return
+
+
+def _has_spaces(env: Any) -> bool:
+    try:
+        return all(
+            isinstance(space_of(agent), Space)
+            for agent in agents_in(getattr(env, "possible_agents", ()))
+            for space_of in (env.observation_space, env.action_space)
+        )
+    except Exception:
+        return False
+
+
 def game_over(agents: list[Any], terminations: ByAgent, truncations: ByAgent) -> bool:
     """Whether no one plays on. Some envs leave finished agents in `agents`."""
     if terminations.get(ALL) or truncations.get(ALL):
@@ -87,7 +116,7 @@ class KeepsEdits:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self)
-        if isinstance(state["env"], KeepsEdits):  # then that one sees to it
+        if isinstance(state["env"], KeepsEdits):  # the inner wrapper keeps them
             return state
         return {**state, "env": WithEdits(state["env"])}
 
@@ -100,8 +129,8 @@ class KeepsEdits:
 class ParallelWrapper(KeepsEdits, BaseParallelWrapper[Any, Any, Any]):
     """The base of all our parallel wrappers.
 
-    Each reaches the env inside through `self.env` at the time of the call, so `env` may be
-    replaced by an equivalent. Public attributes that a wrapper lacks are read from it.
+    Each looks up `self.env` at every call, so that direct drive can put its driver there.
+    Public attributes that a wrapper lacks are read from it.
     """
 
     def __str__(self) -> str:
@@ -111,12 +140,16 @@ class ParallelWrapper(KeepsEdits, BaseParallelWrapper[Any, Any, Any]):
 class _Transforms(dict[Hashable, Transform]):
     """Each agent's transform. If the env invents agents as it goes, it is built on first use."""
 
-    def __init__(self, env: Parallel | AEC, kind: type[Transform], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, env: Parallel | AEC, kind: type[Transform], args: tuple[Any, ...], built: _Built
+    ) -> None:
+        super().__init__(built or {})
         self._env, self._kind, self._args = env, kind, args
         self._invents_agents = not hasattr(env, "possible_agents")
         self._seed: int | None = None
         for agent in agents_in(getattr(env, "possible_agents", ())):
-            self.__missing__(agent)
+            if agent not in self:
+                self.__missing__(agent)
 
     def __missing__(self, agent: Hashable) -> Transform:
         position = len(self)
@@ -138,34 +171,40 @@ class _Transforms(dict[Hashable, Transform]):
         return key in self or (key in agents and key != ALL)
 
     def begin_episode(self, seed: int | None, *, apart: bool) -> None:
+        """Seed and restart every transform. With `apart`, each agent may get its own seed."""
         if seed is not None:
             self._seed = int(seed)
         if self._invents_agents:
-            # Names would pile up, and one that is used again may have other spaces.
+            # Drop the old agents, which would pile up. A name that returns may have new spaces.
             if seed is None and self._seed is not None:
                 self._seed += len(self)
             self.clear()
         for transform in self.values():
             if seed is not None:
                 position = transform.agent.position
-                is_own = apart and position and seed >= _SHARED_SEEDS
-                transform.seed(mix(int(seed), position) if is_own else int(seed))
+                has_own_seed = apart and position and seed >= _SHARED_SEEDS
+                transform.seed(mix(int(seed), position) if has_own_seed else int(seed))
             transform.restart()
 
 
 class _PerAgent(Generic[_Inner]):
-    """What the two PettingZoo wrappers share: a transform for each agent, and their spaces."""
+    """What the two PettingZoo wrappers share: a transform for each agent, and their spaces.
+
+    An agent's transform is `kind(agent, *args)`, unless `built` has one for it already.
+    """
 
     env: _Inner
 
-    def __init__(self, env: _Inner, kind: type[Transform], *args: Any) -> None:
+    def __init__(
+        self, env: _Inner, kind: type[Transform], *args: Any, built: _Built = None
+    ) -> None:
         self.env = env
         self._kind = kind
         self._observes, self._acts, self._pays, self._restarts = map(kind.overrides, _HOOKS)
         self._playing: list[Any] = []
         self._this_turn: ByAgent = {}
-        self._transforms = _Transforms(env, kind, args)
-        if kind.sticks:  # loading a state of version 1 turns this off, to replay its games
+        self._transforms = _Transforms(env, kind, args, built)
+        if kind.repeats_actions:  # loading a state of version 1 turns this off, to replay its games
             self.agents_stick_apart = True
 
     def observation_space(self, agent: Any) -> Space[Any]:
@@ -222,13 +261,15 @@ class TransformedParallel(_PerAgent[Parallel], ParallelWrapper):
             self._playing = playing
         return observations, rewards, terminations, truncations, infos
 
-    def _observe(self, observations: ByAgent, ended: ByAgent, cut: ByAgent) -> ByAgent:
+    def _observe(self, observations: ByAgent, terminated: ByAgent, truncated: ByAgent) -> ByAgent:
         transforms = self._transforms
         # An entry may be no agent's, such as "common", and a terminated agent may observe None.
         return {
             key: transforms[key].observation(value)
-            if (key in transforms or transforms.has(key, ended))
-            and (value is not None or not has_terminated(key, self.env.agents, ended, cut))
+            if (key in transforms or transforms.has(key, terminated))
+            and (
+                value is not None or not has_terminated(key, self.env.agents, terminated, truncated)
+            )
             else value
             for key, value in observations.items()
         }
@@ -252,7 +293,7 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
         if self._pays:
             self.rewards = self._rewards()
             self._cumulative_rewards = dict(self.rewards)
-            # What the reset paid is still owed. What a transform made of nothing is not.
+            # Keep the rewards that the reset really paid, but not what a transform made of a 0.
             self._owed = {a: r for a, r in self.rewards.items() if np.any(self.env.rewards[a])}
         if self._kind.has_memory:
             self._begin_turn()
@@ -263,7 +304,7 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
         if self._acts or self._pays or self._restarts:
             agent = env.agent_selection
             if self._restarts and (env.terminations.get(agent) or env.truncations.get(agent)):
-                # It is leaving the game. SuperSuit's stateful wrappers forgive it an action.
+                # It is leaving the game. As in SuperSuit, any action for it is taken as None.
                 self._transforms[agent].restart()
                 action = None
             elif self._acts and action is not None:
@@ -290,7 +331,7 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
         return None if observation is None else transform.observation(observation)
 
     def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """What the selected agent knows. One call inward is quicker than five forwarded reads."""
+        """As `AECEnv.last`, but with one call to the env in place of five slow attribute reads."""
         _, reward, terminated, truncated, info = self.env.last(observe=False)
         agent = self.env.agent_selection
         if self._pays:
@@ -298,6 +339,7 @@ class TransformedAEC(_PerAgent[AEC], KeepsEdits, BaseWrapper[Any, Any, Any]):
         return self.observe(agent) if observe else None, reward, terminated, truncated, info
 
     def _begin_turn(self) -> None:
+        """Have the selected agent's transform take in this turn's observation, exactly once."""
         self._this_turn = {}
         if self.env.agents:
             agent = self.env.agent_selection

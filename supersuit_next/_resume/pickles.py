@@ -49,7 +49,6 @@ _MODULES = {
     "_envs.transforms.images": "_preprocess.images",
     "_envs.transforms.padding": "_preprocess.padding",
     "_envs.transforms.transform": "_preprocess.transform",
-    "_envs.transforms.unify": "_preprocess.unify",
     "_envs.transforms.wrappers": "_preprocess.wrappers",
     "_errors": "_core.errors",
     "_frozen.policy": "",

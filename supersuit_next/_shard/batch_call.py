@@ -1,4 +1,4 @@
-"""One call of a `BatchedEnv`, and the checked reading of what it gave."""
+"""Calling a `BatchedEnv` once, and reading what it gave as arrays of the right shapes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError, env_error
-from supersuit_next._core.layout import name_copies
+from supersuit_next._core.layout import Agent, name_copies
+from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._envs.batched import BatchedResult
-from supersuit_next._shard.batch_lanes import Lane
+from supersuit_next._preprocess.plan import AgentPlan
 
 Flags = NDArray[np.bool_]
 # What an array must be: its shape after the axis of the copies, its dtype or None for any number,
 # and the keys that lead to it in a nested value.
-Form = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
+Expected = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
 BOOL = np.dtype(bool)
 
 
@@ -25,12 +26,27 @@ class Chosen(NamedTuple):
 
     copies: Sequence[int]
     slots: NDArray[np.intp]  # their indices in the env
-    where: slice | NDArray[np.intp]  # and in the buffers
+    where: slice | NDArray[np.intp]  # their indices in the buffers
     num_agents: int
 
 
+class AgentGroup(NamedTuple):
+    """Agents of one team whose observations, or whose actions, the env keeps in the same arrays.
+
+    If all the env's agents have equal spaces, it stacks them, and a group is usually a whole team.
+    Otherwise it keeps a dict by agent, and each agent is a group.
+    """
+
+    team: int
+    first: Agent
+    places: slice  # the agents' indices in their team
+    columns: slice | list[int] | None  # their indices in the stacked arrays, if there are such
+    tree: SpaceTree  # their own space
+    plan: AgentPlan  # the first agent's, whose values go to the same cells as the others'
+
+
 class BatchCall:
-    """Calls `env.method(slots, *args)` at once. Whatever is wrong then names that method.
+    """Calls `env.method(slots, *args)` when it is made. Its errors name that method and the copies.
 
     Attributes:
         result: What it returned: a `BatchedResult`, unless it is `state`.
@@ -49,9 +65,9 @@ class BatchCall:
                 f"Expected a BatchedResult from {self._name()}, got {brief(self.result)}."
             )
 
-    def array(self, what: str, value: Any, form: Form) -> NDArray[Any]:
-        """The array in `value` that has this form."""
-        shape, dtype, path = form
+    def array(self, what: str, value: Any, expected: Expected) -> NDArray[Any]:
+        """The expected array in `value`. `what` is its name in an error."""
+        shape, dtype, path = expected
         for key in path:
             what = f"{what}[{key!r}]"
             if not (key in value if isinstance(value, Mapping) else _has_item(value, key)):
@@ -61,20 +77,22 @@ class BatchCall:
         array, shape = value if quick else as_numbers(value), (len(self.chosen.copies), *shape)
         if array is None or array.shape != shape or (dtype is not None and array.dtype != dtype):
             kind = "numbers" if dtype is None else dtype
-            expected = f"{what} as {kind} of shape {shape}, in an array or a CPU tensor"
-            raise self.refusal(expected, value if array is None else array)
+            needed = f"{what} as {kind} of shape {shape}, in an array or a CPU tensor"
+            raise self.refusal(needed, value if array is None else array)
         return array
 
-    def of_lane(self, what: str, value: Any, lane: Lane, form: Form) -> NDArray[Any]:
-        """A lane's part of `value` as `(copies, agents, ...)`, where each agent's has `form`."""
-        shape, dtype, path = form
-        if lane.columns is None:
-            return self.array(what, value, (shape, dtype, (lane.agents[0], *path)))[:, None]
+    def of_group(
+        self, what: str, value: Any, group: AgentGroup, expected: Expected
+    ) -> NDArray[Any]:
+        """A group's part of `value`, as `(copies, agents, ...)`. `expected` is for one agent."""
+        shape, dtype, path = expected
+        if group.columns is None:
+            return self.array(what, value, (shape, dtype, (group.first, *path)))[:, None]
         whole = self.array(what, value, ((self.chosen.num_agents, *shape), dtype, path))
-        return whole[:, lane.columns]
+        return whole[:, group.columns]
 
     def flags(self, what: str) -> Flags | None:
-        """That field as `(copies, agents)`. None if it is None or, as an ending, all False."""
+        """A field of the result as `(copies, agents)`. None if it is None, or ends no episode."""
         if (value := getattr(self.result, what)) is None:
             return None
         array = value if type(value) is np.ndarray else as_numbers(value)

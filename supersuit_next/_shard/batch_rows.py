@@ -1,4 +1,7 @@
-"""The rows of the copies that one `BatchedEnv` holds: actions in, and results out."""
+"""Stepping a `BatchedEnv`: actions from the buffers into it, and its results into the buffers.
+
+The env never sees `pad` and `agent_id`. Each `AgentPlan` says what they do to whole arrays.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -6,20 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.arrays import cast
+from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.info_table import BadInfo, InfoTable
-from supersuit_next._core.layout import Layout, select
+from supersuit_next._core.layout import Layout, Team, select
+from supersuit_next._core.spaces import MASK_KEYS, MASKABLE, Leaf, SpaceTree, mask_width
 from supersuit_next._core.writers import Misfit, NestCheck, pad
-from supersuit_next._envs.batched import beneath_padding
 from supersuit_next._envs.building import Built
-from supersuit_next._shard import batch_lanes
-from supersuit_next._shard.batch_call import BatchCall, Chosen, Flags
-from supersuit_next._shard.batch_lanes import narrowed
-from supersuit_next._shard.batch_masks import BatchMasks
+from supersuit_next._fast.padding import plan_of
+from supersuit_next._preprocess.padding import narrow_arrays
+from supersuit_next._preprocess.placement import Placement
+from supersuit_next._preprocess.plan import Plan
+from supersuit_next._preprocess.transform import Role
+from supersuit_next._shard.batch_call import BOOL, AgentGroup, BatchCall, Chosen, Flags
 from supersuit_next._shard.commands import Reply, ResetArgs
 
 _STEP_FLAGS = ("terminated", "truncated", "in_game")
+_MASK_KEYS = frozenset(MASK_KEYS)
 
 
 class BatchRows:
@@ -35,14 +43,10 @@ class BatchRows:
         self._width = len(layout.agents)
         self._teams = [team.by_agent(layout.num_copies) for team in buffers.teams]
         self._columns = [select([*map(layout.agents.index, t.agents)]) for t in layout.teams]
-        self._templates = [batch_lanes.templates(built, team) for team in layout.teams]
-        self._paths = list(batch_lanes.observation_paths(built, layout.teams))
-        nested = [path.lane for path in self._paths if path.lane.tree.nested]
-        self._nests = {lane.agents[0]: (lane, NestCheck(lane.tree.space)) for lane in nested}
-        own_actions = beneath_padding(built.env).action_space
-        self._lanes = batch_lanes.lanes(built, layout.teams, own_actions)
-        self._spaces = [batch_lanes.action_spaces(x, layout.teams[x.team]) for x in self._lanes]
-        self._masks = BatchMasks(built, [*zip(layout.teams, self._teams, strict=True)], self._lanes)
+        plan = plan_of(built.env, layout.agents)
+        self._observations = _Observations(plan, layout, self._teams)
+        self._actions = _Actions(plan, layout, self._teams)
+        self._masks = _Masks(plan, layout, self._teams)
 
     def hold(self, env: Any, copies: Sequence[int]) -> None:
         """Step these copies, in rising order, with this env from now on."""
@@ -61,17 +65,17 @@ class BatchRows:
         for team, columns in zip(self._teams, self._columns, strict=True):
             team.in_game[chosen.where] = True if playing is None else playing[:, columns]
             team.acts_next[chosen.where] = team.in_game[chosen.where]
-        self._show(call, playing, playing, reply)
+        self._write_result(call, playing, playing, reply)
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         chosen = self._choose(copies)
         where, before = chosen.where, self._in_game(chosen)
-        call = BatchCall(self.env, "step", chosen, self._actions(where, before))
+        call = BatchCall(self.env, "step", chosen, self._actions.read(where, before is None))
         rewards = call.array("rewards", call.result.rewards, ((self._width,), None, ()))
         flags = [*map(call.flags, _STEP_FLAGS)]
         if before is None and flags[0] is flags[1] is flags[2] is None:  # the usual step
-            self._pay(call, rewards)
-            self._show(call, None, None, reply)
+            self._write_rewards(call, rewards)
+            self._write_result(call, None, None, reply)
             return None
 
         nobody = np.zeros((len(copies), self._width), np.bool_)
@@ -79,13 +83,13 @@ class BatchRows:
         before = ~nobody if before is None else before
         playing = (before if call.result.in_game is None else listed) & ~(terminated | truncated)
         finished, present = before & ~playing, before | playing
-        self._pay(call, np.where(present, rewards, 0))
+        self._write_rewards(call, np.where(present, rewards, 0))
         for team, columns in zip(self._teams, self._columns, strict=True):
             team.in_game[where] = team.acts_next[where] = playing[:, columns]
             team.finished[where] = finished[:, columns]
             team.truncated[where] = (finished & truncated)[:, columns]
             team.terminated[where] = (finished & (terminated | ~truncated))[:, columns]
-        self._show(call, present, playing, reply)
+        self._write_result(call, present, playing, reply)
         over = np.flatnonzero(~playing.any(axis=1)).tolist()
         return [copies[place] for place in over] if finished.any() else None
 
@@ -110,27 +114,7 @@ class BatchRows:
             flags[:, columns] = team.in_game[chosen.where]
         return flags
 
-    def _actions(self, where: Any, in_game: Flags | None) -> Any:
-        by_agent: dict[Any, Any] = {}
-        stacked: list[NDArray[Any]] = []
-        for lane, spaces in zip(self._lanes, self._spaces, strict=True):
-            team, parts = self._teams[lane.team], []
-            for leaf, array, pair in zip(lane.tree.leaves, team.actions, spaces, strict=True):
-                parts.append(narrowed(array[where, lane.places], *pair).copy())
-                if in_game is not None:  # those of padding rows were never judged
-                    parts[-1][~team.acts_next[where, lane.places]] = leaf.padding
-            if lane.columns is None:
-                by_agent[lane.agents[0]] = lane.tree.nest(part[:, 0] for part in parts)
-            elif len(self._lanes) == 1:
-                stacked = parts
-            else:
-                shapes = ((len(part), self._width, *part.shape[2:]) for part in parts)
-                stacked = stacked or [*map(np.empty, shapes, (part.dtype for part in parts))]
-                for whole, part in zip(stacked, parts, strict=True):
-                    whole[:, lane.columns] = part
-        return by_agent or self._lanes[0].tree.batch(stacked)
-
-    def _pay(self, call: BatchCall, rewards: NDArray[Any]) -> None:
+    def _write_rewards(self, call: BatchCall, rewards: NDArray[Any]) -> None:
         try:
             with np.errstate(over="raise", under="ignore"):
                 for team, columns in zip(self._teams, self._columns, strict=True):
@@ -138,11 +122,16 @@ class BatchRows:
         except FloatingPointError:
             raise call.refusal("rewards that a float32 holds", rewards) from None
 
-    def _show(
+    def _write_result(
         self, call: BatchCall, present: Flags | None, playing: Flags | None, reply: Reply
     ) -> None:
-        """Write what a reset and a step both give. None stands for every agent."""
-        self._write_observations(call, present)
+        """Write what a reset and a step both give.
+
+        `present` agents have an observation, and `playing` ones act next. None is every agent.
+        """
+        self._observations.write(call)
+        if present is not None and not present.all():
+            self._pad_absent(call.chosen.copies, present)
         if call.result.infos is not None:
             self._write_infos(call, playing, reply.infos)
             if present is not None and playing is not None:
@@ -151,30 +140,15 @@ class BatchRows:
         if (tree := self._layout.state) is not None:  # last: the env may reuse its arrays for it
             state = BatchCall(self.env, "state", call.chosen)
             for leaf, array in zip(tree.leaves, self._buffers.state, strict=True):
-                form = leaf.shape, leaf.dtype, leaf.path
-                array[call.chosen.where] = state.array("the state", state.result, form)
+                expected = leaf.shape, leaf.dtype, leaf.path
+                array[call.chosen.where] = state.array("the state", state.result, expected)
 
-    def _write_observations(self, call: BatchCall, present: Flags | None) -> None:
-        where = call.chosen.where
-        for team, templates in zip(self._teams, self._templates, strict=True):
-            for array, template in zip(team.observations, templates, strict=False):
-                array[where] = template
-        for lane, leaf, which, corner in self._paths:
-            form = leaf.shape, leaf.dtype, leaf.path
-            values = call.of_lane("observations", call.result.observations, lane, form)
-            self._teams[lane.team].observations[which][where, lane.places, *corner] = values
-        for agent, (lane, nests) in self._nests.items():
-            seen = call.result.observations
-            try:
-                nests.write([seen[agent] if lane.columns is None else seen], (), ())
-            except Misfit as misfit:
-                raise call.refusal(f"observations that fit, but one {misfit}", seen) from None
-        if present is not None and not present.all():
-            teams = zip(self._layout.teams, self._buffers.teams, self._columns, strict=True)
-            for described, arrays, columns in teams:
-                absent = described.row_numbers(call.chosen.copies)[~present[:, columns].ravel()]
-                for which, leaf in enumerate(described.observation.leaves):
-                    pad(leaf, arrays.observations[which], absent)
+    def _pad_absent(self, copies: Sequence[int], present: Flags) -> None:
+        teams = zip(self._layout.teams, self._buffers.teams, self._columns, strict=True)
+        for team, arrays, columns in teams:
+            absent = team.row_numbers(copies)[~present[:, columns].ravel()]
+            for leaf, array in zip(team.observation.leaves, arrays.observations, strict=True):
+                pad(leaf, array, absent)
 
     def _write_infos(
         self, call: BatchCall, whose: Flags | None, tables: dict[int, InfoTable]
@@ -190,6 +164,210 @@ class BatchRows:
                     table.add_array(key, rows.tolist(), values[:, columns][marks])
                 except BadInfo as bad:
                     raise call.refusal(f"infos that can be kept, but the {bad}", values) from bad
+
+
+class _Observations:
+    """Writes the env's observations. Here and below, `teams` are `(copies, agents, ...)`."""
+
+    def __init__(self, plan: Plan, layout: Layout, teams: Sequence[TeamBuffers]) -> None:
+        groups = _agent_groups(plan, layout, "observation")
+        self._targets = [
+            (group, *target)
+            for group in groups
+            for target in _observation_targets(group, layout.teams[group.team], teams[group.team])
+        ]
+        self._nests = [(each, NestCheck(each.tree.space)) for each in groups if each.tree.nested]
+        self._templates = [
+            (array, np.array([plan[a].placements[x.path].template for a in team.agents], x.dtype))
+            for team, arrays in zip(layout.teams, teams, strict=True)
+            for x, array in zip(team.observation.leaves, arrays.observations, strict=True)
+            if plan[team.agents[0]].steps
+        ]
+
+    def write(self, call: BatchCall) -> None:
+        """Write every agent's row, whether or not it is in the game."""
+        where, seen = call.chosen.where, call.result.observations
+        for array, template in self._templates:
+            array[where] = template
+        for group, leaf, array, placement in self._targets:
+            values = call.of_group("observations", seen, group, (leaf.shape, leaf.dtype, leaf.path))
+            placement.write(array, (where, group.places), values)
+        for group, nests in self._nests:
+            try:
+                nests.write([seen[group.first] if group.columns is None else seen], (), ())
+            except Misfit as misfit:
+                raise call.refusal(f"observations that fit, but one {misfit}", seen) from None
+
+
+class _Actions:
+    """Reads the actions out of the buffers, as new arrays of the agents' own spaces."""
+
+    def __init__(self, plan: Plan, layout: Layout, teams: Sequence[TeamBuffers]) -> None:
+        self._teams, self._width = teams, len(layout.agents)
+        self._groups = _agent_groups(plan, layout, "action")
+        self._sources = [
+            _action_sources(group, layout.teams[group.team], teams[group.team])
+            for group in self._groups
+        ]
+
+    def read(self, where: Any, everyone_acts: bool) -> Any:
+        """The actions of these copies, laid out as `BatchedEnv.step` takes them."""
+        by_agent: dict[Any, Any] = {}
+        stacked: list[NDArray[Any]] = []
+        for group, sources in zip(self._groups, self._sources, strict=True):
+            parts = []
+            for leaf, array, padded in sources:
+                part = array[where, group.places]
+                part = part.copy() if padded is None else narrow_arrays(part, padded, leaf.space)
+                if not everyone_acts:  # the actions of padding rows were never checked
+                    part[~self._teams[group.team].acts_next[where, group.places]] = leaf.padding
+                parts.append(part)
+            if group.columns is None:
+                by_agent[group.first] = group.tree.nest(part[:, 0] for part in parts)
+            elif len(self._groups) == 1:
+                stacked = parts
+            else:
+                shapes = ((len(part), self._width, *part.shape[2:]) for part in parts)
+                stacked = stacked or [*map(np.empty, shapes, (part.dtype for part in parts))]
+                for whole, part in zip(stacked, parts, strict=True):
+                    whole[:, group.columns] = part
+        return by_agent or self._groups[0].tree.batch(stacked)
+
+
+class _Masks:
+    """Keeps the action masks that came with each copy's last result."""
+
+    def __init__(self, plan: Plan, layout: Layout, teams: Sequence[TeamBuffers]) -> None:
+        self._teams = teams
+        groups = _agent_groups(plan, layout, "action")
+        self._groups = [group for group in groups if isinstance(group.tree.space, MASKABLE)]
+        # By an agent group's first agent: the arrays of its observations that are its mask.
+        self._observed = {
+            group.first: found
+            for group in groups
+            if (found := _observed_mask(group, layout.teams[group.team], teams[group.team]))
+        }
+        # By team: for each agent, the choices that are not padding.
+        self._allowed = {
+            index: np.array([plan[agent].mask_placement.template for agent in team.agents])
+            for index, team in enumerate(layout.teams)
+            if isinstance(team.action.space, MASKABLE)
+        }
+        self._kept: dict[int, Flags] = {}  # by team, for every slot, once any mask has come
+
+    def keep(self, call: BatchCall, num_slots: int) -> None:
+        """Copy the masks from the first that has any: the result, its observations, its infos.
+
+        The rows must be written already.
+        """
+        result, in_infos = call.result, None
+        if result.infos:
+            in_infos = next((result.infos[key] for key in MASK_KEYS if key in result.infos), None)
+        if result.action_masks is None and in_infos is None and not self._observed:
+            if call.method == "reset":
+                _refuse_undeclared_mask(call)
+            for team, kept in self._kept.items():
+                kept[call.chosen.slots] = self._allowed[team]
+            return
+        for group in self._groups:
+            if group.team not in self._kept:
+                self._kept[group.team] = np.tile(self._allowed[group.team], (num_slots, 1, 1))
+            rows, own = (call.chosen.slots, group.places), self._own_masks(call, group, in_infos)
+            group.plan.mask_placement.write(self._kept[group.team], rows, own)
+
+    def legal(self, chosen: Chosen, team: int) -> Flags:
+        """A mask for each of the team's rows. One that does not act may take any action it has."""
+        allowed = self._allowed[team]
+        if team not in self._kept:
+            return np.tile(allowed, (len(chosen.copies), 1))
+        acting = self._teams[team].acts_next[chosen.where][..., None]
+        masks = np.where(acting, self._kept[team][chosen.slots], allowed)
+        return masks.reshape(-1, allowed.shape[1])
+
+    def _own_masks(self, call: BatchCall, group: AgentGroup, in_infos: Any) -> Flags:
+        """The group's masks over its own action space, as `(copies, agents, choices)`."""
+        given, width = call.result.action_masks, mask_width(group.tree.space)
+        rows = call.chosen.where, group.places
+        acting = self._teams[group.team].acts_next[rows]
+        if given is None and (observed := self._observed.get(group.first)):
+            parts = [at.read(array[rows]).reshape(*acting.shape, -1) for array, at in observed]
+            own = np.concatenate(parts, axis=2)
+            if own.shape[2] == self._allowed[group.team].shape[1]:  # the env pads it itself
+                own = group.plan.mask_placement.read(own)
+        elif (given := in_infos if given is None else given) is not None:
+            own = call.of_group("action masks", given, group, ((width,), None, ()))
+        else:
+            return np.ones(width, np.bool_)
+        flags, changed = cast(own, BOOL)
+        if flags.shape[2] != width or (changed is not None and changed[acting].any()):
+            raise call.refusal(f"action masks of {width} zeros and ones", own)
+        return flags
+
+
+def _agent_groups(plan: Plan, layout: Layout, role: Role) -> list[AgentGroup]:
+    """The groups in which the env keeps its agents' observations, or their actions."""
+    trees = {agent: SpaceTree(getattr(each.own, f"{role}_space")) for agent, each in plan.items()}
+    for tree in trees.values():
+        if not all(leaf.fixed for leaf in tree.leaves):
+            raise VecEnvValueError(
+                "A BatchedEnv needs spaces whose values have a fixed size, but one is "
+                f"{tree.space}."
+            )
+    is_stacked = all(tree.space == trees[layout.agents[0]].space for tree in trees.values())
+    # Agents with equal spaces may still have their observed masks moved to different cells.
+    by_team = is_stacked and all(x.is_corner for y in plan.values() for x in y.placements.values())
+    groups = []
+    for index, team in enumerate(layout.teams):
+        size = len(team.agents) if by_team else 1
+        for start in range(0, len(team.agents), size):
+            first, places = team.agents[start], slice(start, start + size)
+            positions = [plan[agent].own.position for agent in team.agents[places]]
+            columns = select(positions) if is_stacked else None
+            groups.append(AgentGroup(index, first, places, columns, trees[first], plan[first]))
+    return groups
+
+
+def _observation_targets(
+    group: AgentGroup, team: Team, arrays: TeamBuffers
+) -> list[tuple[Leaf, NDArray[Any], Placement]]:
+    """For each leaf of the group's own observations: its buffer, and its cells in a row of that."""
+    paths = [leaf.path for leaf in team.observation.leaves]
+    return [
+        (leaf, arrays.observations[paths.index(leaf.path)], group.plan.placements[leaf.path])
+        for leaf in SpaceTree(group.plan.own.observation_space).leaves
+    ]
+
+
+def _action_sources(
+    group: AgentGroup, team: Team, arrays: TeamBuffers
+) -> list[tuple[Leaf, NDArray[Any], Any]]:
+    """For each leaf of the group's own actions: its buffer, and its padded space or else None."""
+    paths, sources = [leaf.path for leaf in team.action.leaves], []
+    for own in group.tree.leaves:
+        index = paths.index(own.path)
+        common = team.action.leaves[index].space
+        sources.append((own, arrays.actions[index], None if common == own.space else common))
+    return sources
+
+
+def _observed_mask(
+    group: AgentGroup, team: Team, arrays: TeamBuffers
+) -> list[tuple[NDArray[Any], Placement]]:
+    """Where the outermost mask in its observations is: in one array, or in one per dimension."""
+    found: dict[tuple[Any, ...], list[tuple[NDArray[Any], Placement]]] = {}
+    for leaf, array, placement in _observation_targets(group, team, arrays):
+        if depth := next((i for i, key in enumerate(leaf.path, 1) if key in _MASK_KEYS), 0):
+            found.setdefault(leaf.path[:depth], []).append((array, placement))
+    return found[min(found, key=len)] if found else []
+
+
+def _refuse_undeclared_mask(call: BatchCall) -> None:
+    """Only what the space declares is read, so any other mask would be dropped in silence."""
+    seen = call.result.observations
+    for each in (seen, *seen.values()) if isinstance(seen, Mapping) else ():
+        if isinstance(each, Mapping) and not _MASK_KEYS.isdisjoint(each):
+            expected = "its masks as action_masks, since observation_space does not declare them"
+            raise call.refusal(expected, each)
 
 
 def by_home(copies: Sequence[int], homes: Mapping[int, BatchRows]) -> Iterable[Sequence[int]]:

@@ -15,11 +15,10 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvValueError, env_error, notify
 from supersuit_next._core.layout import Agent, Layout, Team
-from supersuit_next._core.spaces import MASK_KEYS, flat_mask, mask_width
+from supersuit_next._core.spaces import MASK_KEYS, flat_mask, mask_key, mask_width
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
-from supersuit_next._preprocess.padding import mask_key
 
 Keys = tuple[Any, ...]  # those that lead into a nested value
 

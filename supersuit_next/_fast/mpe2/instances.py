@@ -15,13 +15,13 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import conversions
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
-from supersuit_next._envs.batched import beneath_padding
 from supersuit_next._envs.layers import layers
 from supersuit_next._fast.direct import actions
 from supersuit_next._fast.direct.route import find_route
 from supersuit_next._fast.mpe2 import catalog
 from supersuit_next._fast.mpe2.base import Particles
 from supersuit_next._fast.mpe2.sight import SIGHT_SETTINGS
+from supersuit_next._fast.padding import beneath_padding
 
 _TRIAL_COPIES = 17  # enough for NumPy's vector instructions, and one over
 _TRIAL_STEPS = 4

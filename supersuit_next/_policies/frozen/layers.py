@@ -19,7 +19,7 @@ from supersuit_next._core.layout import Unification
 from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.stacks import unadapted
 from supersuit_next._policies.frozen.stages import Preprocessing
-from supersuit_next._policies.players import MODEL_CHECKS, Seats
+from supersuit_next._policies.players import Seats
 from supersuit_next._preprocess.stages import Join, Normalize, Stack, Stage, Transpose
 
 _HARMLESS = (
@@ -43,9 +43,9 @@ class _Effect(Enum):
     """What a wrapper does to observations and actions."""
 
     NONE = auto()
-    CARRIED = auto()  # some `Stage`s do the same
-    OTHER = auto()
-    UNKNOWN = auto()
+    CARRIED = auto()  # a FrozenPolicy can do the same, with `Stage`s
+    OTHER = auto()  # it changes them in a way that a FrozenPolicy cannot
+    UNKNOWN = auto()  # it keeps the spaces, but we do not know its code
 
 
 @singledispatch
@@ -56,7 +56,7 @@ def origin_of(envs: object) -> tuple[Unification, list[str]] | None:
 
 @singledispatch
 def team_layer(layer: object, team: str) -> Any:
-    """What acts on one team's rows in this layer. That is the layer itself, unless it says more."""
+    """The wrapper for this team, if the layer holds one for each team. Otherwise the layer."""
     return layer
 
 
@@ -64,7 +64,7 @@ def team_layer(layer: object, team: str) -> Any:
 def stages_of(layer: Any, team: str) -> list[Stage]:
     """A snapshot of what a wrapper does to a team's observations.
 
-    Our own wrappers that preprocess register here. What follows is for SB3's.
+    Our own wrappers that preprocess register their versions. This default reads SB3's.
     """
     tree = SpaceTree(copy.deepcopy(layer.venv.observation_space))
 
@@ -85,7 +85,7 @@ def stages_of(layer: Any, team: str) -> list[Stage]:
 
 
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
-    """A snapshot of what `envs` does. Whatever it would leave out is refused."""
+    """A snapshot of the preprocessing in `envs`. Raises if a wrapper's cannot be copied."""
     *_, base = _layers(envs, "")
     if (found := origin_of(base)) is None:
         raise VecEnvTypeError(
@@ -142,8 +142,11 @@ def require_raw(seats: Seats) -> None:
             )
 
 
-def _warn_of_bare_model(model: Any, seats: Seats) -> None:
-    """An SB3 model knows its training env, unless it was loaded without one."""
+def warn_of_missing_preprocessing(model: Any, seats: Seats) -> None:
+    """Warn if a model is to play without preprocessing that it was trained under.
+
+    Only an SB3 model knows its training env, and not if it was loaded without one.
+    """
     missing = _missing(model, seats.shown_by, seats.team.name)
     with suppress(VecEnvError):
         *_, base = _layers(_training_env(model), "")
@@ -158,9 +161,6 @@ def _warn_of_bare_model(model: Any, seats: Seats) -> None:
         )
 
 
-MODEL_CHECKS.append(_warn_of_bare_model)
-
-
 def _missing(model: Any, envs: Any, team: str) -> list[str]:
     """The wrappers that preprocess in a model's training env, and are not in `envs`."""
     present = [*_preprocessors(envs, team), "VecTransposeImage"]  # `predict` does that one itself
@@ -169,7 +169,7 @@ def _missing(model: Any, envs: Any, team: str) -> list[str]:
 
 def _preprocessors(envs: Any, team: str) -> list[str]:
     names: list[str] = []
-    with suppress(VecEnvError):  # an adapter with a step of its own hides what is under it
+    with suppress(VecEnvError):  # we cannot see under an adapter that overrides `step`
         for layer in _layers(envs, team):
             if _inner(layer) is not None and _effect(layer) in (_Effect.CARRIED, _Effect.OTHER):
                 names.insert(0, type(layer).__name__)
@@ -182,7 +182,7 @@ def _training_env(model: Any) -> Any:
 
 
 def _sb3() -> Any:
-    return sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
+    return sys.modules.get("stable_baselines3.common.vec_env")  # not imported: no such wrappers
 
 
 def _layers(envs: Any, team: str) -> Iterator[Any]:
@@ -235,7 +235,7 @@ def _is_unknown(layer: Any, effect: _Effect) -> bool:
 
 
 def _pads_with_zeros(venv: Any) -> bool:
-    """`VecFrameStack` stacks padding rows too. Only zeros look the same as a stack that is new."""
+    """Whether its padding rows are zeros, which in a `VecFrameStack` look like a new stack."""
     shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv, ""))
     return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
 

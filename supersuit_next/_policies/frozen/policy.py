@@ -1,4 +1,4 @@
-"""`FrozenPolicy`, in the seats of a vector env and on one plain env."""
+"""`FrozenPolicy`, which plays rows of a vector env, or one plain env through `act`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -11,6 +11,7 @@ from supersuit_next._core.files import FilePath
 from supersuit_next._core.states import State
 from supersuit_next._policies.frozen import layers, stored
 from supersuit_next._policies.frozen.stages import Preprocessing, StagedPlayer
+from supersuit_next._policies.frozen.translation import RowTranslator, Training, Translator
 from supersuit_next._policies.players import (
     LibraryPolicy,
     Model,
@@ -22,8 +23,6 @@ from supersuit_next._policies.players import (
     check_policy,
     policy_identity,
 )
-from supersuit_next._policies.unified import Seating, Translator, Unified
-from supersuit_next._preprocess.unify import PadAgent
 
 
 class FrozenPolicy(LibraryPolicy):
@@ -95,29 +94,29 @@ class FrozenPolicy(LibraryPolicy):
         agents = sorted(observations, key=self._row)
         if not agents:
             return {}
-        through, rows = self._translator, np.array([*map(self._row, agents)], np.intp)
+        translator, rows = self._translator, np.array([*map(self._row, agents)], np.intp)
         seen = {
-            agent: through.observation(self._row(agent), observations[agent]) for agent in agents
+            agent: translator.observation(self._row(agent), observations[agent]) for agent in agents
         }
-        live, tree = np.ones(len(rows), np.bool_), through.team.observation
+        live, tree = np.ones(len(rows), np.bool_), translator.team.observation
         request = Request(
             rows,
-            through.batch("observation", tree, [*seen.values()], rows, live),
+            translator.batch("observation", tree, [*seen.values()], rows, live),
             live,
-            ~self._known[rows],
-            lambda: self._unified.legal_actions(seen, extra, expected=action_masks is None)[rows],
+            ~self._has_acted[rows],
+            lambda: self._training.legal_actions(seen, extra, expected=action_masks is None)[rows],
             lambda: np.zeros(len(rows), np.uint64),  # only the library's own policies ask
             whole=False,
         )
-        move = self._own_player(deterministic).propose(request)
-        actions = dict(zip(agents, through.actions(move.actions, request), strict=True))
+        move = self._player_for_act(deterministic).propose(request)
+        actions = dict(zip(agents, translator.actions(move.actions, request), strict=True))
         move.played()
-        self._known[rows] = True
+        self._has_acted[rows] = True
         return {agent: actions[agent] for agent in observations}
 
     def reset(self, *agents: Any) -> None:
         """Have `act` begin a new game. Or name agents that are born again within a game."""
-        self._known[[*map(self._row, agents)] or slice(None)] = False
+        self._has_acted[[*map(self._row, agents)] or slice(None)] = False
 
     def __repr__(self) -> str:
         return f"FrozenPolicy({brief(self.policy)}, {self._preprocessing.outline()})"
@@ -127,34 +126,35 @@ class FrozenPolicy(LibraryPolicy):
 
     def __setstate__(self, state: tuple[Any, Preprocessing]) -> None:
         self.policy, self._preprocessing = state
-        self._unified = unified = Unified(self._preprocessing.unification, self._preprocessing.team)
-        agents = unified.team.agents
+        unification, team, _ = self._preprocessing
+        self._training = training = Training(unification, team)
+        agents = training.team.agents
         # What `act` knows of its one game, in which each agent is a row.
         self._rows = {agent: row for row, agent in enumerate(agents)}
-        self._known = np.zeros(len(agents), np.bool_)  # it has acted in this episode
-        self._own: tuple[bool, Player] | None = None
-        inward = [[each.observation for each in unified.transforms[agent]] for agent in agents]
-        pads = [unified.find(agent, PadAgent) for agent in agents]
-        self._translator = Translator(unified.team, len(agents), inward, pads)
+        self._has_acted = np.zeros(len(agents), np.bool_)  # in its present episode
+        self._act_player: tuple[bool, Player] | None = None
+        routes = [*map(training.route_from_env, agents)]
+        self._translator = Translator(training.team, len(agents), routes)
 
     def _player(self, seats: Seats) -> Player:
         layers.require_raw(seats)
-        return _SeatedPlayer(self.policy, self._preprocessing, seats, Seating(self._unified, seats))
+        translator = RowTranslator(self._training, seats)
+        return _TranslatedPlayer(self.policy, self._preprocessing, seats, translator)
 
     def _identity(self, name: str) -> State:
         kind = policy_identity(self.policy, name)[f"{name} as"]
         steps = self._preprocessing.outline()
         return {f"{name} as": f"a FrozenPolicy of {kind}", f"{name} having the steps": steps}
 
-    def _own_player(self, deterministic: bool) -> Player:
-        if self._own is None or self._own[0] != deterministic:
+    def _player_for_act(self, deterministic: bool) -> Player:
+        if self._act_player is None or self._act_player[0] != deterministic:
             unification, _, stages = self._preprocessing
-            seats = Seats(self._unified.team, 1, deterministic, "the policy", unification)
+            seats = Seats(self._training.team, 1, deterministic, "the policy", unification)
             player = StagedPlayer(stages, bare_player(self.policy, seats), seats.num_rows)
-            if self._own:
-                player.load(self._own[1].save())
-            self._own = deterministic, player
-        return self._own[1]
+            if self._act_player:
+                player.load(self._act_player[1].save())
+            self._act_player = deterministic, player
+        return self._act_player[1]
 
     def _row(self, agent: Any) -> int:
         if (row := self._rows.get(agent)) is None:
@@ -165,16 +165,18 @@ class FrozenPolicy(LibraryPolicy):
         return row
 
 
-class _SeatedPlayer(StagedPlayer):
+class _TranslatedPlayer(StagedPlayer):
+    """Plays rows of a vector env, which may have other options than the policy learned under."""
+
     def __init__(
-        self, policy: Any, preprocessing: Preprocessing, seats: Seats, seating: Seating
+        self, policy: Any, preprocessing: Preprocessing, seats: Seats, translator: RowTranslator
     ) -> None:
         super().__init__(preprocessing.stages, bare_player(policy, seats), seats.num_rows)
-        self._seating = seating
+        self._translator = translator
 
     def propose(self, request: Request) -> Move:
-        move = super().propose(self._seating.request(request))
-        return Move(self._seating.actions(move.actions, request), move.played)
+        move = super().propose(self._translator.request(request))
+        return Move(self._translator.actions(move.actions, request), move.played)
 
 
 def _checked(policy: Any) -> Any:

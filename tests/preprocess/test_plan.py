@@ -1,6 +1,7 @@
-"""The env wrappers behind `pad=True` and `agent_id=True`."""
+"""What `pad=True` and `agent_id=True` do: to single envs, and the same to batched ones."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from mpe2 import simple_world_comm_v3
 from pettingzoo.test import parallel_api_test
 
 import supersuit_next as sn
-from supersuit_next._preprocess.unify import add_agent_id, pad_agents
+from supersuit_next._core.layout import Unification
+from supersuit_next._preprocess.plan import apply_plan, make_plan
+from tests import reference
 from tests.preprocess.toys import (
     AGENTS,
     GREY,
@@ -24,8 +27,20 @@ from tests.preprocess.toys import (
     play,
     spaces_of,
 )
+from tests.shard.batched_toys import Stacked
+from tests.toys import Toy
 
 CHOICES = [Discrete(4), Discrete(2), Discrete(3, start=1)]
+
+
+def planned(env, teams=None, *, pad=False, agent_id=False):
+    """The env as a vector env with these options would wrap it."""
+    own = (
+        {agent: space_of(agent) for agent in env.possible_agents}
+        for space_of in (env.observation_space, env.action_space)
+    )
+    teams = dict(enumerate(teams or [env.possible_agents]))
+    return apply_plan(env, make_plan(Unification(*own, teams, pad, agent_id)))[0]
 
 
 def padded(*args, **kwargs):
@@ -108,7 +123,7 @@ TRIOS = st.recursive(
 @given(TRIOS)
 def test_any_spaces_are_padded_and_mapped_back(spaces):
     plain = ToyParallel(spaces, spaces, length=4)
-    env = pad_agents(ToyParallel(spaces, spaces, length=4), [AGENTS])
+    env = planned(ToyParallel(spaces, spaces, length=4), pad=True)
     first, *others = spaces_of(env).values()
     assert all(each == first for each in others)
     record = play(env, seeds=[1])
@@ -158,18 +173,17 @@ def test_nested_actions_are_mapped_back():
 
 def test_equal_spaces_cost_nothing():
     env = ToyParallel(Text(3), Discrete(2))
-    assert pad_agents(env, [AGENTS]) is env
+    assert planned(env, pad=True) is env
 
 
-def test_groups_are_padded_apart():
+def test_teams_are_padded_apart():
     observations = [Box(0, 1, (3,)), Box(0, 1, (2,)), Discrete(2)]
-    for groups in ([AGENTS[:2], AGENTS[2:]], [AGENTS[:2], []]):
-        env = pad_agents(ToyParallel(observations, CHOICES), groups)
-        assert spaces_of(env)["red_1"] == (observations[0], CHOICES[0])
-        assert spaces_of(env)["blue_0"] == (observations[2], CHOICES[2])
-        env.reset(seed=0)
-        infos = env.step(dict.fromkeys(AGENTS, 3))[4]
-        assert [infos[agent]["action"] for agent in AGENTS] == [3, 0, 3]
+    env = planned(ToyParallel(observations, CHOICES), [AGENTS[:2], AGENTS[2:]], pad=True)
+    assert spaces_of(env)["red_1"] == (observations[0], CHOICES[0])
+    assert spaces_of(env)["blue_0"] == (observations[2], CHOICES[2])
+    env.reset(seed=0)
+    infos = env.step(dict.fromkeys(AGENTS, 3))[4]
+    assert [infos[agent]["action"] for agent in AGENTS] == [3, 0, 3]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +283,7 @@ ONE_HOT = np.float32([0, 1, 0])
     ],
 )
 def test_agent_id(space, expected):
-    env = add_agent_id(ToyParallel(space))
+    env = planned(ToyParallel(space), agent_id=True)
     record = play(env)
     assert_in_spaces(env, record)
     own = column(play(ToyParallel(space)), "observation", "red_1")
@@ -296,7 +310,7 @@ def test_both_on_a_real_env(continuous):
         return simple_world_comm_v3.parallel_env(max_cycles=4, continuous_actions=continuous)
 
     plain, agents = make(), make().possible_agents
-    env = pickle.loads(pickle.dumps(add_agent_id(pad_agents(make(), [agents]))))
+    env = pickle.loads(pickle.dumps(planned(make(), pad=True, agent_id=True)))
     assert len({str(each) for each in spaces_of(plain).values()}) > 1
     assert len({str(each) for each in spaces_of(env).values()}) == 1
     plain.reset(seed=0)
@@ -310,3 +324,57 @@ def test_both_on_a_real_env(continuous):
             observation = np.pad(expected[0][agent], (0, 34 - len(expected[0][agent])))
             assert_equal(got[0][agent], np.append(observation, np.eye(6, dtype="f")[place]))
     parallel_api_test(env, 6)
+
+
+def assert_batched_equals_single(observations, actions, *, masks=False, **options):
+    by_agent = (dict(zip(AGENTS, each, strict=True)) for each in (observations, actions))
+    make = partial(Toy, AGENTS, (2, 4), "random", *by_agent)
+    factories = partial(Stacked, make=make), make
+    batched, single = (sn.make_vec(each, 3, pad=True, **options) for each in factories)
+    reference.assert_same(batched.reset(seed=1), single.reset(seed=1))
+    single.action_space.seed(0)
+    for step in range(6):
+        if step == 3:  # copies that are not neighbours, which no slice can index
+            some = {"reset_mask": np.repeat([True, False, True], 3)}
+            reference.assert_same(batched.reset(options=some), single.reset(options=some))
+        chosen = single.action_space.sample()
+        reference.assert_same(batched.step(chosen), single.step(chosen))
+        if masks:
+            reference.assert_same(batched.action_masks(), single.action_masks())
+            assert not single.action_masks().all()
+
+
+@settings(max_examples=25)
+@given(TRIOS)
+def test_a_batched_env_pads_any_observations_as_single_envs_do(spaces):
+    assert_batched_equals_single([Tuple([each]) for each in spaces], CHOICES, agent_id=True)
+
+
+@pytest.mark.parametrize(
+    "spaces",
+    [
+        [Discrete(4), Discrete(2, start=-3), Discrete(100, dtype=np.int8)],
+        [MultiDiscrete([3, 2, 2]), MultiDiscrete([2, 4], start=[1, -1]), MultiDiscrete([3])],
+        [MultiBinary(n) for n in (2, 1, 3)],
+        [Box(-2, 2, (n,), dtype) for n, dtype in ((2, np.int8), (1, np.int32), (3, np.int8))],
+        [Box(0, 255, shape, np.uint8) for shape in ((4, 5), (3, 5), (5, 2))],
+        [Box(0, 255, shape, np.uint8) for shape in ((2, 4, 5), (1, 5, 4), (2, 5, 5))],
+        [Dict(a=Discrete(n), b=Tuple([MultiBinary(n)])) for n in (2, 1, 3)],
+    ],
+)
+def test_a_batched_env_takes_each_kind_of_space_with_both_options(spaces):
+    assert_batched_equals_single(spaces, spaces, agent_id=True)
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda nvec: Dict(action_mask=MultiBinary(sum(nvec))),
+        lambda nvec: Dict(action_mask=Tuple(map(MultiBinary, nvec))),
+        lambda nvec: Dict(inner=Dict(action_mask=MultiBinary(sum(nvec)))),
+    ],
+)
+@pytest.mark.parametrize("sizes", [([3, 2], [2, 2], [1, 4]), ([3, 1], [2, 2], [1, 3])])
+def test_a_batched_env_moves_masks_as_single_envs_do(holding, sizes):
+    actions = [*map(MultiDiscrete, sizes)]
+    assert_batched_equals_single([*map(holding, sizes)], actions, masks=True, agent_id=True)
