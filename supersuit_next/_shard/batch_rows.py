@@ -241,7 +241,8 @@ class _Masks:
         self._teams = teams
         groups = _agent_groups(plan, layout, "action")
         self._groups = [group for group in groups if isinstance(group.tree.space, MASKABLE)]
-        # By an agent group's first agent: the arrays of its observations that are its mask.
+        # By each group's first agent: the width of its own mask, and any buffers that hold it.
+        self._widths = {group.first: mask_width(group.tree.space) for group in self._groups}
         self._observed = {
             group.first: found
             for group in groups
@@ -286,7 +287,7 @@ class _Masks:
 
     def _own_masks(self, call: BatchCall, group: AgentGroup, in_infos: Any) -> Flags:
         """The group's masks over its own action space, as `(copies, agents, choices)`."""
-        given, width = call.result.action_masks, mask_width(group.tree.space)
+        given, width = call.result.action_masks, self._widths[group.first]
         rows = call.chosen.where, group.places
         acting = self._teams[group.team].acts_next[rows]
         if given is None and (observed := self._observed.get(group.first)):
