@@ -13,6 +13,8 @@ from supersuit_next._core.errors import VecEnvMemoryError
 
 _ROOT = Path("/")
 _LEAST_PER_COPY = 2048  # bytes of the library's own objects
+_ENOUGH_GROWTH = 32 << 20  # bytes, from which the size of one env is known well enough
+_MARGIN = 0.8  # an estimate is cut by this, so that no run which would just fit is refused
 
 
 def check_fits(size: int, what: str = "The buffers", *, room: float | None = None) -> None:
@@ -35,6 +37,14 @@ def count_copies(name: str, value: object) -> int:
     copies = count(name, value, least=1)
     check_fits(copies * _LEAST_PER_COPY, f"Even with no env in them, {copies:,} copies")
     return copies
+
+
+def check_room_for_copies(growth: int, copies_built: int, copies_in_shard: int) -> None:
+    """Raise if the rest of a shard's copies will not fit, given what its first few have taken."""
+    if growth > _ENOUGH_GROWTH:
+        each, remaining = growth // copies_built, copies_in_shard - copies_built
+        what = f"At about {each / 2**20:.3g} MiB each, {remaining:,} more copies"
+        check_fits(int(each * remaining * _MARGIN), what)
 
 
 def resident_memory() -> int:

@@ -97,9 +97,8 @@ class Engine:
         self._filmed: dict[object, frozenset[int]] = {}  # by whoever asked
         self.last_frames: dict[int, Any] = {}
         try:
-            self._supervisor.follow(settings := read_options(options))
-            same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
-            self._launch(backend, self._supervisor.build(factories, same_step), options)
+            self._supervisor.follow(read_options(options))
+            self._launch(backend, self._supervisor.build(factories), options)
         except BaseException:
             self._finalizer()
             raise
@@ -352,8 +351,8 @@ class Engine:
         self._require_whole_batches(doing, values)
         remember = partial(self._supervisor.remember_attribute, name, values)
         done = remember if self._supervisor.keeps_edits else None
-        self.apply(doing, partial(queries.check_settable, name), copies)
-        self.apply(doing, partial(queries.set_attribute, name, values), copies, Reach.ENV, done)
+        self.apply(doing, queries.CheckSettable(name), copies)
+        self.apply(doing, edits.MakeEdits.setting(name, values), copies, Reach.ENV, done)
 
     def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
         """The legal actions of a team's rows. From now on they come with every result."""

@@ -12,7 +12,6 @@ from supersuit_next._core.buffers import Buffers, Part
 from supersuit_next._core.copying import own_copy
 from supersuit_next._core.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError, notify
 from supersuit_next._core.layout import CopySpec, check_same, name_copies
-from supersuit_next._core.limits import available_memory
 from supersuit_next._core.options import Settings
 from supersuit_next._core.pickling import Pickled
 from supersuit_next._core.seeds import mix
@@ -25,7 +24,6 @@ from supersuit_next._resume.edit_log import EditLog
 from supersuit_next._resume.journal import Journal
 from supersuit_next._resume.replay import Make, Replay
 from supersuit_next._shard import commands as cmd, edits, queries
-from supersuit_next._shard.budget import Budget
 from supersuit_next._shard.commands import Command, NewGame, Reply
 from supersuit_next._shard.edits import Called, Edit, Effect
 
@@ -81,19 +79,16 @@ class Supervisor:
         self._most, self._old_names = settings.max_restarts, settings.old_names
         self.scheduler.step_timeout = settings.step_timeout
 
-    def build(self, factories: Sequence[Factory], keeps_final_obs: bool) -> list[CopySpec]:
+    def build(self, factories: Sequence[Factory]) -> list[CopySpec]:
         """Build every copy for the first time, unless the first few show that they will not fit."""
-        shards, room = self._backend.shards, available_memory()
+        shards = self._backend.shards
         self._factories: list[Any] = [factories[own.start : own.stop] for own in shards]
         if self._backend.shard is None:  # as they are now, whatever happens to a config later
             self._factories = [Pickled(dump_for_worker(f, factory=True)) for f in self._factories]
-        budget = Budget(
-            len(factories), self._backend.one_machine, keeps_final_obs, self._old_names, room
-        )
         specs: dict[int, CopySpec] = {}
         groups: Sequence[tuple[int, Sequence[int]]] = list(enumerate(shards))
         while groups:
-            specs |= self._build(groups, budget)
+            specs |= self._build(groups)
             groups, self.lost = self.scheduler.by_shard(sorted(self.lost)), set()
         self._spec = specs[0]
         return [specs[copy] for copy in sorted(specs)]
@@ -316,7 +311,7 @@ class Supervisor:
         """Try once to build these lost copies. They stay lost unless `prepare` also goes well."""
         self._account()
         self.edits.require_complete(f"rebuild {name_copies(copies)}")
-        specs = self._build(self.scheduler.by_shard(copies), None)
+        specs = self._build(self.scheduler.by_shard(copies))
         for copy, spec in specs.items():
             check_same(self._spec, spec, copy)
         self._warm.difference_update(copies)
@@ -327,9 +322,7 @@ class Supervisor:
         newly_lost = {copy for _, taken in self._faults for copy in taken}
         self.lost = newly_lost.union(copies - specs.keys())
 
-    def _build(
-        self, groups: Sequence[tuple[int, Sequence[int]]], budget: Budget | None
-    ) -> dict[int, CopySpec]:
+    def _build(self, groups: Sequence[tuple[int, Sequence[int]]]) -> dict[int, CopySpec]:
         """Replace dead workers, and return the specs of the copies built. The others are lost."""
         self._account()
         for shard in sorted(self._dead_shards):
@@ -337,7 +330,7 @@ class Supervisor:
             self._backend.replace(shard)
             self._dead_shards.remove(shard)
         jobs = self._send(
-            (i, cmd.Build(own, self._factories[i], self._options, budget)) for i, own in groups
+            (i, cmd.Build(own, self._factories[i], self._options)) for i, own in groups
         )
         _check(jobs, excused=(WorkerError, EnvError) if self._restarts else ())
         specs = _values(jobs)
@@ -382,7 +375,7 @@ class Supervisor:
                 cold = apply(partial(edits.need_a_game, own), own, cmd.Reach.LOOK)
                 for copy in filter(cold.get, cold):
                     apply(self._warm_up(copy), [copy], cmd.Reach.COPY)
-            apply(partial(edits.repeat, own), own, cmd.Reach.ENV)
+            apply(edits.MakeEdits(own), own, cmd.Reach.ENV)
 
     def _replay(self, copies: list[int]) -> Replay:
         journal = self.journal

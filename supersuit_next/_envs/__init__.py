@@ -1,1 +1,1 @@
-"""One env: its layers, preprocessing, direct drive, and building it."""
+"""One env: its kinds, its layers of wrappers, and preparing it to be a copy."""

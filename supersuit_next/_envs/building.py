@@ -1,9 +1,6 @@
-"""From a factory to an env that is ready to be stepped, and its description."""
+"""From what a factory made to an env that is ready to be stepped, and its description."""
 
-import gc
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -13,22 +10,12 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._core.agents import agents_in
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.errors import (
-    VecEnvError,
-    VecEnvMemoryError,
-    VecEnvTypeError,
-    VecEnvValueError,
-    env_error,
-)
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Agent, CopySpec, Unification, group_agents
 from supersuit_next._envs.batched import CopyOfBatch
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.from_gymnasium import as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.state_space import state_space
-from supersuit_next._fast.direct.driver import direct_driver
-from supersuit_next._fast.direct.turns import turns_of
-from supersuit_next._fast.mpe2 import instances
 from supersuit_next._preprocess.actions import ReplaceNan
 from supersuit_next._preprocess.plan import PaddedAgents, apply_plan, make_plan
 from supersuit_next._preprocess.wrappers import reset_if_spaces_need_it, runs
@@ -42,109 +29,22 @@ class Built(NamedTuple):
 
     source: Any  # the env as the factory made it
     env: Any  # with the wrappers that the options ask for
-    driver: Any  # what `reset` and `step` are called on: `env`, or a quicker way in
+    driver: Any  # what `reset` and `step` are called on: `env`, until a shard picks a fast path
     padder: PaddedAgents | None
     spec: CopySpec
     direct: bool | None  # the option
-    remake: Callable[[int], "Built"] | None = None  # if this is a spare: makes a copy's own
 
     @property
     def innermost(self) -> Any:
         """The env inside all wrappers."""
         return layers(self.source)[-1]
 
-    @property
-    def may_batch(self) -> bool:
-        """Whether it is a kind of env that has batched code of ours, and is allowed that."""
-        return self.direct is not False and instances.is_mpe2(self.innermost)
-
-
-class BuiltCopies(dict[int, Built]):
-    """The envs that one process holds, by copy.
-
-    The copies of a `BatchedEnv` share one entry. So do mpe2 copies that would all be equal, whose
-    games need no instances: theirs is a spare, which can show any one game for a moment.
-    """
-
-    def __init__(self) -> None:
-        self._copy_by_env_id: dict[int, int] = {}
-        self._left_garbage = False
-
-    def add(self, copies: Sequence[int], factory: Factory, options: Mapping[str, Any]) -> None:
-        """Build the first of `copies`, which all have this factory. The rest too, if they share."""
-        built = self[copies[0]] = self._make(copies, factory, options)
-        spared = len(copies) > 1 and isinstance(factory, Repeatable) and built.may_batch
-        if spared and not (instances.obstacle(built.env) or instances.unsupported(built.innermost)):
-            built = built._replace(remake=lambda copy: self._make([copy], factory, options))
-        if built.remake or built.spec.batched:
-            self.update(dict.fromkeys(copies, built))
-
-    def unshared(self, copy: int) -> Built:
-        """The copy's own env, which is built now if it has had only a spare."""
-        if (spare := self[copy]).remake is not None:
-            built = spare.remake(copy)
-            instances.take_after(built.innermost, spare.innermost)
-            self[copy] = built
-        return self[copy]
-
-    def collect_garbage(self) -> None:
-        """Free the one-copy vector envs that factories made, which still refer to their envs."""
-        if self._left_garbage:
-            self._left_garbage = False
-            gc.collect()
-
-    def close(self, copies: Iterable[int], beat: Callable[[int], object]) -> dict[int, VecEnvError]:
-        """Close and forget those of the copies that exist, and return the errors."""
-        errors: dict[int, VecEnvError] = {}
-        users = Counter(map(id, self.values()))
-        for copy in filter(self.__contains__, copies):
-            beat(copy)
-            users[id(built := self.pop(copy))] -= 1
-            try:
-                if not users[id(built)]:
-                    find_attribute(built.source, "close")()
-            except Exception as error:
-                errors[copy] = env_error(copy, "close()", error)
-        return errors
-
-    def _make(self, copies: Sequence[int], factory: Factory, options: Mapping[str, Any]) -> Built:
-        """Call the factory, and wrap and describe its env as the options ask."""
-        copy, batched = copies[0], isinstance(factory, BatchFactory)
-        try:
-            made = factory(num_copies=len(copies)) if batched else factory()
-        except MemoryError as error:
-            raise VecEnvMemoryError(
-                f"Memory ran out while copy {copy} was built, with {len(self)} in its process "
-                f"({error!r}). Use fewer copies, or raise the limit."
-            ) from error
-        except Exception as error:
-            raise env_error(copy, "its constructor", error) from error
-        source, inherited = (CopyOfBatch(made, [*copies]), {}) if batched else unwrap(made)
-        self._left_garbage |= source is not made
-        check_kind(source, f"Copy {copy}", turn_based=isinstance(factory, TurnBasedFactory))
-        innermost = layers(source)[-1]
-        other = self._copy_by_env_id.get(id(innermost), -1)
-        if other in self and self[other].innermost is innermost:
-            raise VecEnvValueError(
-                f"Copies {other} and {copy} are the same env object. Make the factory build a new "
-                "env on each call, or have one env cloned by make_vec or concat_vec_envs_v1."
-            )
-        self._copy_by_env_id[id(innermost)] = copy
-        try:
-            return _build(copy, source, inherited, options)
-        except Exception as error:
-            with suppress(Exception):
-                find_attribute(source, "close")()
-            if isinstance(error, VecEnvError):
-                raise
-            raise env_error(copy, "describing its agents and spaces", error) from error
-
 
 @singledispatch
 def unwrap(made: object) -> tuple[Any, dict[str, Any]]:
     """The env in what a factory made, and the options that come with it.
 
-    A class whose instances may stand for an env, as a one-copy vector env does, registers here.
+    A class that a factory may return in place of an env, as a one-copy vector env, registers here.
     """
     return made, {}
 
@@ -169,7 +69,8 @@ def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
         )
 
 
-def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
+def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[str, Any]) -> Built:
+    """Wrap and describe an env as the options ask. Those `inherited` came with it from `unwrap`."""
     options = {**inherited, **options}
     env: Any = source
     batched = isinstance(source, CopyOfBatch)
@@ -206,9 +107,7 @@ def _build(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[s
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
         turn_based=isinstance(source, AECEnv),
     )
-    direct = None if batched else options.get("direct")
-    driver = turns_of(env, direct) if spec.turn_based else direct_driver(env, direct)
-    return Built(source, env, driver, padder, spec, direct)
+    return Built(source, env, env, padder, spec, None if batched else options.get("direct"))
 
 
 def _is_gymnasiums(env: Any) -> bool:

@@ -15,20 +15,25 @@ _ENVS = (ParallelEnv, AECEnv, gymnasium.Env)
 
 def layers(env: Any) -> list[Any]:
     """The user's env and all that it wraps, outermost first."""
-    found: list[Any] = []
-    while env is not None and not any(env is layer for layer in found):
-        found.append(env)
-        own = getattr(env, "__dict__", {})
-        inner = [own.get(name) for name in ("env", "aec_env", "par_env", "_env")]
-        wrapped = [each for each in inner if isinstance(each, _ENVS)]
-        env = wrapped[0] if wrapped else getattr(env, "unwrapped", None)
-    return found
+    found: dict[int, Any] = {}  # by id, since the innermost env is its own `unwrapped`
+    while env is not None and id(env) not in found:
+        found[id(env)] = env
+        env = _wrapped_by(env)
+    return list(found.values())
+
+
+def _wrapped_by(env: Any) -> Any:
+    own = getattr(env, "__dict__", {})
+    for name in ("env", "aec_env", "par_env", "_env"):
+        if isinstance(own.get(name), _ENVS):
+            return own[name]
+    return getattr(env, "unwrapped", None)
 
 
 def find_attribute(env: Any, name: str, default: Any = MISSING) -> Any:
     """The attribute from the outermost layer that has it, else `default`."""
     found = layers(env)
-    # Our shell must not hide the Gymnasium env's attributes of the same name.
+    # `FromGymnasium` goes last, so as not to hide the attributes of the env that it adapts.
     for layer in sorted(found, key=lambda layer: isinstance(layer, FromGymnasium)):
         value = getattr(layer, name, MISSING)
         # A hand-written wrapper inherits stubs, such as `close`, that hide the env's real methods.

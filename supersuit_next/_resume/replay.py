@@ -15,7 +15,7 @@ from supersuit_next._engine.scheduler import Job
 from supersuit_next._resume.journal import EnvState, Journal
 from supersuit_next._shard import commands as cmd
 from supersuit_next._shard.commands import Command, Reply
-from supersuit_next._shard.edits import Edit, repeat
+from supersuit_next._shard.edits import Edit, MakeEdits
 
 Make: TypeAlias = Callable[[list[int]], Command]
 Send: TypeAlias = Callable[[Iterable[int], Make], list[Job]]  # to the copies' shards, and waits
@@ -82,7 +82,7 @@ class Replay:
             edits = {copy: [what] for copy, (_, what) in due.items() if isinstance(what, Edit)}
             if share_an_env and edits:
                 edits = dict.fromkeys(copies, edits[min(edits)])
-            query = partial(repeat, edits)
+            query = MakeEdits(edits)
             self._do(list(edits), partial(cmd.Apply, query=query, reach=cmd.Reach.ENV))
             self._set_states({c: e for c, e in due.items() if isinstance(e.what, EnvState)})
         self._advance({copy: int(journal.lengths[copy]) for copy in copies})

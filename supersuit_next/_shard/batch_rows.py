@@ -3,7 +3,7 @@
 The env never sees `pad` and `agent_id`. Each `AgentPlan` says what they do to whole arrays.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -369,14 +369,6 @@ def _refuse_undeclared_mask(call: BatchCall) -> None:
         if isinstance(each, Mapping) and not _MASK_KEYS.isdisjoint(each):
             expected = "its masks as action_masks, since observation_space does not declare them"
             raise call.refusal(expected, each)
-
-
-def by_home(copies: Sequence[int], homes: Mapping[int, BatchRows]) -> Iterable[Sequence[int]]:
-    """The copies of each batch together, and one by one those that are in none."""
-    groups: dict[object, list[int]] = {}
-    for copy in copies:
-        groups.setdefault(homes.get(copy, copy), []).append(copy)
-    return groups.values()
 
 
 def _index(copies: Sequence[int]) -> slice | NDArray[np.intp]:

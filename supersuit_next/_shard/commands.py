@@ -12,7 +12,6 @@ from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.layout import Layout
 from supersuit_next._envs.factories import Factory
-from supersuit_next._shard.budget import Budget
 
 EnvOptions: TypeAlias = dict[str, Any]
 Query: TypeAlias = Callable[[int, Any], Any]  # takes a copy's index and its env
@@ -41,7 +40,6 @@ class Build(NamedTuple):
     copies: Sequence[int]
     factories: Sequence[Factory]  # for all of the shard's copies
     options: Mapping[str, Any]
-    budget: Budget | None  # None for a rebuild
 
 
 class Configure(NamedTuple):

@@ -10,9 +10,10 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import is_
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
@@ -83,21 +84,41 @@ def need_a_game(edits: Mapping[int, Sequence[Edit]], copy: int, env: Any) -> boo
     return any(edit.kwargs is not None or not owners(env, edit.name) for edit in edits[copy])
 
 
-def repeat(edits: Mapping[int, Sequence[Edit]], copy: int, env: Any) -> None:
-    """Make the copy's edits, in order."""
-    for name, args, kwargs, _, times in edits[copy]:
-        if kwargs is None:
-            queries.set_attribute(name, {copy: args[0]}, copy, env)
-            continue
-        try:
-            for _ in range(times):
-                queries.call(name, args, kwargs, copy, env)
-        except EnvError as error:
-            error.args = (
-                "A new env could not be given the edits of the one that it replaces. If a call "
-                f"fits only the game in which it is made, use set_attr in its place. {error}",
-            )
-            raise
+@dataclass(frozen=True)
+class MakeEdits:
+    """Makes each copy's edits, in order. It is a class so that a simulator can see what they are.
+
+    A `call` comes here only to be repeated on a new env.
+    """
+
+    by_copy: Mapping[int, Sequence[Edit]]
+
+    @classmethod
+    def setting(cls, name: str, values: Mapping[int, Any]) -> Self:
+        """The query for one `set_attr`, given each copy's value."""
+        return cls({copy: [Edit(name, (value,), None, False)] for copy, value in values.items()})
+
+    def numbers(self, copy: int) -> dict[str, Any] | None:
+        """What the copy's edits set, or None unless they only set immutable values."""
+        edits = self.by_copy[copy]
+        if all(edit.kwargs is None and type(edit.args[0]) in IMMUTABLE for edit in edits):
+            return {edit.name: edit.args[0] for edit in edits}
+        return None
+
+    def __call__(self, copy: int, env: Any) -> None:
+        for edit in self.by_copy[copy]:
+            if edit.kwargs is None:
+                queries.set_attribute(edit.name, edit.args[0], copy, env)
+                continue
+            try:
+                for _ in range(edit.times):
+                    queries.call(edit.name, edit.args, edit.kwargs, copy, env)
+            except EnvError as error:
+                error.args = (
+                    "A new env could not be given the edits of the one that it replaces. If a call "
+                    f"fits only the game in which it is made, use set_attr in its place. {error}",
+                )
+                raise
 
 
 def _parts(env: Any) -> tuple[list[Any], list[Any]]:

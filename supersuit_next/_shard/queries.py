@@ -1,7 +1,11 @@
-"""What the caller can ask of a copy. Each function runs beside the env, through an `Apply`."""
+"""What the caller can ask of a copy. An `Apply` runs each query in the env's process.
+
+A query takes a copy's index and its env. Those that a batch may answer by itself are classes.
+"""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,9 +14,14 @@ from supersuit_next._core.errors import VecEnvAttributeError, VecEnvTypeError, e
 from supersuit_next._envs.layers import MISSING, find_attribute, layers, owners
 
 
-def get_attribute(name: str, copy: int, env: Any) -> Any:
+@dataclass(frozen=True)
+class GetAttribute:
     """The attribute, uncalled."""
-    return detached(_find(name, copy, env))
+
+    name: str
+
+    def __call__(self, copy: int, env: Any) -> Any:
+        return detached(_find(self.name, copy, env))
 
 
 def has_attribute(name: str, copy: int, env: Any) -> bool:
@@ -48,15 +57,20 @@ def call_with(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], copy: in
 render = partial(call, "render", (), {})
 
 
-def check_settable(name: str, copy: int, env: Any) -> None:
-    """Raise unless some layer owns the attribute."""
-    if not owners(env, name):
-        raise _unknown(name, copy, env, "can set")
+@dataclass(frozen=True)
+class CheckSettable:
+    """Raises unless some layer owns the attribute."""
+
+    name: str
+
+    def __call__(self, copy: int, env: Any) -> None:
+        if not owners(env, self.name):
+            raise _unknown(self.name, copy, env, "can set")
 
 
-def set_attribute(name: str, values: Mapping[int, Any], copy: int, env: Any) -> None:
-    """Give every layer that owns the attribute this copy's own copy of its value."""
-    value = own_copy(values[copy])
+def set_attribute(name: str, value: Any, copy: int, env: Any) -> None:
+    """Set the attribute on every layer that owns it, to a value that no other copy shares."""
+    value = own_copy(value)
     # A rebuilt env has no owner yet for an attribute that play creates.
     for layer in owners(env, name) or layers(env)[-1:]:
         _guarded(copy, f"setting {name}", setattr, layer, name, value)

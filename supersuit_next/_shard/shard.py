@@ -1,28 +1,27 @@
 """A shard is some neighbouring copies in one process. Every backend runs this same class."""
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._core.buffers import Buffers, Part
-from supersuit_next._core.errors import EnvError, VecEnvError
+from supersuit_next._core.buffers import Buffers, Part, RowSnapshot
+from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.layout import Layout
-from supersuit_next._core.seeds import game_seeds, seed_globals
-from supersuit_next._envs.building import BuiltCopies
-from supersuit_next._shard import carry_over, commands as cmd, queries
+from supersuit_next._core.seeds import seed_globals
+from supersuit_next._shard import commands as cmd, queries
+from supersuit_next._shard.autoreset_seeds import AutoresetSeeds
 from supersuit_next._shard.batched import BatchedSimulator
-from supersuit_next._shard.commands import Command, Masks, Reach, Reply, ResetArgs
+from supersuit_next._shard.building import BuiltCopies, family_for
+from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
-from supersuit_next._shard.mpe2 import ParticleSimulator
+from supersuit_next._shard.families import FamilySimulator
 from supersuit_next._shard.parallel import ParallelSimulator
-from supersuit_next._shard.simulator import Simulator
+from supersuit_next._shard.simulator import Simulator, ask_env
 from supersuit_next._shard.turn_based import TurnBasedSimulator
-
-_MOST_FAILURES = 8  # of constructors in one command: a broken one may have a million copies
 
 
 class Shard:
@@ -53,16 +52,13 @@ class Shard:
         has_own_process: bool = False,
     ) -> None:
         self._has_own_process = has_own_process
-        self._first = copies.start
         self._buffers_for = buffers_for
         self._beat = beat
-        self.built = BuiltCopies()
+        self._built = BuiltCopies(copies, beat)
         self.buffers: Buffers | None = None
+        self._new: set[int] = set()  # built, but not yet given to the simulator
         self._never_reset: set[int] = set()
-        # For each copy that may autoreset by itself: `(root, copy, number)` of its game if it has a
-        # seed for every game, and otherwise None. A new or cleared copy waits for the caller.
-        self._series: dict[int, tuple[int, int, int] | None] = {}
-        self._numbers_as_built: dict[int, dict[str, Any]] = {}  # by copy, if resumable
+        self._seeds = AutoresetSeeds()
         self._idle: set[int] = set()  # no game is running: the last has ended, or none has begun
 
     def run(self, command: Command) -> Reply:
@@ -72,18 +68,12 @@ class Shard:
             case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
             case cmd.Reset(copies, games):
-                for copy, game in zip(copies, games, strict=True):
-                    self._series[copy] = (game.root, copy, game.number) if game.reseeds else None
+                self._seeds.begin(copies, games)
                 self._reset(copies, [ResetArgs(game.seed, game.options) for game in games], reply)
             case cmd.CutShort(copies, rows):
-                self._zero_outcomes(copies)
-                running = self._endings.cut_short(copies, rows)
-                self._without_game([copy for copy in copies if copy not in running], reply)
-                if running:
-                    self._add_masks(running, reply)
-                    self._after_finishes(running, running, reply)
+                self._cut_short(copies, rows, reply)
             case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
-                self._forget_seeds(copies)
+                self._seeds.forget(copies)
                 self._pad(copies, reply)
             case cmd.Apply():
                 self._apply(command, reply)
@@ -101,45 +91,60 @@ class Shard:
                 self._each(copies, self._get_carry_over, reply)
             case cmd.SetCarryOver(copies, saved):
                 for copy, own in zip(copies, saved, strict=True):
-                    if own and not self._has_no_env(copy):
-                        carry_over.load(self.built[copy].source, self._numbers_as_built[copy], own)
+                    if own and not self._is_in_a_family_batch(copy):
+                        self._built.set_carry_over(copy, own)
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
                 self._configure(command)
-                self._add_masks(sorted(self.built.keys() - self._never_reset), reply)
+                self._add_masks(sorted(self._built.keys() - self._never_reset), reply)
             case cmd.Close():
-                reply.errors = self.built.close(list(self.built), self._beat)
+                reply.errors = self._built.close(list(self._built))
         return reply
 
     def source(self, copy: int) -> Any:
         """The copy's env as its factory made it, showing its game, for a caller in this process."""
         with self._simulator.open(copy, only_looks=False):
-            return self.built[copy].source
+            return self._built[copy].source
 
     def _step(self, copies: Sequence[int], reply: Reply) -> None:
-        """Copies are stepped and reset in their order, as a plain loop would."""
+        """Step the copies, and reset those that are due, in their order, as a plain loop would."""
         self._zero_outcomes(copies)
-        simulator, idle, masked = self._simulator, self._idle, self._rules.masked_teams
-        for group in simulator.groups(copies):
-            waiting: Sequence[int] = ()
-            if idle and not idle.isdisjoint(group):
-                waiting = [copy for copy in group if copy in idle]
-                group = [copy for copy in group if copy not in idle]
-            if group:
-                self._beat(group[0])
-                try:
-                    ended = simulator.step(group, reply)
-                except VecEnvError as error:
-                    self._fail(group, error, reply, reply.infos, reply.final_infos)
-                else:
-                    if masked:
-                        self._add_masks(group, reply)
-                    if ended is not None:
-                        self._render_last_frames(ended, reply)
-                        self._after_finishes(group, ended, reply)
-            if waiting:  # last, because a `BatchedEnv` may step the copies that have no game
-                self._without_game(waiting, reply)
+        for group in self._simulator.groups(copies):
+            if not self._idle or self._idle.isdisjoint(group):
+                self._play(group, reply)
+                continue
+            idle = [copy for copy in group if copy in self._idle]
+            if playing := [copy for copy in group if copy not in self._idle]:
+                self._play(playing, reply)
+            self._step_idle(idle, reply)  # last, because a `BatchedEnv` may have stepped them too
+
+    def _play(self, group: Sequence[int], reply: Reply) -> None:
+        """Advance the games of one of the simulator's groups, all of which are under way."""
+        self._beat(group[0])
+        try:
+            ended = self._simulator.step(group, reply)
+        except VecEnvError as error:
+            self._fail(group, error, reply, reply.infos, reply.final_infos)
+            return
+        if self._rules.masked_teams:
+            self._add_masks(group, reply)
+        if ended is not None:
+            self._render_last_frames(ended, reply)
+            self._after_finishes(group, ended, reply)
+
+    def _cut_short(self, copies: Sequence[int], rows: RowSnapshot, reply: Reply) -> None:
+        self._zero_outcomes(copies)
+        running = self._endings.cut_short(copies, rows)
+        self._step_idle([copy for copy in copies if copy not in running], reply)
+        if running:
+            self._add_masks(running, reply)
+            self._after_finishes(running, running, reply)
+
+    def _zero_outcomes(self, copies: Sequence[int]) -> None:
+        chosen = slice(copies.start, copies.stop) if type(copies) is range else copies
+        for array in self._outcomes:
+            array[chosen] = 0
 
     def _render_last_frames(self, ended: list[int], reply: Reply) -> None:
         for copy in sorted(self._rules.filmed.intersection(ended)):
@@ -149,13 +154,8 @@ class Shard:
             except VecEnvError as error:  # the step itself was good, so the copy is not lost
                 reply.values[copy] = error
 
-    def _zero_outcomes(self, copies: Sequence[int]) -> None:
-        chosen = slice(copies.start, copies.stop) if type(copies) is range else copies
-        for array in self._outcomes:
-            array[chosen] = 0
-
     def _after_finishes(self, copies: Sequence[int], ended: list[int], reply: Reply) -> None:
-        """Some agents of these copies have finished, and the games of those in `ended`."""
+        """Follow up a step on which agents of `copies` finished, and the games in `ended`."""
         same_step = self._rules.mode is AutoresetMode.SAME_STEP
         if same_step:
             self._endings.set_aside(copies)
@@ -165,7 +165,7 @@ class Shard:
         if same_step and ended:
             self._autoreset(ended, reply)
 
-    def _without_game(self, copies: Sequence[int], reply: Reply) -> None:
+    def _step_idle(self, copies: Sequence[int], reply: Reply) -> None:
         """Do what a step does to copies whose game had already ended."""
         if copies and self._rules.mode is AutoresetMode.DISABLED:
             self._pad(copies, reply)
@@ -180,23 +180,10 @@ class Shard:
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
         """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
         if (options := self._rules.autoreset_options) is not None:
-            known = [copy for copy in copies if copy in self._series]
-            seeds = self._next_seeds(known)
-            self._reset(known, [ResetArgs(seeds.get(c), options[c]) for c in known], reply)
+            seeds = self._seeds.advance(copies)
+            args = [ResetArgs(seed, options[copy]) for copy, seed in seeds.items()]
+            self._reset(list(seeds), args, reply)
         reply.due += [copy for copy in copies if copy in self._idle]
-
-    def _next_seeds(self, copies: Sequence[int]) -> dict[int, int]:
-        """Count another game in those copies that have a seed for each, and return its seed."""
-        current = filter(None, map(self._series.get, copies))
-        following = {copy: (root, copy, number + 1) for root, copy, number in current}
-        self._series.update(following)
-        return (
-            dict(zip(following, game_seeds(following.values()), strict=True)) if following else {}
-        )
-
-    def _forget_seeds(self, copies: Sequence[int]) -> None:
-        for copy in copies:
-            self._series.pop(copy, None)
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)
@@ -221,29 +208,20 @@ class Shard:
             self._add_masks(group, reply)
 
     def _apply(self, command: cmd.Apply, reply: Reply) -> None:
-        copies, query, reach = command
-        first_asked: dict[int, int] = {}  # by the id of a `BatchedEnv`'s entry
-
-        def ask(copy: int) -> Any:
-            once = reach is Reach.ENV and self.built[copy].spec.batched
-            if once and (first := first_asked.setdefault(id(self.built[copy]), copy)) != copy:
-                if first in reply.errors:
-                    raise reply.errors[first]
-                return reply.values[first]
-            with self._simulator.open(copy, only_looks=reach is Reach.LOOK) as env:
-                return query(copy, env)
-
-        self._each(copies, ask, reply)
-        self._add_masks(sorted(set(copies) - self._never_reset), reply)
+        simulator = self._simulator
+        if isinstance(simulator, BatchedSimulator | FamilySimulator):  # whose copies share envs
+            self._each(command.copies, simulator.asker(command), reply)
+        else:
+            self._each(command.copies, partial(ask_env, simulator, command), reply)
+        self._add_masks(sorted(set(command.copies) - self._never_reset), reply)
 
     def _get_carry_over(self, copy: int) -> dict[str, Any] | None:
-        if self._has_no_env(copy):
-            return None
-        return carry_over.save(self.built[copy].source, self._numbers_as_built[copy])
+        return None if self._is_in_a_family_batch(copy) else self._built.get_carry_over(copy)
 
-    def _has_no_env(self, copy: int) -> bool:
-        """Whether our own batched code holds its game. That carries nothing to the next one."""
-        return self.built[copy].may_batch and self._simulator.path(copy).name == "batched"
+    def _is_in_a_family_batch(self, copy: int) -> bool:
+        """Such a copy has no instance that could carry anything from one game to the next."""
+        simulator = self._simulator
+        return isinstance(simulator, FamilySimulator) and simulator.path(copy).name == "batched"
 
     def _each(self, copies: Sequence[int], ask: Callable[[int], Any], reply: Reply) -> None:
         for copy in copies:
@@ -274,30 +252,10 @@ class Shard:
                 table.drop(set(self.layout.teams[team].row_numbers(copies).tolist()))
 
     def _build(self, command: cmd.Build, reply: Reply) -> None:
-        copies, factories, options, budget = command
-        self.built.close(copies, self._beat)  # a broken env may well fail to close
-        self._forget_seeds(copies)
-        for copy in copies:
-            self._numbers_as_built.pop(copy, None)
-        waiting: defaultdict[int, deque[int]] = defaultdict(deque)  # by the id of their factory
-        for copy in copies:
-            waiting[id(factories[copy - self._first])].append(copy)
-        for copy in copies:
-            self._beat(copy)
-            factory = factories[copy - self._first]
-            try:
-                if copy not in self.built:
-                    self.built.add(waiting[id(factory)], factory, options)
-                spec = self.built[copy].spec
-                self._never_reset.add(copy)
-                if budget is not None:
-                    budget.check(spec, len(reply.values), len(factories))
-                reply.values[copy] = spec
-            except VecEnvError as error:
-                reply.errors[copy] = error
-                if not isinstance(error, EnvError) or len(reply.errors) == _MOST_FAILURES:
-                    return
-            waiting[id(factory)].popleft()
+        self._seeds.forget(command.copies)
+        self._new.update(command.copies)
+        self._never_reset.update(command.copies)
+        self._built.build(command, reply)
 
     def _configure(self, rules: cmd.Configure) -> None:
         self._rules, layout = rules, rules.layout
@@ -306,17 +264,18 @@ class Shard:
             self._simulator = self._choose_simulator(layout, buffers)
             self._outcomes = buffers.of(Part.OUTCOME)
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
-        for copy in sorted(self._never_reset & self.built.keys()):
-            self._simulator.add(copy, self.built[copy])
-            if rules.resumable and copy not in self._numbers_as_built:
-                self._numbers_as_built[copy] = carry_over.numbers(self.built[copy].source)
+        for copy in sorted(self._new & self._built.keys()):
+            self._simulator.add(copy, self._built[copy])
+            if rules.resumable:
+                self._built.note_numbers(copy)
+            self._new.remove(copy)
         self._idle |= self._never_reset
 
     def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:
-        if any(built.spec.turn_based for built in self.built.values()):
+        if any(built.spec.turn_based for built in self._built.values()):
             return TurnBasedSimulator(layout, buffers)
-        if any(built.spec.batched for built in self.built.values()):
+        if any(built.spec.batched for built in self._built.values()):
             return BatchedSimulator(layout, buffers)
-        if any(built.may_batch for built in self.built.values()):
-            return ParticleSimulator(layout, buffers, self.built)
+        if any(map(family_for, self._built.values())):
+            return FamilySimulator(layout, buffers, self._built)
         return ParallelSimulator(layout, buffers)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._envs.building import Built
-from supersuit_next._shard.commands import Path, Reply, ResetArgs
+from supersuit_next._shard.commands import Apply, Path, Reach, Reply, ResetArgs
 
 
 class Simulator(Protocol):
@@ -59,3 +59,9 @@ class Simulator(Protocol):
 
     def set_state(self, copy: int, state: Any) -> None:
         """Take up a game that `get_state` gave. Write the rows that a step would not."""
+
+
+def ask_env(simulator: Simulator, command: Apply, copy: int) -> Any:
+    """Run the command's query on the copy's env."""
+    with simulator.open(copy, only_looks=command.reach is Reach.LOOK) as env:
+        return command.query(copy, env)

@@ -21,8 +21,8 @@ from supersuit_next._shard.commands import Describe
 
 _TRIAL_SECONDS = 0.2
 _MOST_IN_A_TRIAL = 4096
-_MOST_BUILT_SINGLY = 256  # an mpe2 instance takes 5 ms and 2 MB
-_HANDOFF = 100e-6  # the seconds that using workers at all adds to a step
+_MOST_BUILT_SINGLY = 256  # a real instance may take milliseconds and megabytes
+_WORKERS_AT_ALL = 100e-6  # the seconds that using workers at all adds to a step
 _PER_WORKER = 20e-6  # and that each worker adds
 
 
@@ -70,7 +70,7 @@ def best_count(step_seconds: float, num_copies: int, most: int) -> int:
     def seconds(workers: int) -> float:
         if not workers:
             return num_copies * step_seconds
-        return -(-num_copies // workers) * step_seconds + _HANDOFF + workers * _PER_WORKER
+        return -(-num_copies // workers) * step_seconds + _WORKERS_AT_ALL + workers * _PER_WORKER
 
     return min(range(most + 1), key=seconds)
 
@@ -82,7 +82,7 @@ def _step_seconds(engine: Engine) -> float:
     turn_based, rng = engine.spec.turn_based, np.random.default_rng(0)
     engine.reset(0, None)
     steps: list[float] = []
-    errands: list[float] = []  # there and back with nothing to do
+    round_trips: list[float] = []  # to the worker and back, with nothing to do there
     deadline = time.perf_counter() + _TRIAL_SECONDS
     while time.perf_counter() < deadline:
         actions = [space.sample() for space in spaces]
@@ -96,8 +96,8 @@ def _step_seconds(engine: Engine) -> float:
         stepped = time.perf_counter()
         engine.apply("time a call", operator.is_, [0])
         steps.append(stepped - began)
-        errands.append(time.perf_counter() - stepped)
-    return max(0.0, statistics.median(steps) - statistics.median(errands))
+        round_trips.append(time.perf_counter() - stepped)
+    return max(0.0, statistics.median(steps) - statistics.median(round_trips))
 
 
 def _close(engine: Engine) -> None:

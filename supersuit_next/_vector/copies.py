@@ -2,7 +2,6 @@
 
 import copy as copying
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -165,7 +164,7 @@ class CopyAccess(StaysOpen, Resumable):
 
     def get_attr(self, name: str, copies: Copies = None) -> tuple[Any, ...]:
         """Each copy's attribute, from the outermost wrapper that has it. It is never called."""
-        query = partial(queries.get_attribute, _name(name))
+        query = queries.GetAttribute(_name(name))
         chosen = chosen_copies(copies, self.num_copies)
         return self._engine.apply(f"get {name}", query, chosen, Reach.ENV)
 

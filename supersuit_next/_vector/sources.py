@@ -19,7 +19,7 @@ from supersuit_next._envs.batched import BatchedEnv
 from supersuit_next._envs.building import check_kind, unwrap
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
 from supersuit_next._envs.registries import look_up
-from supersuit_next._fast.mpe2.instances import is_mpe2s_factory
+from supersuit_next._fast.families import makes_equal_envs
 from supersuit_next._vector.copies import CopyAccess
 
 _One: TypeAlias = (
@@ -90,7 +90,7 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
     if isinstance(source, ModuleType):
         name = "env" if turn_based else "parallel_env"
         if not callable(getattr(source, name, None)):
-            cure = "Pass the module of one env, such as mpe2.simple_spread_v4, or a factory"
+            cure = "Pass the module of one env, such as simple_spread_v4, or a factory"
             if callable(getattr(source, "env", None)):
                 cure = "For a turn-based (AEC) env, use make_turn_based"
             raise VecEnvTypeError(f"The module {source.__name__} has no {name}. {cure}.")
@@ -107,7 +107,7 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
             "cannot go in a list, or with env_kwargs, workers, restarts or another num_copies. "
             "Pass its class, or a factory that takes num_copies."
         )
-    if is_mpe2s_factory(source):
+    if makes_equal_envs(source):
         return Repeatable(source)
     if callable(source) and _needs_num_copies(source):
         return BatchFactory(source)
@@ -122,7 +122,7 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
 def _registered(name: str, turn_based: bool) -> Callable[..., Any]:
     """Look the id up here, so that the worker needs only its entry."""
     make, spec = look_up(name, "aec" if turn_based else "parallel")
-    return (Repeatable if is_mpe2s_factory(spec.entry_point) else partial)(make, spec)
+    return (Repeatable if makes_equal_envs(spec.entry_point) else partial)(make, spec)
 
 
 def _call(factory: Callable[..., Any], kwargs: dict[str, Any], **more: Any) -> Any:

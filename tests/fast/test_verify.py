@@ -23,14 +23,14 @@ from mpe2.all_modules import mpe_environments
 from mpe2.simple_spread import simple_spread
 from pettingzoo.utils.wrappers import BaseWrapper, clip_out_of_bounds
 
-from supersuit_next._fast.direct.route import VERIFIED_CLASSES
-from supersuit_next._fast.mpe2.catalog import modules_relied_on
+from supersuit_next._fast.direct.route import VERIFIED_CLASSES, class_name
+from supersuit_next._fast.mpe2.catalog import MODULES_BY_CLASS
 from supersuit_next._fast.verify import audit as provenance
 from supersuit_next._fast.verify.audit import WRAPPERS, audit
 from supersuit_next._fast.verify.source import read_source
 from tests.record_sources import TABLE, installed_digests
 
-SPREAD = WRAPPERS + modules_relied_on(simple_spread_v4.raw_env())
+SPREAD = WRAPPERS + MODULES_BY_CLASS[class_name(simple_spread_v4.raw_env())]
 Scenario = simple_spread.Scenario
 
 
@@ -38,7 +38,10 @@ def test_the_table_is_that_of_the_installed_releases_and_covers_both_paths():
     table, installed = json.loads(TABLE.read_text()), installed_digests()
     assert len(installed) == 2
     assert installed.items() <= table.items()
-    batched = [WRAPPERS + modules_relied_on(each.raw_env()) for each in mpe_environments.values()]
+    batched = [
+        WRAPPERS + MODULES_BY_CLASS[class_name(each.raw_env())]
+        for each in mpe_environments.values()
+    ]
     assert len(batched) == 12
     for modules in (*batched, *(each.modules for each in VERIFIED_CLASSES.values())):
         assert audit(modules).reason is None

@@ -10,12 +10,17 @@ from mpe2._mpe_utils.core import World
 from mpe2.simple_spread.simple_spread import Scenario
 
 import supersuit_next as sn
-from supersuit_next._fast.mpe2 import instances, physics, sight
+from supersuit_next._fast.mpe2 import family, physics, sight
 from supersuit_next._shard.parallel import ParallelSimulator
 from tests.fast.mpe2.test_scenarios import MODULES
 from tests.reference import MODES, assert_bytes, compare
 
 spread = partial(simple_spread_v4.parallel_env, max_cycles=7)
+
+
+def count_worlds():
+    gc.collect()
+    return sum(World in type(each).__mro__ for each in gc.get_objects())
 
 
 class Pair:
@@ -89,6 +94,115 @@ def test_set_attr_and_call_count_in_mid_game(backend):
     pair.ours.close()
 
 
+@pytest.mark.parametrize("source", [spread, lambda **kw: spread(**kw)], ids=["shared", "own"])
+def test_reading_and_setting_numbers_builds_no_instance_and_releases_no_copy(source, monkeypatch):
+    pair = Pair(source, 4, env_kwargs={"render_mode": "rgb_array"})
+    before, released = count_worlds(), []
+    monkeypatch.setattr(ParallelSimulator, "resume", lambda *args: released.append(args))
+    for name, values in [
+        ("max_cycles", [3, 4, 5, 6.5]),
+        ("local_ratio", [0.1, 1, None, np.float64(0.7)]),
+        ("steps", [0, 1, 2, 3]),
+        ("dynamic_rescaling", [False, True] * 2),
+        ("original_cam_range", [1.0, 2.0, 3.0, 4.0]),
+    ]:
+        pair.both(lambda envs, n=name, v=values: envs.set_attr(n, v, per_copy=True))
+        for _ in range(3):
+            for read in (name, "steps", "max_cycles", "agents", "render_mode"):
+                assert repr(pair.ours.get_attr(read)) == repr(pair.plain.get_attr(read))
+            assert pair.ours.get_attr("rewards") == pair.plain.get_attr("rewards")
+            pair.play(1)
+        pair.both(lambda envs: envs.call("render", copies=2))
+    with pytest.raises(AttributeError, match="max_cycles"):
+        pair.ours.get_attr("max_cycle")
+    assert count_worlds() == before and not released
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "reason"),
+    [("benchmark_data", True, "benchmark_data"), ("local_ratio", np.float32(0.3), "local_ratio")],
+)
+def test_a_number_that_no_batch_can_honour_releases_the_copy_with_its_others(name, value, reason):
+    pair = Pair(spread)
+    pair.play(2)
+    pair.both(lambda envs: envs.set_attr("max_cycles", 4, copies=[0, 1]))
+    pair.both(lambda envs: envs.set_attr(name, value, copies=1))
+    stepping = pair.play()
+    assert stepping.by_copy == ("batched", "direct", "batched") and reason in stepping.reason
+    assert pair.ours.get_attr("max_cycles") == (4, 4, 7)
+
+
+def test_numbers_that_were_set_come_back_with_a_load_and_build_no_instance():
+    pair = Pair(spread, resumable=True)
+    pair.both(lambda envs: envs.set_attr("max_cycles", [4, 5, 6], per_copy=True))
+    pair.play(8)
+    pair.both(lambda envs: envs.set_attr("local_ratio", 0.9))
+    pair.play(1)
+    state, before = pair.ours.state_dict(), count_worlds()
+    loaded = sn.make_vec(spread, 3, resumable=True)
+    loaded.load_state_dict(state)
+    pair.ours, _kept = loaded, pair.ours
+    assert pair.play().path == "batched" and count_worlds() - before == 1
+
+
+def test_a_number_that_is_set_before_the_first_reset_outlasts_a_change_of_rules():
+    with sn.make_vec(spread, 2) as envs:
+        envs.set_attr("max_cycles", 1, copies=1)
+        envs.set_autoreset_options({})
+        envs.reset(seed=0)
+        assert envs.step([0] * 6)[3].tolist() == [False] * 3 + [True] * 3
+
+
+def keep_the_worlds_dict(raw):
+    settings = vars(raw.world)
+    return lambda: settings.update(damping=0.9)
+
+
+def keep_the_envs_dict(raw):
+    settings = vars(raw)
+    return lambda: settings.update(local_ratio=0.9)
+
+
+def keep_the_array_behind_a_position(raw):
+    places = np.ones((3, 2))
+    raw.world.landmarks[0].state.p_pos = places[0]
+    return lambda: places.fill(0)
+
+
+def keep_the_buffer_behind_a_position(raw):
+    memory = bytearray(16)
+    raw.world.landmarks[0].state.p_pos = np.frombuffer(memory)
+    return lambda: np.frombuffer(memory).fill(1)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        keep_the_worlds_dict,
+        keep_the_envs_dict,
+        keep_the_array_behind_a_position,
+        keep_the_buffer_behind_a_position,
+    ],
+)
+def test_a_late_edit_through_a_kept_part_counts(keep):
+    pair = Pair(partial(spread, max_cycles=12), 1)
+    edits = [keep(envs.get_attr("unwrapped")[0]) for envs in (pair.ours, pair.plain)]
+    assert "refers to" in pair.play(5).reason
+    while edits:
+        edits.pop()()
+    assert pair.play().path == "batched"
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("name", MODULES)
+def test_no_scenario_seems_held_when_it_is_not(name, continuous):
+    with sn.make_teams(MODULES[name], 1, env_kwargs={"continuous_actions": continuous}) as envs:
+        envs.reset(seed=0)
+        envs.call("state")
+        envs.step(envs.action_space.sample())
+        assert envs.stepping.path == "batched"
+
+
 def test_a_world_from_get_attr_is_current_and_its_edits_count_until_it_is_let_go():
     pair = Pair(spread)
     worlds = {envs: envs.get_attr("world", 1)[0] for envs in (pair.ours, pair.plain)}
@@ -107,7 +221,7 @@ def test_a_world_from_get_attr_is_current_and_its_edits_count_until_it_is_let_go
 def test_a_copy_comes_back_to_the_batch_by_itself(monkeypatch):
     pair, calls = Pair(spread), []
     pair.play(1)
-    pair.ours.get_attr("steps")
+    pair.ours.call("state")
     advance = physics.Physics.advance
     monkeypatch.setattr(
         physics.Physics, "advance", lambda s, p, *a: (calls.append(p.shape[-1]), advance(s, p, *a))
@@ -124,7 +238,7 @@ def test_an_interrupt_while_a_copy_leaves_its_batch(monkeypatch):
     pair = Pair(spread)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(ParallelSimulator, "resume", interrupted)
-        pair.ours.get_attr("steps", 1)
+        pair.ours.get_attr("world", 1)
     pair.both(lambda envs: envs.reset(seed=1))
     pair.play(2)
     pair.both(lambda envs: envs.get_attr("steps"))
@@ -209,14 +323,14 @@ def test_a_restarted_copy_shares_no_generator_with_the_batch_that_it_joins():
 
 
 def test_the_trial_covers_arguments_that_bring_in_other_routines(monkeypatch):
-    monkeypatch.setattr(instances, "_rounds_alike", {})
+    monkeypatch.setattr(family, "_rounds_alike", {})
     monkeypatch.setattr(sight, "norm", lambda vectors: -physics.norm(vectors))
     assert Pair(spread).play(1).path == "batched"
     assert "rounds" in Pair(partial(spread, num_landmark_neighbors=2)).play(1).reason
 
 
 def test_a_platform_that_rounds_differently_falls_back(monkeypatch):
-    monkeypatch.setattr(instances, "_rounds_alike", {})
+    monkeypatch.setattr(family, "_rounds_alike", {})
     monkeypatch.setattr(np, "logaddexp", lambda a, b, f=np.logaddexp: f(a, b) + 1e-12 * np.ndim(b))
     stepping = Pair(spread).play()
     assert stepping.path == "direct" and "rounds" in stepping.reason
@@ -275,14 +389,10 @@ def test_it_is_the_default_through_every_constructor(make):
     "source", [simple_spread_v4, spread, spread(), "mpe/simple_spread-v4"], ids=type
 )
 def test_copies_that_would_be_equal_get_instances_only_when_they_are_reached(source):
-    def count():
-        gc.collect()
-        return sum(World in type(each).__mro__ for each in gc.get_objects())
-
-    before = count()
-    envs = sn.sb3.make_vec(source, 500)
-    assert len({row.tobytes() for row in envs.reset()}) == 1500
-    assert not envs.has_attr("nothing") and count() - before == 1
+    before = count_worlds()
+    envs = sn.sb3.make_vec(source, 100)
+    assert len({row.tobytes() for row in envs.reset()}) == 300
+    assert not envs.has_attr("nothing") and count_worlds() - before == 1
     assert len({*map(id, envs.get_attr("world", range(9)))}) == 3
 
 

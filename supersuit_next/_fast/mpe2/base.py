@@ -1,6 +1,6 @@
 """What all scenarios share: actions, resets, steps, and moving a game to and from an instance."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,7 +9,8 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.random import default_rng
 from numpy.typing import ArrayLike, NDArray
 
-from supersuit_next._envs.batched import BatchedEnv, BatchedResult
+from supersuit_next._envs.batched import BatchedResult
+from supersuit_next._fast.family import Games
 from supersuit_next._fast.first_draws import first_draws
 from supersuit_next._fast.mpe2.physics import Physics, all_but, length
 from supersuit_next._fast.mpe2.reading import (
@@ -47,16 +48,16 @@ class Score(NamedTuple):
     won: Bools | None = None
 
 
-class Particles(BatchedEnv, ABC):
-    """Copies of one mpe2 game, with the constants that `raw` has now. Make one with `build`.
+class Mpe2Games(Games):
+    """Copies of one mpe2 game, with the constants that `raw` has now. `catalog.build` makes one.
 
     A copy must be reset or loaded before anything else is done with it. Entities are numbered as
     in `world.entities`: agents, then landmarks.
     """
 
-    # The arrays that hold the games. All other attributes are constant.
+    COPY_AXIS = -1
     PER_COPY: ClassVar[tuple[str, ...]] = (
-        *("pos", "vel", "comm", "goals", "steps", "is_over", "rngs"),
+        *("pos", "vel", "comm", "goals", "steps", "is_over", "rngs", "max_cycles", "blend"),
         *("actions", "thrust", "rewards", "camera"),  # These matter only to `store`.
     )
     # Attributes of the scenario, the agents and the landmarks that a subclass takes as constant.
@@ -67,7 +68,7 @@ class Particles(BatchedEnv, ABC):
     MOVERS: ClassVar[slice] = slice(None)
     SPEAKERS: ClassVar[slice] = slice(0)
     # The numbers of agents and of landmarks, where the rules work for no others.
-    CAST: ClassVar[tuple[int | None, int | None]] = (None, None)
+    REQUIRED_COUNTS: ClassVar[tuple[int | None, int | None]] = (None, None)
     # How many landmarks a reset picks, and how far from the origin it puts landmarks.
     NUM_GOALS: ClassVar[int] = 0
     LANDMARK_RANGE: ClassVar[float] = 1.0
@@ -78,8 +79,9 @@ class Particles(BatchedEnv, ABC):
         world = raw.world
         agents = self.num_agents = len(world.agents)
         landmarks = self.num_landmarks = len(world.landmarks)
+        need_agents, need_landmarks = self.REQUIRED_COUNTS
         require(
-            agents and self.CAST[0] in (None, agents) and self.CAST[1] in (None, landmarks),
+            agents and need_agents in (None, agents) and need_landmarks in (None, landmarks),
             "entities were added or removed",
         )
         require_role(world.agents, "movable", self.MOVERS)
@@ -99,8 +101,7 @@ class Particles(BatchedEnv, ABC):
         self._speakers_move = any(agent.movable for agent in speakers)
         self._words = np.eye(world.dim_c)
         self._accel = numbers(world.agents[self.MOVERS], "accel", _DEFAULT_ACCEL)[:, None]
-        self._max_cycles = number(raw, "max_cycles")
-        self.local_ratio = None if raw.local_ratio is None else number(raw, "local_ratio")
+        self.blends_rewards = raw.local_ratio is not None
         self.physics = Physics(world, self.MOVERS)
         self.ranges = np.repeat([1.0, self.LANDMARK_RANGE], [agents, landmarks])[:, None, None]
 
@@ -123,7 +124,10 @@ class Particles(BatchedEnv, ABC):
         self.thrust = np.zeros_like(self.pos[:agents])
         self.rewards = np.zeros((agents, num_copies))
         self.camera = np.zeros(num_copies)
+        self.max_cycles = np.zeros(num_copies)
+        self.blend = np.zeros((2, num_copies))  # the weights of the shared and of the own reward
         self._configure(raw)
+        self._read_settings(slice(None), raw)
 
     # What a scenario defines. Each method works on all the copies in `self`.
 
@@ -192,7 +196,7 @@ class Particles(BatchedEnv, ABC):
         """Return where the landmarks that each agent sees lie, relative to it."""
         return self.landmark_sight.look(self.pos).offsets(self.pos)
 
-    # The protocol.
+    # What a `BatchedEnv` does.
 
     def observation_space(self, agent: Any) -> Space[Any]:
         """Return the instance's own space."""
@@ -228,12 +232,12 @@ class Particles(BatchedEnv, ABC):
         games._act(actions)
         games.physics.advance(games.pos, games.vel, games.thrust[self.MOVERS])
         rewards, shared, won = games._score()
-        if self.local_ratio is not None:
-            rewards = shared * (1 - self.local_ratio) + rewards * self.local_ratio
+        if self.blends_rewards:
+            rewards = shared * games.blend[0] + rewards * games.blend[1]
         # PettingZoo adds each reward to zero, which clears the sign of a negative zero.
         np.add(rewards, 0.0, out=games.rewards)
         games.steps += 1
-        timed_out = games.steps >= self._max_cycles
+        timed_out = games.steps >= games.max_cycles
         games.is_over[:] = timed_out if won is None else timed_out | won
         self.commit(copies, games)
         truncated = timed_out if won is None else timed_out & ~won
@@ -244,25 +248,20 @@ class Particles(BatchedEnv, ABC):
         groups = self._select(copies)._observe()
         return np.concatenate([group.reshape(-1, len(copies)) for group in groups]).T
 
-    # The bridge to real instances, whose signature must be the one that this was built from.
+    # Moving a game to or from an instance, whose signature is the one that this was built from.
 
-    def store(self, copy: int, raw: Any) -> None:
-        """Make `raw` as it would be had it played `copy`'s game. The two share the generator.
-
-        The wrappers around `raw` are not touched.
-        """
-        self._generator(copy)
-        game = self._select(np.array([copy]))
+    def store(self, slot: int, raw: Any) -> None:
+        self._generator(slot)
+        game = self._select(np.array([slot]))
         for fact in (*game._all_facts(raw), *game._records(raw)):
             setattr(*fact)
 
-    def load(self, copy: int, raw: Any) -> str | None:
-        """Make `raw`'s game and generator those of `copy`, and return None. `raw` is only read.
+    def load(self, slot: int, raw: Any) -> str | None:
+        """Read the game, and check that storing it would give `raw` as it is.
 
-        If the game was edited into one that the arrays cannot hold, such as by recolouring an
-        entity or ending one agent's game, return the reason and leave `copy` as it was.
+        That catches edits which the arrays cannot hold, such as a recoloured entity.
         """
-        copies = np.array([copy])
+        copies = np.array([slot])
         game = self.extract(copies)
         try:
             game._read_all(raw)
@@ -275,6 +274,25 @@ class Particles(BatchedEnv, ABC):
         self.commit(copies, game)
         return None
 
+    def load_generator(self, slot: int, raw: Any) -> None:
+        self.rngs[slot] = raw.np_random
+
+    def load_settings(self, slot: int, raw: Any) -> str | None:
+        try:
+            self._read_settings(slot, raw)
+        except UnsupportedError as error:
+            return str(error)
+        return None
+
+    def attribute(self, name: str) -> Sequence[Any] | None:
+        return self.steps.tolist() if name == "steps" else None
+
+    def _read_settings(self, slots: int | slice, raw: Any) -> None:
+        self.max_cycles[slots] = number(raw, "max_cycles")
+        if self.blends_rewards:
+            ratio = number(raw, "local_ratio")
+            self.blend[0, slots], self.blend[1, slots] = 1 - ratio, ratio
+
     def _generator(self, copy: int) -> Any:
         """Return the copy's generator. If it has only a seed, make one and draw its game again."""
         if isinstance(seed := self.rngs[copy], int):
@@ -284,20 +302,8 @@ class Particles(BatchedEnv, ABC):
         return self.rngs[copy]
 
     def _select(self, copies: Ints) -> Self:
+        """Return a batch of just these games, so that no other code deals in subsets."""
         return self if len(copies) == self.num_copies else self.extract(copies)
-
-    def extract(self, copies: Ints) -> Self:
-        """Return a smaller batch with these games, so that no other code deals in subsets."""
-        games = object.__new__(type(self))
-        arrays = {name: getattr(self, name).take(copies, -1) for name in self.PER_COPY}
-        vars(games).update(vars(self), num_copies=len(copies), **arrays)
-        return games
-
-    def commit(self, copies: Ints, games: Self) -> None:
-        """Put the games of a smaller batch in the places of these copies."""
-        if games is not self:
-            for name in self.PER_COPY:
-                getattr(self, name)[..., copies] = getattr(games, name)
 
     def _action_width(self, agent: Any, dim_c: int) -> int:
         """Return how many numbers make up `agent`'s action, once its space is seen to fit."""

@@ -1,18 +1,24 @@
-"""Which batched scenario plays a real instance, if any, and which instances can share one."""
+"""Which scenario plays a real mpe2 instance, if any can, and which instances can share a batch."""
 
 from collections.abc import Hashable
 from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from supersuit_next._fast.direct.route import VERIFIED_CLASSES, class_name
-from supersuit_next._fast.mpe2.base import Particles, describe_space
+from supersuit_next._fast.mpe2.base import Mpe2Games, describe_space
 from supersuit_next._fast.mpe2.reading import UnsupportedError, require
 from supersuit_next._fast.mpe2.scenarios import SCENARIOS
 
 BY_MODULE = {f"mpe2.{name}.{name}": scenario for name, scenario in SCENARIOS.items()}
+_UTILS = ("core", "scenario", "simple_env", "partial_observability")
+MODULES_BY_CLASS = {
+    f"{module}.raw_env": (*(f"mpe2._mpe_utils.{name}" for name in _UTILS), module)
+    for module in BY_MODULE
+}
 
-_ENV = ("max_cycles", "local_ratio", "continuous_actions", "benchmark_data")
+# The constants of the env, the world and the entities. The batch keeps `max_cycles` and
+# `local_ratio` for each copy, so they are not among them.
+_ENV = ("continuous_actions", "benchmark_data")
 _WORLD = ("dim_p", "dim_c", "dim_color", "dt", "damping", "contact_force", "contact_margin")
 _LANDMARK = ("size", "movable", "collide")
 _AGENT = (
@@ -24,7 +30,7 @@ _AGENT = (
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
-def build(raw: Any, num_copies: int) -> Particles:
+def build(raw: Any, num_copies: int) -> Mpe2Games:
     """Return `num_copies` copies of `raw`'s game. `raw` is not changed, and its game is not loaded.
 
     Raises:
@@ -36,19 +42,11 @@ def build(raw: Any, num_copies: int) -> Particles:
     return BY_MODULE[type(raw).__module__](raw, num_copies)
 
 
-def foreign(raw: Any) -> str | None:
-    """Return that `raw` is not of one of the twelve classes, if it is not."""
-    known = type(raw).__module__ in BY_MODULE and class_name(raw) in VERIFIED_CLASSES
-    return None if known else f"{type(raw).__qualname__} is not one of mpe2's own envs"
-
-
 def unsupported(raw: Any) -> str | None:
     """Return why `raw` cannot be batched, or None. Equal signatures get the same answer.
 
     This looks at constants. Whether the game under way can be taken over is for `load` to say.
     """
-    if (reason := foreign(raw)) is not None:
-        return reason
     try:
         _check(raw)
         BY_MODULE[type(raw).__module__](raw, 1).check_observations()
@@ -62,7 +60,7 @@ def unsupported(raw: Any) -> str | None:
 def signature(raw: Any) -> Hashable:
     """Return all that is taken as constant in `raw`. Playing its game never changes this.
 
-    Instances with equal signatures can share one `Particles`. One that is too odd to describe gets
+    Instances with equal signatures can share one `Mpe2Games`. One that is too odd to describe gets
     a signature that equals no other.
     """
     try:
@@ -87,6 +85,7 @@ def signature(raw: Any) -> Hashable:
             (*raw.possible_agents, *raw.action_spaces, *raw.observation_spaces),
             (*raw._index_map.items(), *raw._agent_selector.agent_order),
             raw.render_mode == "human",
+            raw.local_ratio is None,
             scenario.other_constants(raw),
         )
         hash(result)
@@ -95,14 +94,10 @@ def signature(raw: Any) -> Hashable:
     return result
 
 
-def modules_relied_on(raw: Any) -> tuple[str, ...]:
-    """Return the names of the modules whose behaviour the batched code reproduces."""
-    return VERIFIED_CLASSES[class_name(raw)].modules
-
-
 def _check(raw: Any) -> None:
     """Refuse what no scenario can honour."""
-    world, parts, modules = raw.world, _parts(raw), modules_relied_on(raw)
+    world, parts = raw.world, _parts(raw)
+    modules = MODULES_BY_CLASS[f"{type(raw).__module__}.raw_env"]
     for part in parts:
         require(type(part).__module__ in modules, f"it has a custom {type(part).__qualname__}")
     require(type(raw.scenario).__module__ == type(raw).__module__, "its scenario was replaced")

@@ -101,8 +101,8 @@ class Sight:
             np.put_along_axis(chosen, order, filled, -1)
             return Slots(self._targets, chosen.transpose(1, 2, 0))
         who = self._targets.take(order + self._row_starts)
-        if spare := self._cap - order.shape[-1]:
-            empty = np.zeros((*order.shape[:2], spare), bool)
+        if unused := self._cap - order.shape[-1]:
+            empty = np.zeros((*order.shape[:2], unused), bool)
             who, filled = np.concatenate([who, empty], -1), np.concatenate([filled, empty], -1)
         gaps = None if filled.all() else filled.transpose(1, 2, 0).copy()
         return Slots(who.transpose(1, 2, 0).copy(), gaps)

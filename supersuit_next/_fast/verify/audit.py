@@ -1,4 +1,4 @@
-"""Whether the code that a fast path stands in for is the code that it was verified against.
+"""Whether the code that a fast path replaces is the code that it was verified against.
 
 Code is named as "module", or as "module:Class" for one class and what it uses from its module.
 `verified.json` has the digests of each verified release. CONTRIBUTING.md says how to add one.
@@ -163,8 +163,8 @@ def _patches(module: ModuleType, source: Source) -> Iterator[str]:
         else:
             yield f"{prefix}.{node.name}"
     for name, (origin, attribute) in source.imports.items():
-        home = sys.modules.get(origin)
-        original = getattr(home, attribute, None) if attribute else home
+        exporter = sys.modules.get(origin)
+        original = getattr(exporter, attribute, None) if attribute else exporter
         if space.get(name) is not original and (_is_code(original) or _is_code(space.get(name))):
             yield f"{prefix}.{name}"
     # A global can also hide a builtin.

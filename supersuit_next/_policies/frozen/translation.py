@@ -18,7 +18,7 @@ from supersuit_next._core.layout import Agent, Team, Unification, make_layout
 from supersuit_next._core.spaces import SpaceTree, walk
 from supersuit_next._core.writers import Misfit, tree_writers
 from supersuit_next._engine.actions import ActionWriter
-from supersuit_next._envs.building import BuiltCopies
+from supersuit_next._envs.building import prepare
 from supersuit_next._policies.players import Request, Seats
 from supersuit_next._preprocess.identity import AgentId
 from supersuit_next._preprocess.padding import PadAgent
@@ -101,12 +101,12 @@ class Training:
     @cached_property
     def _make_finder(self) -> Callable[[], MaskFinder]:
         """Masks are looked for as a vector env does it, and that code needs a built copy."""
-        unification, copies = self._unification, BuiltCopies()
+        unification = self._unification
         teams = unification.teams if self.team.name else None
         options = {"pad": unification.pad, "agent_id": unification.agent_id, "teams": teams}
-        copies.add([0], partial(_OnlySpaces, unification), {**options, "direct": False})
-        paths = declared_masks(make_layout([copies[0].spec], keeps_final_obs=False))
-        return partial(MaskFinder, 0, copies[0], paths)
+        built = prepare(0, _OnlySpaces(unification), {}, options)
+        paths = declared_masks(make_layout([built.spec], keeps_final_obs=False))
+        return partial(MaskFinder, 0, built, paths)
 
 
 class _OnlySpaces(ParallelEnv[Any, Any, Any]):

@@ -1,4 +1,4 @@
-"""The batched particle games give the bytes of mpe2's own `parallel_env`."""
+"""The batched mpe2 games give the bytes of mpe2's own `parallel_env`."""
 
 import copy
 from collections import Counter
@@ -275,8 +275,10 @@ def test_no_edit_to_a_number_or_flag_is_ignored(name):
             if isinstance(value, bool | int | float) or (value is None and key != "render_mode"):
                 setattr(owner, key, not value if isinstance(value, bool) else (value or 0) + 1)
                 if signature(raw) == before and match.batch.load(0, unshared(raw)) is None:
+                    assert match.batch.load_settings(0, raw) is None
                     match.play(2)
                 setattr(owner, key, value)
+                match.batch.load_settings(0, raw)
                 match.reset(np.arange(1), [0])
 
 

@@ -1,6 +1,6 @@
-"""The rules of each scenario, by mpe2's name for it. `Particles` documents their methods."""
+"""The rules of each scenario, by mpe2's name for it. `Mpe2Games` documents their methods."""
 
-from supersuit_next._fast.mpe2.base import Particles
+from supersuit_next._fast.mpe2.base import Mpe2Games
 from supersuit_next._fast.mpe2.scenarios.adversary import Adversary
 from supersuit_next._fast.mpe2.scenarios.crypto import Crypto
 from supersuit_next._fast.mpe2.scenarios.formation import Circle, Line
@@ -13,7 +13,7 @@ from supersuit_next._fast.mpe2.scenarios.tag import Tag
 from supersuit_next._fast.mpe2.scenarios.treasure import Treasure
 from supersuit_next._fast.mpe2.scenarios.world_comm import WorldComm
 
-SCENARIOS: dict[str, type[Particles]] = {
+SCENARIOS: dict[str, type[Mpe2Games]] = {
     "collect_treasure": Treasure,
     "simple": Simple,
     "simple_adversary": Adversary,

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import BLUE, RED, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import BLUE, RED, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import length
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -15,7 +15,7 @@ from supersuit_next._fast.mpe2.reading import (
 from supersuit_next._fast.mpe2.sight import SIGHT_SETTINGS
 
 
-class Adversary(Particles):
+class Adversary(Mpe2Games):
     """Agents near a goal without giving it away to the first agent, who is not told which it is."""
 
     SETTINGS = SIGHT_SETTINGS

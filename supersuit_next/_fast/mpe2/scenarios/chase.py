@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from supersuit_next._fast.mpe2.base import Particles
+from supersuit_next._fast.mpe2.base import Mpe2Games
 from supersuit_next._fast.mpe2.reading import (
     Floats,
     count_leading,
@@ -13,7 +13,7 @@ from supersuit_next._fast.mpe2.reading import (
 from supersuit_next._fast.mpe2.sight import SIGHT_SETTINGS, Slots
 
 
-class Chase(Particles):
+class Chase(Mpe2Games):
     """Hunters, which come first, chase prey that is penalised for leaving the arena."""
 
     SETTINGS: ClassVar[tuple[str, ...]] = SIGHT_SETTINGS

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import DARK_RED, GREY, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import DARK_RED, GREY, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import total
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -19,13 +19,13 @@ from supersuit_next._fast.mpe2.sight import lookup
 _CODES = np.eye(2, 4)
 
 
-class Crypto(Particles):
+class Crypto(Mpe2Games):
     """Alice sends Bob a message that Eve overhears. The goals are the message and the key."""
 
     AGENT_TRAITS = ("adversary", "speaker")
     MOVERS = slice(0)
     SPEAKERS = slice(None)
-    CAST = (3, 2)
+    REQUIRED_COUNTS = (3, 2)
     NUM_GOALS = 2
 
     def _configure(self, raw: Any) -> None:

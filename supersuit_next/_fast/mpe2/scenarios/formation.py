@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from supersuit_next._fast.mpe2.assignment import matched_costs
-from supersuit_next._fast.mpe2.base import BLUE, GREY, Particles, Score, Views, spread
+from supersuit_next._fast.mpe2.base import BLUE, GREY, Mpe2Games, Score, Views, spread
 from supersuit_next._fast.mpe2.physics import norm
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -18,13 +18,13 @@ from supersuit_next._fast.mpe2.reading import (
 )
 
 
-class Formation(Particles):
+class Formation(Mpe2Games):
     """Agents share a reward for filling a set of places, one each."""
 
-    PER_COPY: ClassVar[tuple[str, ...]] = (*Particles.PER_COPY, "gaps")
+    PER_COPY: ClassVar[tuple[str, ...]] = (*Mpe2Games.PER_COPY, "gaps")
 
     def _configure(self, raw: Any) -> None:
-        require(self.local_ratio is not None, "local_ratio is None")
+        require(self.blends_rewards, "local_ratio is None")
         self._can_win = bool(raw.scenario.terminate_on_success)
         self._tolerance = number(raw.scenario, "DIST_THRESHOLD")
         # How far each agent is from its place. It is NaN until the first step.
@@ -62,7 +62,7 @@ class Circle(Formation):
     """The places ring a landmark, starting from the agent at the least angle."""
 
     SETTINGS = ("terminate_on_success", "DIST_THRESHOLD", "TARGET_RADIUS")
-    CAST = (None, 1)
+    REQUIRED_COUNTS = (None, 1)
     LANDMARK_RANGE = 0.5
 
     def _configure(self, raw: Any) -> None:
@@ -87,7 +87,7 @@ class Line(Formation):
 
     PER_COPY = (*Formation.PER_COPY, "line")
     SETTINGS = ("terminate_on_success", "DIST_THRESHOLD", "TOTAL_SEP")
-    CAST = (None, 2)
+    REQUIRED_COUNTS = (None, 2)
     LANDMARK_RANGE = 0.25
 
     def _configure(self, raw: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import DARK_RED, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import DARK_RED, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import length
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -19,12 +19,12 @@ _COLORS = 0.1 + 0.8 * np.array([[0, 0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1]])
 _TINTS = 0.25 + 0.5 * np.eye(3)[1:]
 
 
-class Push(Particles):
+class Push(Mpe2Games):
     """The first agent keeps the second from a goal that only the second knows."""
 
     SETTINGS = SIGHT_SETTINGS
     AGENT_TRAITS = ("adversary",)
-    CAST = (2, 2)
+    REQUIRED_COUNTS = (2, 2)
     NUM_GOALS = 1
 
     def _configure(self, raw: Any) -> None:

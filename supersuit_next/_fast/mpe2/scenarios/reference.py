@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import Particles, Score, Views
+from supersuit_next._fast.mpe2.base import Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import length, total
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -16,11 +16,11 @@ from supersuit_next._fast.mpe2.sight import lookup
 _COLORS = 0.25 + 0.5 * np.eye(3)
 
 
-class Reference(Particles):
+class Reference(Mpe2Games):
     """Each of two agents knows the other's goal, and must tell it."""
 
     SPEAKERS = slice(None)
-    CAST = (2, 3)
+    REQUIRED_COUNTS = (2, 3)
     NUM_GOALS = 2
 
     def _score(self) -> Score:

@@ -5,14 +5,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import DARK_RED, GREY, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import DARK_RED, GREY, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import squared_length
 
 
-class Simple(Particles):
+class Simple(Mpe2Games):
     """One agent heads for one landmark."""
 
-    CAST = (1, 1)
+    REQUIRED_COUNTS = (1, 1)
 
     def _score(self) -> Score:
         return Score(-squared_length(self.pos[:1] - self.pos[1:]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import GREY, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import GREY, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import squared_length
 from supersuit_next._fast.mpe2.reading import (
     Fact,
@@ -16,12 +16,12 @@ from supersuit_next._fast.mpe2.sight import lookup
 _COLORS = np.where(np.eye(3), 0.65, 0.15)
 
 
-class SpeakerListener(Particles):
+class SpeakerListener(Mpe2Games):
     """A speaker that cannot move guides a listener that cannot speak."""
 
     MOVERS = slice(1, None)
     SPEAKERS = slice(1)
-    CAST = (2, 3)
+    REQUIRED_COUNTS = (2, 3)
     NUM_GOALS = 1
 
     def _score(self) -> Score:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import BLUE, GREY, Particles, Score, Views
+from supersuit_next._fast.mpe2.base import BLUE, GREY, Mpe2Games, Score, Views
 from supersuit_next._fast.mpe2.physics import total
 from supersuit_next._fast.mpe2.reading import (
     number,
@@ -15,7 +15,7 @@ from supersuit_next._fast.mpe2.reading import (
 from supersuit_next._fast.mpe2.sight import SIGHT_SETTINGS
 
 
-class Spread(Particles):
+class Spread(Mpe2Games):
     """Agents cover the landmarks without bumping into each other."""
 
     SETTINGS = (*SIGHT_SETTINGS, "terminate_on_success", "CAPTURE_RADIUS")

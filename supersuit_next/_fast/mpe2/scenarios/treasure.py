@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from supersuit_next._fast.mpe2.base import Particles, Score, Views, spread
+from supersuit_next._fast.mpe2.base import Mpe2Games, Score, Views, spread
 from supersuit_next._fast.mpe2.physics import length, norm, total
 from supersuit_next._fast.mpe2.reading import (
     Bools,
@@ -26,10 +26,10 @@ _OFF_STAGE = -999.0
 _PRIZE_NAMES = ("_cached_global_collecting", "_cached_global_deposit")
 
 
-class Treasure(Particles):
+class Treasure(Mpe2Games):
     """Collectors, which come first, carry treasures to the deposit agent of the same kind."""
 
-    PER_COPY = (*Particles.PER_COPY, "holding", "kinds", "alive", "prizes", "respawn_rngs")
+    PER_COPY = (*Mpe2Games.PER_COPY, "holding", "kinds", "alive", "prizes", "respawn_rngs")
     DRAWS_ONCE = False
     SETTINGS = SIGHT_SETTINGS
     AGENT_TRAITS = ("collector", "d_i")
@@ -51,7 +51,7 @@ class Treasure(Particles):
             and len(world.treasure_colors) >= kinds,
             "it does not have one deposit for each kind of treasure",
         )
-        self.local_ratio = None  # This env's step never blends rewards.
+        self.blends_rewards = False  # This env's step ignores its local_ratio.
         self._collectors, self._deposits = slice(collectors), slice(collectors, self.num_agents)
         self._treasures = slice(self.num_agents, None)
         self._respawn_prob = numbers(world.landmarks, "respawn_prob")[:, 0]
@@ -185,9 +185,9 @@ class Treasure(Particles):
         self.respawn_rngs[0] = world.np_random
 
 
-def _fork(rng: np.random.Generator, spare: np.random.Generator | None) -> np.random.Generator:
-    """Return a generator in the state of `rng`. Reusing `spare` is far quicker than a copy."""
-    if spare is None or spare is rng or type(spare.bit_generator) is not type(rng.bit_generator):
+def _fork(rng: np.random.Generator, old: np.random.Generator | None) -> np.random.Generator:
+    """Return a generator in the state of `rng`. Reusing `old` is far quicker than a copy."""
+    if old is None or old is rng or type(old.bit_generator) is not type(rng.bit_generator):
         return deepcopy(rng)
-    spare.bit_generator.state = rng.bit_generator.state
-    return spare
+    old.bit_generator.state = rng.bit_generator.state
+    return old
