@@ -145,6 +145,19 @@ def test_numbers_that_were_set_come_back_with_a_load_and_build_no_instance():
     assert pair.play().path == "batched" and count_worlds() - before == 1
 
 
+def test_numbers_that_were_set_come_back_with_a_restart_and_build_no_instance(monkeypatch):
+    with sn.make_vec(spread, 8, on_failure="restart") as envs:
+        envs.reset(seed=0)
+        envs.set_attr("max_cycles", range(2, 10), per_copy=True)
+        before = count_worlds()
+        with monkeypatch.context() as patch:
+            patch.setattr(physics.Physics, "advance", None)
+            assert envs.step([0] * 24)[4]["restarted"].all()
+        envs.step([0] * 24)
+        assert envs.get_attr("max_cycles") == tuple(range(2, 10))
+        assert count_worlds() <= before + 1
+
+
 def test_a_number_that_is_set_before_the_first_reset_outlasts_a_change_of_rules():
     with sn.make_vec(spread, 2) as envs:
         envs.set_attr("max_cycles", 1, copies=1)
