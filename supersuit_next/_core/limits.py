@@ -42,9 +42,9 @@ def count_copies(name: str, value: object) -> int:
 def check_room_for_copies(growth: int, copies_built: int, copies_in_shard: int) -> None:
     """Raise if the rest of a shard's copies will not fit, given what its first few have taken."""
     if growth > _ENOUGH_GROWTH:
-        each, remaining = growth // copies_built, copies_in_shard - copies_built
-        what = f"At about {each / 2**20:.3g} MiB each, {remaining:,} more copies"
-        check_fits(int(each * remaining * _MARGIN), what)
+        each, remaining = int(_MARGIN * growth / copies_built), copies_in_shard - copies_built
+        what = f"At no less than {each / 2**20:.3g} MiB each, {remaining:,} more copies"
+        check_fits(each * remaining, what)
 
 
 def resident_memory() -> int:

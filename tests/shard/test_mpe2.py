@@ -108,9 +108,8 @@ def test_reading_and_setting_numbers_builds_no_instance_and_releases_no_copy(sou
     ]:
         pair.both(lambda envs, n=name, v=values: envs.set_attr(n, v, per_copy=True))
         for _ in range(3):
-            for read in (name, "steps", "max_cycles", "agents", "render_mode"):
-                assert repr(pair.ours.get_attr(read)) == repr(pair.plain.get_attr(read))
-            assert pair.ours.get_attr("rewards") == pair.plain.get_attr("rewards")
+            for read in (name, "steps", "max_cycles", "agents", "rewards", "render_mode"):
+                assert pair.ours.get_attr(read) == pair.plain.get_attr(read)
             pair.play(1)
         pair.both(lambda envs: envs.call("render", copies=2))
     with pytest.raises(AttributeError, match="max_cycles"):
