@@ -4,13 +4,19 @@ import argparse
 
 from benchmarks.rivals import Rivals
 from benchmarks.timing import print_table, time_interleaved
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import MASKED, WORKLOADS
+
+CASES = {  # name: (copies, factory, whether the caller reads the masks at each step)
+    **{name: (*workload, False) for name, workload in WORKLOADS.items()},
+    "masks": (*MASKED, False),
+    "masks, read": (*MASKED, True),
+}
 
 
 def measure(name, rounds):
     """The seconds per step of each rival on one workload."""
-    copies, factory = WORKLOADS[name]
-    with Rivals(factory, copies) as rivals:
+    copies, factory, reads_masks = CASES[name]
+    with Rivals(factory, copies, reads_masks=reads_masks) as rivals:
         steps = {
             "SuperSuit, 2 workers": rivals.supersuit(num_cpus=2),  # first, because it forks
             "bare loop": rivals.bare(),
@@ -25,7 +31,7 @@ def measure(name, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(CASES))
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     results = {name: measure(name, arguments.rounds) for name in arguments.workloads}
@@ -37,7 +43,7 @@ def main():
         ([name, *(f"{t[each] * 1e6:,.0f}" for each in columns)] for name, t in results.items()),
     )
     ratios = {
-        "SuperSuit (floor 4; pixels 3)": ("SuperSuit", "ours"),
+        "SuperSuit (floor 4; masks 3.5; pixels 3; masks, read 2.5)": ("SuperSuit", "ours"),
         "PufferLib, views each (floor 1.5)": ("PufferLib", "ours, views"),
         "SuperSuit, 2 workers each (floor 6)": ("SuperSuit, 2 workers", "ours, 2 workers"),
     }

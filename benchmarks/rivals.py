@@ -14,10 +14,15 @@ import supersuit_next as sn
 
 
 class Rivals(ExitStack):
-    """Makes the rivals for one env, and closes them all on exit."""
+    """Makes the rivals for one env, and closes them all on exit.
 
-    def __init__(self, factory, copies):
+    With `reads_masks`, ours also calls `action_masks()` after each step, as MaskablePPO does. The
+    others have no such method, so they only step, and leave the masks in their infos.
+    """
+
+    def __init__(self, factory, copies, *, reads_masks=False):
         super().__init__()
+        self._reads_masks = reads_masks
         self._factory, self._copies = factory, copies
         env = factory()
         self._agents = env.possible_agents
@@ -50,10 +55,12 @@ class Rivals(ExitStack):
 
     def ours(self, **options):
         """`make_vec`. Results belong to the caller, unless the options say otherwise."""
-        return self.stepping(sn.make_vec(self._factory, self._copies, **options))
+        envs = sn.make_vec(self._factory, self._copies, **options)
+        step = self.stepping(envs)
+        return (lambda: (step(), envs.action_masks())) if self._reads_masks else step
 
     def supersuit(self, num_cpus=0, wrap=lambda env: env, library=None):
-        """SuperSuit's usual two calls, around `wrap(env)`. `library` may stand in for it."""
+        """SuperSuit's usual two calls, around `wrap(env)`. `library` may replace SuperSuit."""
         if library is None:
             import supersuit as library
         one = library.pettingzoo_env_to_vec_env_v1(wrap(self._factory()))

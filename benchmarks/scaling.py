@@ -15,7 +15,7 @@ from mpe2 import simple_spread_v4
 import supersuit_next as sn
 from benchmarks.rivals import Rivals
 from benchmarks.timing import print_table, time_interleaved
-from benchmarks.workloads import Idle
+from benchmarks.workloads import Idle, small_info
 
 MIB = 2**20
 PLAIN = {"direct": False}  # batched, simple_spread would leave workers next to nothing to share
@@ -52,7 +52,7 @@ def long_run(steps=1_000_000):
     """Resident memory over a million calls of `step`, with infos and autoresets."""
     rows = []
     for workers in (0, 2):
-        factory = partial(Idle, 2, (16,), with_infos=True)
+        factory = partial(Idle, 2, (16,), info=small_info)
         with sn.make_vec(factory, 2, num_workers=workers, autoreset_mode="SameStep") as envs:
             envs.reset(seed=0)
             processes = [psutil.Process(), *psutil.Process().children()]

@@ -15,7 +15,7 @@ class Idle(ParallelEnv):
 
     render_mode = None
 
-    def __init__(self, agents, shape, dtype=np.float32, with_infos=False):
+    def __init__(self, agents, shape, dtype=np.float32, info=dict):
         self.metadata = {"name": "idle"}
         self.possible_agents = names = [f"agent_{i}" for i in range(agents)]
         self._observation_space = spaces.Box(0, 255, shape, dtype)
@@ -24,7 +24,7 @@ class Idle(ParallelEnv):
         self._observations = {a: rng.integers(256, size=shape).astype(dtype) for a in names}
         self._rewards = dict.fromkeys(names, 1.0)
         self._no, self._yes = dict.fromkeys(names, False), dict.fromkeys(names, True)
-        self._with_infos = with_infos
+        self._new_info = info
         self._infos = self._new_infos()
 
     def observation_space(self, agent):
@@ -46,10 +46,7 @@ class Idle(ParallelEnv):
         return self._observations, self._rewards, self._no, self._yes, self._new_infos()
 
     def _new_infos(self):
-        return {
-            agent: {"energy": 0.5, "hits": 3, "position": np.zeros(2)} if self._with_infos else {}
-            for agent in self.possible_agents
-        }
+        return {agent: self._new_info() for agent in self.possible_agents}
 
 
 class Uneven(Idle):
@@ -78,9 +75,18 @@ class Uneven(Idle):
         return super().step(actions)
 
 
+def small_info():
+    return {"energy": 0.5, "hits": 3, "position": np.zeros(2)}
+
+
+def mask_info():
+    return {"action_mask": np.array([1, 1, 0, 1, 0], np.int8)}
+
+
 WORKLOADS = {  # name: (copies, factory)
     "tiny": (16, partial(Idle, 8, (16,))),
-    "infos": (16, partial(Idle, 8, (16,), with_infos=True)),
+    "infos": (16, partial(Idle, 8, (16,), info=small_info)),
     "pixels": (16, partial(Idle, 4, (84, 84, 4), np.uint8)),
     "crowd": (4, partial(Idle, 256, (32,))),
 }
+MASKED = (16, partial(Idle, 8, (16,), info=mask_info))

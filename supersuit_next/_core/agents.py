@@ -13,7 +13,7 @@ _ALIKE = 0.8  # from this similarity on, a name is taken for a misspelling, as "
 
 
 def agents_in(names: Iterable[Any]) -> list[Any]:
-    """The agents in any sequence, as a list."""
+    """The names as a list, without `"__all__"`."""
     return [name for name in names if name != ALL]
 
 
@@ -54,24 +54,29 @@ def _resembles_an_agent(key: Any, known: frozenset[Any]) -> bool:
 
 
 def has_terminated(
-    agent: Any, listed: Collection[Any], terminations: Mapping[Any, Any], cut: Mapping[Any, Any]
+    agent: Any,
+    listed: Collection[Any],
+    terminations: Mapping[Any, Any],
+    truncations: Mapping[Any, Any],
 ) -> bool:
-    """Whether its flags say so, or it has left `env.agents` and is not truncated in `cut`."""
-    if terminations.get(agent) or cut.get(agent):
+    """Whether its flags say so, or it has left `listed` (`env.agents`) without being truncated."""
+    if terminations.get(agent) or truncations.get(agent):
         return bool(terminations.get(agent))
-    return bool(terminations.get(ALL) or not (cut.get(ALL) or agent in listed))
+    return bool(terminations.get(ALL) or not (truncations.get(ALL) or agent in listed))
 
 
 def without_all(result: Any, agents: Collection[Any]) -> Any:
     """A step's result with no `"__all__"` among its rewards and flags.
 
-    Where that flag is set, it goes to each of `agents` that has no flag of its own. The others keep
-    theirs: envs set it in both dicts, however the game ended. A result of the wrong form passes on.
+    Where that flag is set, each of `agents` that has no flag of its own gets it. The others keep
+    their own, because envs set `"__all__"` in both dicts however the game ended. A result of the
+    wrong form is returned as it is, for the caller to refuse.
     """
     if not isinstance(result, tuple | list) or len(result) != 5:
         return result
     observations, *parts, infos = result
-    if not all(isinstance(part, Mapping) for part in parts) or not any(ALL in p for p in parts):
+    are_dicts = all(isinstance(part, (dict, Mapping)) for part in parts)
+    if not are_dicts or not any(ALL in part for part in parts):
         return result
     rewards, *flags = ({k: v for k, v in part.items() if k != ALL} for part in parts)
     unflagged = [agent for agent in agents if not any(own.get(agent) for own in flags)]

@@ -74,6 +74,14 @@ class Column:
             return None
         return np.ndarray((len(self.rows), *self.form[0]), self.form[1], self.packed)
 
+    def last(self, rows: list[int]) -> NDArray[Any] | None:
+        """A new array of the values of `rows`, if they are packed and were the last to be added."""
+        if self.packed is None or self.rows[-len(rows) :] != rows:
+            return None
+        shape, dtype = self.form
+        size = len(self.packed) // len(self.rows) * len(rows)
+        return np.ndarray((len(rows), *shape), dtype, self.packed[-size:])
+
     def unpack(self) -> list[Any]:
         """Keep the values as a list from now on, and return it."""
         stacked = self.stacked()

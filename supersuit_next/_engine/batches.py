@@ -14,7 +14,7 @@ from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError, notify
 from supersuit_next._core.info_table import InfoTable, merge
 from supersuit_next._core.infos import InfoBatch, batch_table
-from supersuit_next._core.layout import Layout, Team
+from supersuit_next._core.layout import Layout
 from supersuit_next._core.options import Settings
 from supersuit_next._core.seeds import seed_array
 from supersuit_next._core.states import State
@@ -24,7 +24,7 @@ from supersuit_next._shard.commands import Reply
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
 _RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}
-
+_SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
 
 MaskSource: TypeAlias = Callable[[int, Sequence[int]], Flags]  # takes a team and copies
 
@@ -34,8 +34,8 @@ class Batcher:
 
     Attributes:
         mode: The autoreset mode in force.
-        resets_partly: A partial reset has been seen. It returns old rows again, so results
-            are then copied even with `copy=False`, as they always are in DISABLED mode.
+        resets_partly: Whether the caller has ever reset only some copies. That returns the other
+            rows again, so results are then copied even with `copy=False`, as in DISABLED mode.
         calls: How many results there have been.
         began: The copies that began a game in the last call.
         ended: The copies whose game ended in it.
@@ -50,9 +50,9 @@ class Batcher:
     ) -> None:
         self.teams, self._buffers = layout.teams, buffers.teams
         trees = [team.observation for team in layout.teams]
-        self._plain = [not tree.nested and tree.leaves[0].fixed for tree in trees]
+        self._is_one_array = [not tree.nested and tree.leaves[0].fixed for tree in trees]
         self.final_state = buffers.final_state
-        self._owned = settings.copy
+        self._copies_results = settings.copy
         self._episodes = episodes if settings.reseed_episodes else None
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
         # For sticky flags: the rows whose agents have finished in the game under way.
@@ -85,27 +85,28 @@ class Batcher:
         replies, restarted = self._sum_up(steps)
         batches, self.facts = [], []
         returned = ALL if copies is None else np.array(copies, np.intp)
-        same_step = self.mode is AutoresetMode.SAME_STEP
-        for index, b in enumerate(self._buffers):
+        same_step = self.mode is _SAME_STEP
+        for index, arrays in enumerate(self._buffers):
             team = self.teams[index]
+            tree = team.observation
             rows = ALL if copies is None else team.row_numbers(copies)
             if stepped:
                 self._acted[index][rows] = self._acting[index][rows]
-            self._acting[index][rows] = b.acts_next[rows]
+            self._acting[index][rows] = acts_next = arrays.acts_next[rows].copy()
             acted = self._acted[index][rows]
             if self.began:
                 acted = acted.copy()
                 self._acted[index].reshape(-1, len(team.agents))[self.began] = False
             if self._gone:
                 self._stick_flags(index, rows, stepped)
-            infos = self._infos(index, rows, replies, restarted, stepped)
-            arrays = [*b.observations, b.rewards, b.terminated, b.truncated]
+            infos = self._infos(index, rows, replies, acts_next, restarted, stepped)
+            results = [*arrays.observations, arrays.rewards, arrays.terminated, arrays.truncated]
             if copies is not None:
-                arrays = [array[rows] for array in arrays]
-            elif self._owned or self.resets_partly or self.mode is AutoresetMode.DISABLED:
-                arrays = [*map(np.ndarray.copy, arrays)]
-            *leaves, rewards, terminated, truncated = arrays
-            observations = leaves[0] if self._plain[index] else team.observation.batch(leaves)
+                results = [array[rows] for array in results]
+            elif self._copies_results or self.resets_partly or self.mode is AutoresetMode.DISABLED:
+                results = [*map(np.ndarray.copy, results)]
+            *leaves, rewards, terminated, truncated = results
+            observations = leaves[0] if self._is_one_array[index] else tree.batch(leaves)
             facts = Facts(
                 self.calls,
                 team.name,
@@ -113,7 +114,7 @@ class Batcher:
                 returned,
                 rows,
                 acted,
-                b,
+                arrays,
                 self.began,
                 self.ended,
                 self.cut_short,
@@ -171,27 +172,35 @@ class Batcher:
                     self._warned.add(message)
                     notify(message)
         if self.ended:  # now, because a later step may be writing the rows when the caller asks
-            for team, b in zip(self.teams, self._buffers, strict=True):
-                cut_off = ((b.finished & b.truncated) > b.terminated).reshape(-1, len(team.agents))
-                self.truncated += compress(self.ended, cut_off[self.ended].sum(axis=1).tolist())
+            for team, arrays in zip(self.teams, self._buffers, strict=True):
+                if np.count_nonzero(arrays.truncated):
+                    by_row = (arrays.finished & arrays.truncated) > arrays.terminated
+                    by_copy = by_row.reshape(-1, len(team.agents))[self.ended].sum(axis=1)
+                    self.truncated += compress(self.ended, by_copy.tolist())
         return replies, restarted
 
     def _stick_flags(self, index: int, rows: Index, stepped: bool) -> None:
         """Keep `terminated` set on the padding that follows an agent's last step."""
-        b, began = self._buffers[index], self._by_row(index, self.began)[rows]
+        arrays, began = self._buffers[index], self._by_row(index, self.began)[rows]
         gone = self._gone[index][rows]
         if stepped:
-            # A game that began in this call follows its step in SAME_STEP, and replaces it else.
-            gone = gone & np.where(began, self.mode is AutoresetMode.SAME_STEP, ~b.in_game[rows])
-            b.terminated[rows] |= gone
-            gone |= b.finished[rows]
+            # If a game began in this call, the flags are still the old game's only in SAME_STEP.
+            gone = gone & np.where(began, self.mode is _SAME_STEP, ~arrays.in_game[rows])
+            arrays.terminated[rows] |= gone
+            gone |= arrays.finished[rows]
         self._gone[index][rows] = gone & ~began
 
     def _infos(
-        self, index: int, rows: Index, replies: list[Reply], restarted: list[int], stepped: bool
+        self,
+        index: int,
+        rows: Index,
+        replies: list[Reply],
+        acts_next: Flags,
+        restarted: list[int],
+        stepped: bool,
     ) -> InfoBatch:
-        b, everyone = self._buffers[index], self._everyone[index][rows]
-        same_step = self.mode is AutoresetMode.SAME_STEP
+        """The infos of these rows of a team: the env's own, and then the library's keys."""
+        same_step = self.mode is _SAME_STEP
         tables: list[InfoTable] = []
         finals: list[InfoTable] = []
         for reply in replies:
@@ -200,37 +209,52 @@ class Batcher:
             if index in reply.final_infos:
                 (finals if same_step else tables).append(reply.final_infos[index])
         infos = self._batch(index, tables, rows) if tables else InfoBatch()
-        infos["agent_mask"], infos["_agent_mask"] = b.acts_next[rows].copy(), everyone.copy()
+        infos["agent_mask"], infos["_agent_mask"] = acts_next, self._everyone[index][rows].copy()
         if restarted:
             marks = self._by_row(index, restarted)[rows]
             infos["restarted"], infos["_restarted"] = marks, marks.copy()
         if self._episodes:
             if self._episodes.seeds != self._seeds_shown:  # they change only as games begin
-                self._seeds_shown = list(self._episodes.seeds)
-                self._seed_columns = [_seed_column(self._seeds_shown, t) for t in self.teams]
+                self._seeds_shown = shown = list(self._episodes.seeds)
+                self._seed_columns = [self._seed_column(shown, i) for i in range(len(self.teams))]
             seeds, seeded = self._seed_columns[index]
             infos["episode_seed"], infos["_episode_seed"] = seeds[rows].copy(), seeded[rows].copy()
-        if stepped and same_step and np.count_nonzero(b.finished[rows]):
-            self._add_finals(index, infos, self._batch(index, finals, rows), rows)
+        if stepped and same_step and np.count_nonzero(self._buffers[index].finished[rows]):
+            self._add_finals(index, infos, finals, rows)
         return infos
 
-    def _add_finals(self, index: int, infos: InfoBatch, final_info: InfoBatch, rows: Index) -> None:
-        b, tree = self._buffers[index], self.teams[index].observation
-        numbers, finished = np.arange(len(b.finished))[rows], b.finished[rows].copy()
-        final_obs = np.full(len(numbers), None)
-        values = tree.rows(b.final_observations, numbers[finished].tolist())
+    def _add_finals(
+        self, index: int, infos: InfoBatch, tables: list[InfoTable], rows: Index
+    ) -> None:
+        """SAME_STEP: add the last observations and infos of the agents that have just finished."""
+        arrays, tree = self._buffers[index], self.teams[index].observation
+        finished = arrays.finished[rows].copy()
+        places = finished.nonzero()[0].tolist()
+        numbers = places if isinstance(rows, slice) else rows[places].tolist()
+        final_obs = np.empty(len(finished), object)  # which is filled with None
+        values = tree.rows(arrays.final_observations, numbers)
         final_obs[finished] = np.fromiter(values, object, len(values))
+        final_info = self._batch(index, tables, rows) if tables else InfoBatch()
         if self._episodes:
             by_copy = list(self._episodes.seeds)
             for copy in self.began:
                 by_copy[copy] = self._episodes.earlier_seeds[copy]
-            seeds, seeded = _seed_column(by_copy, self.teams[index])
+            seeds, seeded = self._seed_column(by_copy, index)
             final_info["episode_seed"] = seeds[rows] * finished
             final_info["_episode_seed"] = seeded[rows] & finished
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
+    def _seed_column(self, seeds: list[Any], index: int) -> tuple[NDArray[Any], Flags]:
+        """Given each copy's seed or None: that of each of a team's rows, and whether it has one."""
+        seeded, width = self._everyone[index], len(self.teams[index].agents)
+        if None in seeds:
+            seeded = np.array([seed is not None for seed in seeds]).repeat(width)
+            seeds = [seed or 0 for seed in seeds]
+        return seed_array(seeds).repeat(width), seeded
+
     def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
+        """The env's own infos for these rows of a team."""
         table = tables[0] if len(tables) == 1 else merge(tables)
         if not _RESERVED.isdisjoint(table):
             key = next(key for key in table if key in _RESERVED)
@@ -244,17 +268,55 @@ class Batcher:
         table.renumber({row: place for place, row in enumerate(rows.tolist())})
         return batch_table(table, len(rows))
 
-    def _by_row(self, index: int, copies: list[int]) -> NDArray[np.bool_]:
+    def _by_row(self, index: int, copies: list[int]) -> Flags:
+        """For each of a team's rows: whether it is in one of these copies."""
         marks = np.zeros_like(self._everyone[index])
         marks[self.teams[index].row_numbers(copies)] = True
         return marks
 
 
-def _seed_column(seeds: list[Any], team: Team) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """For each of the team's rows: the seed of its game, and whether that has one."""
-    seeded = np.ones(len(seeds), np.bool_)
-    if None in seeds:
-        seeded[:] = [seed is not None for seed in seeds]
-        seeds = [seed or 0 for seed in seeds]
-    values = seed_array(seeds)
-    return values.repeat(len(team.agents)), seeded.repeat(len(team.agents))
+class MoveLog(Batcher):
+    """The batcher of turn-based games. It remembers what the last call did, and makes no batch.
+
+    The engine has a row per player, and the caller sees a row per copy, which `CopyRows` makes.
+
+    Attributes:
+        to_move: For each copy: the place of the player to move, or -1.
+        replies: Those of the last call.
+        restarted: The copies that were rebuilt in it.
+        returned: The copies that it returned, or None for all.
+    """
+
+    def __init__(
+        self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
+    ) -> None:
+        super().__init__(layout, buffers, settings, episodes)
+        self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
+        self._counting = np.arange(1, len(layout.agents) + 1)
+        self.replies: list[Reply] = []
+        self.restarted: list[int] = []
+        self.returned: Sequence[int] | None = None
+
+    def collect(
+        self,
+        steps: Sequence[PendingStep],
+        copies: Sequence[int] | None,
+        masks: MaskSource,
+        *,
+        stepped: bool,
+    ) -> list[Batch]:
+        """Take in the steps of some copies, or of all. Raise the first error of any."""
+        self.replies, self.restarted = self._sum_up(steps)
+        self.returned = copies
+        chosen = ALL if copies is None else np.array(copies, np.intp)
+        shape = len(self.to_move), -1
+        acts = self._buffers[0].acts_next.reshape(shape)[chosen]
+        # A player waits between its turns, so here `_acted` is whether it has moved in this game.
+        acting, acted = self._acting[0].reshape(shape), self._acted[0].reshape(shape)
+        if stepped:
+            acted[chosen] |= acting[chosen]
+        acting[chosen] = acts
+        if self.began:
+            acted[self.began] = False
+        self.to_move[chosen] = acts.dot(self._counting) - 1  # at most one player acts next
+        return []

@@ -32,11 +32,10 @@ from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.actions import ActionWriter
-from supersuit_next._engine.batches import Batcher
+from supersuit_next._engine.batches import Batcher, MoveLog
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import Episodes, inherited_options
 from supersuit_next._engine.masks import MaskStore
-from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, Supervisor
 from supersuit_next._engine.scheduler import PendingStep

@@ -15,17 +15,28 @@ class MaskStore:
 
     def __init__(self, team: Team, num_copies: int) -> None:
         self._masks = np.ones((num_copies, len(team.agents), mask_width(team.action.space)), bool)
-        self._errors = np.full(num_copies, None)
+        self._bytes, self._bytes_per_copy = self._masks.data.cast("B"), self._masks[0].nbytes
+        self._errors: dict[int, VecEnvError] = {}  # by copy
+        self._all_copies = list(range(num_copies))
 
     def keep(self, copies: Sequence[int], data: bytes | VecEnvError) -> None:
         """Take these copies' masks from a reply, or the error that came in their place."""
-        chosen = select(copies)
-        self._errors[chosen] = data if isinstance(data, VecEnvError) else None
-        if isinstance(data, bytes):
-            self._masks[chosen] = np.ndarray((len(copies), *self._masks.shape[1:]), bool, data)
+        if not isinstance(data, bytes):
+            self._errors |= dict.fromkeys(copies, data)
+            return
+        for copy in copies if self._errors else ():
+            self._errors.pop(copy, None)
+        if len(copies) == 1:  # the usual case, for which NumPy's indexing is slow
+            start = copies[0] * self._bytes_per_copy
+            self._bytes[start : start + self._bytes_per_copy] = data
+        else:
+            shape = len(copies), *self._masks.shape[1:]
+            self._masks[select(copies)] = np.ndarray(shape, bool, data)
 
     def read(self, copies: Sequence[int]) -> NDArray[np.bool_]:
         """A new array with a mask for each row of these copies."""
-        for error in filter(None, self._errors[list(copies)]):
-            raise error
-        return self._masks[list(copies)].reshape(-1, self._masks.shape[2])
+        for copy in copies if self._errors else ():
+            if copy in self._errors:
+                raise self._errors[copy]
+        masks = self._masks.copy() if copies == self._all_copies else self._masks[list(copies)]
+        return masks.reshape(-1, masks.shape[2])

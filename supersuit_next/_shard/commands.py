@@ -148,12 +148,10 @@ class Path(NamedTuple):
     reason: str | None
 
 
-class Masks(NamedTuple):
-    """One team's action masks in some copies, as bytes, which are quick to pickle."""
-
-    team: int
-    copies: list[int]
-    data: bytes | VecEnvError  # an error is raised only if the caller asks for these masks
+# A team, some copies, and their action masks as bytes. If reading them failed it has the error,
+# which is raised only if the caller asks for them. A step makes one for each copy, so it is a plain
+# tuple, which is several times as quick to make and to pickle as a named one.
+Masks: TypeAlias = tuple[int, Sequence[int], bytes | VecEnvError]
 
 
 @dataclass(slots=True)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from supersuit_next._core.buffers import Buffers, RowSnapshot
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.writers import pad
 
 
 class Endings:
-    """Each method takes copies in rising order."""
+    """Edits the rows of games that are ending or over. Each method takes copies in rising order."""
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._buffers = buffers
@@ -17,14 +19,16 @@ class Endings:
     def set_aside(self, copies: Sequence[int]) -> None:
         """SAME_STEP: move the last observations of finished agents out of their rows."""
         for team, arrays in self._teams:
-            rows = gone = team.rows(copies)
-            if not (finished := arrays.finished[rows]).all():
+            rows = vacated = team.rows(copies)
+            finished = arrays.finished[rows]
+            if np.count_nonzero(finished) < len(finished):
                 rows = team.row_numbers(copies)[finished]
-                gone = rows[~arrays.in_game[rows]]  # under SuperSuit's names one may play on
+                # Under SuperSuit's names, an agent that is flagged as finished may play on.
+                vacated = rows[~arrays.in_game[rows]]
             parts = team.observation.leaves, arrays.observations, arrays.final_observations
             for leaf, current, final in zip(*parts, strict=True):
                 final[rows] = current[rows]
-                pad(leaf, current, gone)
+                pad(leaf, current, vacated)
 
     def keep_final_states(self, copies: list[int]) -> None:
         """Record the stored states as those in which these copies' games ended."""
@@ -32,7 +36,7 @@ class Endings:
             final[copies] = current[copies]
 
     def pad(self, copies: Sequence[int]) -> None:
-        """Show that nobody is in these copies."""
+        """Make all the rows of these copies padding."""
         for team, arrays in self._teams:
             rows = team.rows(copies)
             arrays.in_game[rows] = arrays.acts_next[rows] = False
@@ -40,7 +44,7 @@ class Endings:
                 pad(leaf, array, rows)
 
     def cut_short(self, copies: Sequence[int], last: RowSnapshot) -> list[int]:
-        """Truncate all who were in the `last` rows. Return the copies that had anyone."""
+        """Put the `last` rows back, and truncate all their agents. Return the copies with any."""
         self._buffers.restore(last)
         running = [
             copy
@@ -52,5 +56,5 @@ class Endings:
             playing = arrays.truncated[rows] = arrays.finished[rows] = arrays.in_game[rows]
             arrays.in_game[rows] = arrays.acts_next[rows] = False
             for leaf, array in zip(team.observation.leaves, arrays.observations, strict=True):
-                pad(leaf, array, rows[~playing])  # one may hold the last of an agent that died
+                pad(leaf, array, rows[~playing])  # these may hold dead agents' last observations
         return running

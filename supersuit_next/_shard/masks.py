@@ -1,17 +1,19 @@
 """Finding the action masks of one env, wherever it keeps them."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from numpy.typing import NDArray
 from pettingzoo import AECEnv
 
 from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvValueError, env_error, notify
 from supersuit_next._core.layout import Agent, Layout, Team
@@ -20,7 +22,11 @@ from supersuit_next._envs.building import Built
 from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
 
-Keys = tuple[Any, ...]  # those that lead into a nested value
+Keys = tuple[Any, ...]  # the keys and indices that lead into a nested value
+
+_USUAL_KEY = MASK_KEYS[0]
+_MASK_KEYS = frozenset(MASK_KEYS)
+_BOOL = np.dtype(np.bool_)
 
 
 def declared_masks(layout: Layout) -> list[Keys]:
@@ -33,62 +39,147 @@ def declared_masks(layout: Layout) -> list[Keys]:
 class MaskFinder:
     """Keeps the masks that came with a copy's last result, and asks the env for any others.
 
+    `keep` runs at every step of an env that gives masks, whether or not anyone wants them. So it
+    only copies them, and `legal` checks and converts them.
+
     Attributes:
-        kept: By agent: its mask, and whether `pad=True` lays that out for the common space.
+        agents: Those whose masks are kept.
     """
 
     def __init__(self, copy: int, built: Built, paths: Sequence[Keys]) -> None:
         self._copy = copy
-        self._env, self._padder, self._agents = built.env, built.padder, built.spec.agents
-        self._paths, self._turn_based = paths, built.spec.turn_based
-        self.kept: dict[Agent, tuple[Any, bool]] = {}
+        self._env, self._padder = built.env, built.padder
+        self._possible_agents, self._turn_based = built.spec.agents, built.spec.turn_based
+        self._paths = paths
+        self._widths: dict[str, int] = {}  # of a row's mask, by team
+        self._takes_agent: tuple[Any, bool] = None, False  # for the env's method, as last seen
+        self.agents: list[Agent] = []
+        self._places: dict[Agent, int] = {}  # in `agents`
+        self._masks: Any = []  # one for each of `agents`, stacked in an array if they are alike
+        self._padded: Collection[Agent] = ()  # whose masks `pad=True` has already widened
+
+    @property
+    def kept(self) -> dict[Agent, tuple[Any, bool]]:
+        """By agent: its mask, and whether `pad=True` has already widened it."""
+        pairs = zip(self.agents, self._masks, strict=True)
+        return {agent: (mask, agent in self._padded) for agent, mask in pairs}
+
+    @kept.setter
+    def kept(self, kept: Mapping[Agent, tuple[Any, bool]]) -> None:
+        self._store({agent: mask for agent, (mask, _) in kept.items()})
+        self._padded = {agent for agent, (_, is_padded) in kept.items() if is_padded}
 
     def keep(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        """Copy the masks out of a result, before the env can reuse their memory."""
-        self.kept = {}
-        for result, observed in ((infos, False), (observations, True)):  # the later one wins
-            for name, entry in result.items():
-                if name in MASK_KEYS:  # one entry beside the agents', with the masks of all
-                    self.kept |= {a: (m, False) for a, m in self._by_agent(snapshot(entry)).items()}
-                    continue
-                mask, path = self._look_in(entry)
-                if observed and len(path) > 1 and self._padder and type(mask) is np.ndarray:
-                    own: Any = self._padder.env.observation_space(name)
-                    mask = mask[tuple(map(slice, reduce(getitem, path, own).shape))]  # unpadded
-                if mask is not None:
-                    self.kept[name] = snapshot(mask), observed and len(path) == 1
+        """Copy the masks out of a result, before the env can reuse their memory.
+
+        A mask in an agent's observation takes the place of one in its info.
+        """
+        masks = self._find(infos)
+        self._padded = ()
+        if observations and (observed := self._find(observations)):
+            masks |= self._undo_padding(observed, observations) if self._padder else observed
+        if masks or self.agents:
+            self._store(masks)
+
+    def keep_stacked(self, agents: list[Agent], masks: NDArray[Any]) -> None:
+        """Do what `keep` would for masks that are in the infos alone, given a copy of them."""
+        if agents != self.agents:
+            self._set_agents(agents)
+        self._masks, self._padded = masks, ()
 
     def legal(self, team: Team, acting: Sequence[Agent]) -> NDArray[np.bool_]:
-        """A mask for each of the team's rows. An agent with none may take any action it has."""
-        common, padder = team.action.space, self._padder
-        masks = np.ones((len(team.agents), mask_width(common)), np.bool_)
-        asked = self._ask([agent for agent in acting if agent not in self.kept])
+        """A mask for each of the team's rows. An agent with none may take any action it has.
+
+        Args:
+            team: Whose rows they are.
+            acting: The agents that act next, in any order.
+        """
+        width = self._widths.get(team.name)
+        if width is None:
+            width = self._widths[team.name] = mask_width(team.action.space)
+        found = self._masks if acting == self.agents else self._gather(acting)
+        flags = None if self._padder else _as_flags(found, (len(acting), width))
+        if flags is not None and tuple(acting) == team.agents:
+            return flags
+        by_agent = dict(zip(acting, found if flags is None else flags, strict=True))
+        masks = np.ones((len(team.agents), width), np.bool_)
         for place, agent in enumerate(team.agents):
-            found, observed = self.kept.get(agent) or (asked.get(agent), False)
-            if found is None and agent in acting and self._dropped:
-                notify(self._dropped)
-            space = padder.env.action_space(agent) if padder and not observed else common
-            try:
-                mask = None if found is None or agent not in acting else flat_mask(found, space)
-                if padder is not None:
-                    mask = padder.legal_actions(agent, mask)
-                if mask is not None:
-                    masks[place] = mask.reshape(masks.shape[1:])
-            except ValueError:
-                raise VecEnvValueError(
-                    f"Copy {self._copy}, agent {agent!r}: expected an action mask for {space}, "
-                    "with a 0 or 1 for each choice or as the space's sample() takes it, got "
-                    f"{brief(found)}."
-                ) from None
+            mask = by_agent.get(agent)
+            if mask is None and agent in by_agent and self._warning_if_dropped:
+                notify(self._warning_if_dropped)
+            if flags is None and (mask is not None or self._padder):
+                mask = self._convert(agent, mask, team.action.space, width)
+            if mask is not None:
+                masks[place] = mask
+        return masks
+
+    def _find(self, result: Mapping[Any, Any]) -> dict[Agent, Any]:
+        """By agent: the masks in a step's observations, or in its infos. They are not copies."""
+        masks: dict[Agent, Any] = {}
+        for name, entry in result.items():
+            if name in _MASK_KEYS:  # one entry beside the agents', with the masks of all
+                masks.update(self._by_agent(entry))
+            elif type(entry) is dict and _USUAL_KEY in entry:  # as `_look_in` would, but quickly
+                if (mask := entry[_USUAL_KEY]) is not None:
+                    masks[name] = mask
+            elif type(entry) is not np.ndarray and (mask := self._look_in(entry)[0]) is not None:
+                masks[name] = mask
         return masks
 
     def _look_in(self, entry: Any) -> tuple[Any, Keys]:
         """The mask in an agent's observation or info, or None, and where it was."""
-        for path in self._paths if isinstance(entry, dict | tuple | list | Mapping) else ():
-            with suppress(LookupError, TypeError):
-                if path[0] in entry if isinstance(entry, Mapping) else type(path[0]) is int:
+        is_mapping = isinstance(entry, (dict, Mapping))
+        for path in self._paths if is_mapping or isinstance(entry, (tuple, list)) else ():
+            if path[0] in entry if is_mapping else type(path[0]) is int:
+                with suppress(LookupError, TypeError):
                     return reduce(getitem, path, entry), path
         return None, ()
+
+    def _undo_padding(
+        self, masks: dict[Agent, Any], observations: Mapping[Any, Any]
+    ) -> dict[Agent, Any]:
+        """Allow for what `pad=True` did to the masks that came in observations.
+
+        It widens one at the top of an observation to fit the common action space, which is noted.
+        It pads a deeper one as it would any array, so that is cut back to the agent's own shape.
+        """
+        assert self._padder is not None
+        paths = {agent: self._look_in(observations.get(agent))[1] for agent in masks}
+        self._padded = {agent for agent, path in paths.items() if len(path) == 1}
+        for agent, path in paths.items():
+            if len(path) > 1 and type(masks[agent]) is np.ndarray:
+                own: Any = self._padder.env.observation_space(agent)
+                masks[agent] = masks[agent][tuple(map(slice, reduce(getitem, path, own).shape))]
+        return masks
+
+    def _store(self, masks: Mapping[Agent, Any]) -> None:
+        if (agents := [*masks]) != self.agents:
+            self._set_agents(agents)
+        stacked = as_numbers([*masks.values()])  # which copies them all in one call
+        self._masks = [*map(snapshot, masks.values())] if stacked is None else stacked
+
+    def _set_agents(self, agents: list[Agent]) -> None:
+        self.agents, self._places = agents, {agent: i for i, agent in enumerate(agents)}
+
+    def _gather(self, agents: Sequence[Agent]) -> list[Any]:
+        """Each agent's mask, or None: the one that is kept, or else the one that the env gives."""
+        places = self._places
+        asked = self._ask([agent for agent in agents if agent not in places])
+        return [self._masks[places[a]] if a in places else asked.get(a) for a in agents]
+
+    def _convert(self, agent: Agent, mask: Any, common: Space[Any], width: int) -> Any:
+        """One agent's mask in any form, or None for no mask, as a flat row of `common`."""
+        padder = self._padder
+        space = padder.env.action_space(agent) if padder and agent not in self._padded else common
+        try:
+            flat: Any = None if mask is None else flat_mask(mask, space)
+            return (padder.legal_actions(agent, flat) if padder else flat).reshape(width)
+        except ValueError:
+            raise VecEnvValueError(
+                f"Copy {self._copy}, agent {agent!r}: expected an action mask for {space}, "
+                "with a 0 or 1 for each choice or as the space's sample() takes it, got "
+                f"{brief(mask)}."
+            ) from None
 
     def _ask(self, agents: Sequence[Agent]) -> Mapping[Agent, Any]:
         """What the env's own method or attribute says. A method may take the agent."""
@@ -97,9 +188,12 @@ class MaskFinder:
         layer, name = self._source
         try:
             found = getattr(layer, name)
-            if callable(found) and _needs_an_argument(found):
-                return {agent: snapshot(found(agent)) for agent in agents}
-            found = found() if callable(found) else found
+            if callable(found):
+                if found != self._takes_agent[0]:  # reading a signature takes longer than a step
+                    self._takes_agent = found, _needs_an_argument(found)
+                if self._takes_agent[1]:
+                    return {agent: snapshot(found(agent)) for agent in agents}
+                found = found()
         except Exception as error:
             raise env_error(self._copy, f"{name}()", error) from error
         if found is None or isinstance(found, bool):  # a setting, and no mask
@@ -120,11 +214,11 @@ class MaskFinder:
         return next((pair for pair in pairs if pair[1] in dir(pair[0])), None)
 
     @cached_property
-    def _dropped(self) -> str:
-        """A warning, if the space of an env inside the wrappers declares a mask."""
+    def _warning_if_dropped(self) -> str:
+        """What to say of an agent with no mask, if the env inside the wrappers declares one."""
         space: Any = getattr(layers(self._env)[-1], "observation_space", None)
         with suppress(Exception):  # a wrapper may have renamed the agents
-            if mask_key(space(self._agents[0]) if callable(space) else space):
+            if mask_key(space(self._possible_agents[0]) if callable(space) else space):
                 return (
                     "The env's observations have action masks, but a wrapper drops them, so every "
                     "action is reported legal. Keep them, or move them into the infos."
@@ -135,11 +229,22 @@ class MaskFinder:
         """All agents' masks from a dict, a sequence over `possible_agents`, or one for all."""
         if isinstance(masks, Mapping):
             return masks
-        single = any(isinstance(layer, OneAgent) for layer in layers(self._env))
+        agents = self._possible_agents
         stacked = isinstance(masks, list | tuple) or np.ndim(masks) > 1
-        if not single and stacked and len(masks) == len(self._agents) and np.iterable(masks[0]):
-            return dict(zip(self._agents, masks, strict=True))
-        return dict.fromkeys(self._agents, masks)
+        one_each = stacked and len(masks) == len(agents) and np.iterable(masks[0])
+        if one_each and not any(isinstance(layer, OneAgent) for layer in layers(self._env)):
+            return dict(zip(agents, masks, strict=True))
+        return dict.fromkeys(agents, masks)
+
+
+def _as_flags(masks: Any, shape: tuple[int, int]) -> NDArray[np.bool_] | None:
+    """The masks as a new bool array, if they are flat ones of this shape, with only 0 and 1."""
+    stacked = masks if type(masks) is np.ndarray else as_numbers(masks)
+    if stacked is None or stacked.shape != shape:
+        return None
+    flags = stacked.astype(_BOOL)
+    # On arrays this small, comparing bytes is several times as quick as NumPy's `==`.
+    return flags if flags.astype(stacked.dtype).tobytes() == stacked.tobytes() else None
 
 
 def _needs_an_argument(function: Any) -> bool:

@@ -12,6 +12,7 @@ from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent, Layout
+from supersuit_next._core.spaces import MASK_KEYS
 from supersuit_next._core.states import keeps_state
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.from_gymnasium import FromGymnasium
@@ -30,9 +31,19 @@ from supersuit_next._shard.results import (
 )
 from supersuit_next._shard.rows import StateRow, TeamRows
 
+_MASK, _MASKS = MASK_KEYS
+
 
 class _Game:
-    """One env, its rows, and who is playing in it."""
+    """One env, its rows, and who is playing in it.
+
+    Attributes:
+        live: The agents in the game.
+        listed: `env.agents`, in which some envs leave agents that have finished.
+        steady: `listed` if all of those are in the game, and otherwise None.
+        no_actions: The keys of a step's actions, in the env's order.
+        no_infos: The infos of a step on which the env has nothing to tell.
+    """
 
     def __init__(self, copy: int, built: Built, teams: list[TeamRows], masks: MaskFinder) -> None:
         self.copy, self.teams, self.masks = copy, teams, masks
@@ -52,9 +63,9 @@ class _Game:
         self.set_listed(listed)
 
     def set_listed(self, listed: list[Agent]) -> None:
-        self.listed = listed  # env.agents, which some envs leave finished agents in
+        self.listed = listed
         self.steady = listed if set(listed) == self.live else None
-        self.no_actions: dict[Agent, Any] = dict.fromkeys(listed)  # the keys, in the env's order
+        self.no_actions: dict[Agent, Any] = dict.fromkeys(listed)
         for rows in self.teams:
             rows.set_listed(self.no_actions, self.live)
 
@@ -80,7 +91,7 @@ class ParallelSimulator:
             self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
 
     def resume(self, copy: int, live: Collection[Agent]) -> None:
-        """Go on with a game that was played elsewhere so far, and is now in the copy's env."""
+        """Go on with a game that has been put into the copy's env, in which `live` are playing."""
         game = self._games[copy]
         game.set_live(self._listed(game), set(live))
 
@@ -151,20 +162,22 @@ class ParallelSimulator:
                 if self._write_any_step(game, listed, result, reply):
                     ended = (ended or []) + ([] if game.live else [copy])
                 continue
-            has_masks = self._nested or game.masks.kept or len(observations) > len(listed)
+            has_masks = self._nested or game.masks.agents or len(observations) > len(listed)
             for rows in game.teams:
                 rows.write_live(observations, rewards)
                 if has_infos and rows.write_infos(rows.live, infos, reply.infos):
                     has_masks = True
             if has_masks:
-                game.masks.keep(observations, infos)
+                self._keep_masks(game, observations, infos, reply)
             if game.state:  # last, because the env may reuse its arrays for it
                 game.state.write()
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        pairs = ((self._games[copy].masks, self._games[copy].teams[team]) for copy in copies)
-        return np.concatenate([masks.legal(rows.team, rows.acting()) for masks, rows in pairs])
+        (copy,) = copies  # see `groups`
+        game = self._games[copy]
+        rows = game.teams[team]
+        return game.masks.legal(rows.team, rows.acting())
 
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
@@ -198,12 +211,12 @@ class ParallelSimulator:
         game.masks.kept = {agents[place]: kept for place, kept in state["masks"].items()}
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
-        """Write any step, whoever finished or joined on it, and say whether anyone finished."""
+        """Write a step on which agents may have finished or joined. Return whether any finished."""
         listed = agents_in(listed)
         result = without_all(result, [*game.live, *listed])
         check_known(game.copy, self._known, "env.agents", listed)
         check_result(game.copy, self._known, "step", result)
-        lingering = set(game.listed).difference(game.live)
+        lingering = set(game.listed).difference(game.live)  # finished, but still in env.agents
         try:
             live, finished = turnover(game.live, lingering, listed, result)
         except ValueError as error:
@@ -242,9 +255,22 @@ class ParallelSimulator:
     def _write_live_infos(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:
         """Write the infos of the agents in the game, and keep their masks."""
         in_infos = [rows.write_infos(rows.live, infos, reply.infos) for rows in game.teams]
-        game.masks.kept = {}
         if game.live and (self._nested or any(in_infos) or len(observations) > len(game.live)):
-            game.masks.keep(observations, infos)
+            self._keep_masks(game, observations, infos, reply)
+        elif game.masks.agents:
+            game.masks.keep({}, {})
+
+    def _keep_masks(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:
+        """Keep the masks of a result whose infos have been written."""
+        if self._nested or len(observations) > len(game.live):
+            return game.masks.keep(observations, infos)
+        # The info table has already checked and stacked them, which is most of the work.
+        live = game.teams[0].live
+        if len(live.rows) == len(game.live) and _MASK not in infos and _MASKS not in infos:
+            column = reply.infos[0].get(_MASK) if 0 in reply.infos else None
+            if column and (stacked := column.last(live.rows)) is not None:
+                return game.masks.keep_stacked(live.agents, stacked)
+        game.masks.keep({}, infos)
 
     def _listed(self, game: _Game) -> list[Agent]:
         try:

@@ -10,7 +10,7 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent
 
-_FLAGS = ("terminations", "truncations")  # the other dicts may have entries that are no agent's
+_FLAGS = ("terminations", "truncations")  # only these may have no keys but agents
 _FIELDS = {
     "reset": ("observations", "infos"),
     "step": ("observations", "rewards", *_FLAGS, "infos"),
@@ -20,8 +20,8 @@ _FIELDS = {
 def stepping_error(copy: int, doing: str, error: Exception) -> VecEnvError:
     """The error for an exception out of an env's `step` or `reset`.
 
-    If one of our wrappers refused what the env gave it, or tripped on that, the env has not
-    crashed. Its data is bad, which a restart must not hide.
+    If one of our wrappers refused what the env gave it, or could not read it, the env has not
+    crashed. That is bad data and no `EnvError`, so that a restart does not hide it.
     """
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     in_wrapper = frame.f_globals.get("__package__") == transforms.__name__
@@ -46,7 +46,7 @@ def check_result(copy: int, known: frozenset[Agent], method: str, result: Any) -
             "returns 4 values and reset() returns observations alone."
         )
     for name, value in zip(fields, result, strict=True):
-        if not isinstance(value, Mapping):
+        if not isinstance(value, (dict, Mapping)):  # `dict` first, because it is quick to test
             raise VecEnvTypeError(
                 f"Copy {copy}: expected {method}() to return its {name} as a dict by agent, got "
                 f"{brief(value)}."

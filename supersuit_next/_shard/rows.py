@@ -27,10 +27,10 @@ _MASK, _MASKS = MASK_KEYS
 
 @dataclass(frozen=True, slots=True)
 class AgentIndex:
-    """Some of a team's agents, with all that is needed to move their values as one column."""
+    """Some of a team's agents, and where their values are in an env's dicts and in the rows."""
 
-    agents: Sequence[Agent]
-    pick: Callable[[Mapping[Agent, Any]], Sequence[Any]]  # their values in a dict
+    agents: list[Agent]
+    pick: Callable[[Mapping[Agent, Any]], Sequence[Any]]  # takes their values out of a dict
     places: list[int]  # their places within the copy
     absent: list[int]  # the other places
     rows: list[int]  # their rows in the batch
@@ -59,6 +59,7 @@ class TeamRows:
         self._known = known  # the agents of all teams
         self._index = index
         self.team = team
+        self._members = frozenset(team.agents)
         self._buffers = buffers
         width = len(team.agents)
         first = copy * width if first is None else first
@@ -71,18 +72,19 @@ class TeamRows:
         self.live = self._nobody = self._make_index([])
 
         self._actions = [array[span] for array in buffers.actions]
-        self._acting: list[tuple[int, Agent]] = []
-        self._lingering: list[Agent] = []
+        self._acting: list[tuple[int, Agent]] = []  # each with its place
+        self._lingering: list[Agent] = []  # they have finished, but are still in env.agents
         self._choices = discrete_members(team.action.space)
         self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
 
     def index(self, members: Collection[Agent]) -> AgentIndex:
         """Those of this team's agents that are in `members`."""
-        agents = self.team.agents
         if not members:
             return self._nobody
-        places = [place for place, agent in enumerate(agents) if agent in members]
-        return self.everyone if len(places) == len(agents) else self._make_index(places)
+        if self._members.issubset(members):
+            return self.everyone
+        agents = self.team.agents
+        return self._make_index([place for place, agent in enumerate(agents) if agent in members])
 
     def set_live(self, members: Collection[Agent]) -> None:
         """Record who is in the game. In a parallel env, all of them act next."""
@@ -93,7 +95,7 @@ class TeamRows:
                 flags[live.places] = True
 
     def set_listed(self, listed: Collection[Agent], live: Collection[Agent]) -> None:
-        """Read actions for the agents in `env.agents` from now on, of whom those in `live` play."""
+        """Record `env.agents`, which all need an action. Only those in `live` get their row's."""
         pairs = [pair for pair in enumerate(self.team.agents) if pair[1] in listed]
         self._acting = [pair for pair in pairs if pair[1] in live]
         self._lingering = [agent for _, agent in pairs if agent not in live]
@@ -103,7 +105,7 @@ class TeamRows:
         return list(compress(self.team.agents, self._flags[1].tolist()))
 
     def read_actions(self, actions: dict[Agent, Any]) -> None:
-        """Put the listed agents' actions into `actions`, each in its space's type, none a view."""
+        """Add an action for each agent in `env.agents`: a copy, of the type that its space has."""
         choices = self._choices
         if choices is not None:
             numbers = self._actions[0].tolist()
@@ -116,7 +118,7 @@ class TeamRows:
         else:
             for place, agent in self._acting:
                 actions[agent] = self.team.action.row(self._actions, place)
-        if self._lingering:  # their rows are padding, whose actions were never judged
+        if self._lingering:  # they have finished, so the actions in their rows were not checked
             for agent in self._lingering:
                 actions[agent] = self.team.action.padding()
 
@@ -124,7 +126,7 @@ class TeamRows:
         """Write the live agents' observations and rewards."""
         live = self.live
         if not live.absent:
-            try:  # The fast path. If anything is amiss, the plain one says what.
+            try:  # The fast path. If anything is wrong, the methods below raise the error.
                 self._pack_rewards(*live.pick(rewards))
                 values = live.pick(observations)
                 for writer in self._writers:
@@ -184,7 +186,7 @@ class TeamRows:
     def write_infos(
         self, index: AgentIndex, infos: Mapping[Any, Any], tables: dict[int, InfoTable]
     ) -> bool:
-        """Add these agents' infos to this team's table, and say whether that may have masks."""
+        """Add these agents' infos to the team's table. Return whether the table has masks."""
         agents = index.agents
         if not agents:
             return False
@@ -231,7 +233,7 @@ class TeamRows:
 
 
 def discrete_members(space: spaces.Space[Any]) -> dict[int, Any] | None:
-    """A small Discrete space's members. Finding a NumPy scalar is twice as quick as making one."""
+    """A small Discrete space's NumPy scalars by value. A look-up is quicker than a new one."""
     if isinstance(space, spaces.Discrete) and space.n <= _MOST_CHOICES:
         return _scalars(int(space.start), int(space.n), np.dtype(space.dtype))
     return None
@@ -256,7 +258,7 @@ class StateRow:
 
         Args:
             terminated: The game is over, and all who were still in it have terminated. No critic
-                bootstraps from there, so padding stands in if the env has no state.
+                bootstraps from there, so the row is padded if the env has no state.
         """
         try:
             state = self._env.state()

@@ -96,8 +96,10 @@ class Shard:
             case cmd.Build():
                 self._build(command, reply)
             case cmd.Configure():
+                reported = set(self._rules.masked_teams if self.buffers else ())
                 self._configure(command)
-                self._add_masks(sorted(self._built.keys() - self._never_reset), reply)
+                new_teams = [team for team in command.masked_teams if team not in reported]
+                self._add_masks(sorted(self._built.keys() - self._never_reset), reply, new_teams)
             case cmd.Close():
                 reply.errors = self._built.close(list(self._built))
         return reply
@@ -231,16 +233,21 @@ class Shard:
             except VecEnvError as error:
                 reply.errors[copy] = error
 
-    def _add_masks(self, copies: Sequence[int], reply: Reply) -> None:
-        """Every command that may change masks reports them, so the caller never has to ask."""
-        for team in self._rules.masked_teams:
-            for group in self._simulator.groups(copies):
-                data: bytes | VecEnvError
-                try:
-                    data = self._simulator.action_masks(group, team).tobytes()
-                except VecEnvError as error:
-                    data = error
-                reply.masks.append(Masks(team, list(group), data))
+    def _add_masks(
+        self, copies: Sequence[int], reply: Reply, teams: Sequence[int] | None = None
+    ) -> None:
+        """Add the masks of these teams, or of all that the caller has asked about.
+
+        Every command that may change masks reports them, so the caller never has to ask again.
+        """
+        for team in self._rules.masked_teams if teams is None else teams:
+            reply.masks += [self._read_masks(g, team) for g in self._simulator.groups(copies)]
+
+    def _read_masks(self, group: Sequence[int], team: int) -> Masks:
+        try:
+            return team, tuple(group), self._simulator.action_masks(group, team).tobytes()
+        except VecEnvError as error:
+            return team, tuple(group), error
 
     def _fail(
         self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]

@@ -16,9 +16,8 @@ from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.spaces import observed_mask
 from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
-from supersuit_next._engine.batches import Batcher
+from supersuit_next._engine.batches import Batcher, MoveLog
 from supersuit_next._engine.engine import Engine
-from supersuit_next._engine.moves import MoveLog
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._policies.players import Move
 from supersuit_next._policies.runner import PolicyRunner

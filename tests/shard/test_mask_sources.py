@@ -188,3 +188,45 @@ def test_a_call_that_fails_in_one_copy_still_updates_the_masks(backend):
         with pytest.raises(sn.EnvError, match="unlucky"):
             envs.call("lock")
         assert not envs.action_masks()[:, 3].any()
+
+
+class Many(Toy):
+    asked = 0
+
+    def action_masks(self):
+        self.asked += 1
+        return {agent: np.arange(4) != place % 4 for place, agent in enumerate(self.agents)}
+
+
+def test_each_teams_first_masks_are_read_once():
+    names = [f"agent_{number}" for number in range(20)]
+    with sn.make_teams(partial(Many, names), 1, teams=str) as teams:
+        teams.reset(seed=0)
+        masks = teams.action_masks()
+        assert [masks[name].argmin() for name in names] == [0, 1, 2, 3] * 5
+        assert teams.get_attr("asked")[0] == 20
+
+
+class Shifty(Keeper):
+    """Its infos' masks change their type, order and presence from step to step."""
+
+    FORMS = (np.asarray, np.float32, list, lambda mask: mask.repeat(2)[::2], np.bool_)
+
+    def add_masks(self, *result):
+        *rest, infos = super().add_masks(*result)
+        for place, info in enumerate(infos.values()):
+            turn = self.t + int(self.score) + (place if self.t == 2 else 0)
+            info["action_mask"] = self.FORMS[turn % len(self.FORMS)](info["action_mask"])
+        return *rest, dict(reversed(infos.items())) if self.t % 2 else infos
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_masks_may_change_their_form_and_order(mode):
+    assert play(sn.make_vec(partial(Shifty, "info"), 4, autoreset_mode=mode), 2)
+
+
+def test_writing_to_the_infos_changes_no_mask():
+    envs = sn.make_vec(partial(Keeper, "info"), 1)
+    infos = envs.reset(seed=0)[1]
+    infos["action_mask"][:] = 1
+    assert envs.action_masks().tolist() == expected(envs, infos)
