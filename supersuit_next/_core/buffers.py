@@ -38,8 +38,8 @@ class TeamBuffers:
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
-    finished: NDArray[np.bool_]  # its agent finished on this very step
-    unobserved: NDArray[np.bool_]  # and got no last observation, so padding stands in for that
+    finished: NDArray[np.bool_]  # its agent finished on the last step
+    unobserved: NDArray[np.bool_]  # it finished with no last observation, so it has padding
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
 
     def by_agent(self, num_copies: int) -> "TeamBuffers":
@@ -56,7 +56,7 @@ class TeamBuffers:
 class RowSnapshot(NamedTuple):
     """Some copies' rows, taken out of one set of buffers to be put into another.
 
-    Both dicts go by an array's place in the allocation order. `bulk` may hold views, so the
+    Both dicts are keyed by an array's index in `by_copy`. `bulk` may hold views, so the
     snapshot must be sent or restored before those rows are written again.
     """
 

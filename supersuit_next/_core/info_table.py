@@ -19,7 +19,7 @@ _ARRAY = np.ndarray
 
 
 class BadInfo(Exception):
-    """An info cannot be kept. Whoever knows the row's agent turns this into an error."""
+    """An info cannot be kept. The caller raises an error that names the row's agent."""
 
     def __init__(self, row: int, key: Any, problem: str) -> None:
         super().__init__(f"key {key!r} {problem}")
@@ -30,7 +30,7 @@ class Column:
     """Snapshots of one key's values, one for each of `rows`.
 
     While all are numeric arrays of one shape and dtype, they are kept as bytes in `packed`, and
-    otherwise in `values`. Which it is never changes the batch.
+    otherwise in `values`. The batch is the same either way.
 
     Attributes:
         kind: The type of every value, if they share one that is immutable.
@@ -130,7 +130,7 @@ class InfoTable(dict[Any, Column]):
         for info in infos:
             if type(info) is not dict or len(info) != width:
                 return False
-        keys = self if len(self) == width else first  # the first copy's are usually everyone's
+        keys = self if len(self) == width else first  # all copies usually have the same keys
         for key, column in self.items() if keys is self else self._columns(first):
             try:
                 if column.packed is None:
@@ -205,7 +205,7 @@ class InfoTable(dict[Any, Column]):
 
 
 def merge(tables: Iterable[InfoTable]) -> InfoTable:
-    """One table with the rows of all, which are used up."""
+    """One table with the rows of all. The others must not be used again."""
     merged = InfoTable()
     for table in tables:
         for key, column in table.items():

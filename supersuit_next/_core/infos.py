@@ -116,7 +116,7 @@ def unbatch_infos(batch: Mapping[str, Any], n: int) -> list[dict[str, Any]]:
 
 
 def batch_table(table: InfoTable, n: int) -> InfoBatch:
-    """Batch a table whose rows are all below `n`. The table is used up."""
+    """Batch a table whose rows are all below `n`. The table must not be used again."""
     batch = InfoBatch()
     everyone, all_true = _all_rows(n)
     for key, column in table.items():
@@ -168,7 +168,7 @@ def _batch_column(column: Column, n: int) -> NDArray[Any] | InfoBatch:
 
 
 def _can_nest(dicts: list[dict[Any, Any]]) -> bool:
-    """Other keys would be lost or trip Gymnasium's wrappers, so such dicts stay whole."""
+    """Whether their keys can be a batch's. Others would be lost, or break Gymnasium's wrappers."""
     return all(isinstance(key, str) and not key.startswith("_") for key in set().union(*dicts))
 
 

@@ -19,7 +19,7 @@ _LARGE = 2048  # bytes from which copying a row costs more than the Python call 
 
 
 class Misfit(Exception):
-    """`values[index]` does not fit its space. Whoever knows its agent turns this into an error."""
+    """`values[index]` does not fit its space. The caller raises an error that names its agent."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(problem)
@@ -36,7 +36,7 @@ class LeafWriter:
         self._dtype = np.dtype(leaf.dtype.str)  # NumPy's own object, which compares by identity
         small = leaf.fixed and rows[:1].nbytes <= _LARGE
         self._bytes = rows.reshape(-1).view(np.uint8).data if small else None
-        self._each = list(rows) if leaf.fixed and not small else []
+        self._large_rows = list(rows) if leaf.fixed and not small else []
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
@@ -60,15 +60,15 @@ class LeafWriter:
                     return
         except (AttributeError, TypeError, ValueError, BufferError):  # no arrays, or strided ones
             values = self._converted(values)
-        if self._each:  # indexing with a list would copy large values twice
+        if self._large_rows:  # indexing with a list would copy large values twice
             for index, place in enumerate(places):
-                self._each[place][...] = values[index]
+                self._large_rows[place][...] = values[index]
         elif places:
             self._rows[places if absent else ...] = values
 
     def _converted(self, values: Sequence[Any]) -> Any:
-        """The values in the leaf's shape and dtype: small ones in one go, if none is amiss."""
-        block = None if self._each else as_numbers(values)
+        """The values in the leaf's shape and dtype: small ones all at once, if they all fit."""
+        block = None if self._large_rows else as_numbers(values)
         if block is not None and block.shape == (len(values), *self._shape):
             converted, changed = cast(block, self._dtype)
             if changed is None or not changed.any():
@@ -79,7 +79,7 @@ class LeafWriter:
 class NestCheck:
     """Finds the entries of a Dict or Tuple value that no leaf has, which would be cut off.
 
-    It writes nothing, but is called as a `LeafWriter` is, once those have found their entries.
+    It writes nothing. It has a `LeafWriter`'s method so that it can follow those in one list.
     """
 
     def __init__(self, space: Space[Any]) -> None:
@@ -120,7 +120,7 @@ class RowWriter:
         ]
 
     def write(self, row: int, value: Any) -> bool:
-        """Write the value if it has just the space's form. If not, `tree_writers` must."""
+        """Write a value of exactly the space's form. Return False for any other value."""
         parts = self._parts
         if not self._keyed:
             value = {None: value}
@@ -137,7 +137,7 @@ class RowWriter:
 def tree_writers(
     tree: SpaceTree, arrays: Sequence[NDArray[Any]], rows: slice
 ) -> list[LeafWriter | NestCheck]:
-    """All that must be called to write values of the whole space into `rows` of `arrays`."""
+    """The writers that together write values of the whole space into `rows` of `arrays`."""
     writers = [LeafWriter(leaf, a[rows]) for leaf, a in zip(tree.leaves, arrays, strict=True)]
     return [*writers, NestCheck(tree.space)] if tree.nested else [*writers]
 

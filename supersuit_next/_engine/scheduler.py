@@ -13,10 +13,10 @@ from supersuit_next._core.layout import name_copies
 from supersuit_next._engine.masks import MaskStore
 from supersuit_next._shard.commands import Apply, Build, Clear, Command, NewGame, Reply, Reset, Step
 
-_LOOK_EVERY = 0.1  # seconds between looks at the workers' health
+_LOOK_EVERY = 0.1  # seconds between checks of the workers' health
 _FINISH_GRACE = 0.5  # seconds in which an unwanted command may finish by itself
-_ABANDON_GRACE = 2.0  # and then in which it may be given up
-# Under a `step_timeout`, the least time for anything else: a constructor may load a simulator.
+_ABANDON_GRACE = 2.0  # further seconds in which it may be interrupted
+# With a `step_timeout`, other commands get at least so many seconds: a constructor may be slow.
 _OTHER_TIMEOUT = 120.0
 _NAMES: dict[type, str] = {Step: "step", Reset: "reset", Build: "construction", Apply: "call"}
 
@@ -25,7 +25,7 @@ _NAMES: dict[type, str] = {Step: "step", Reset: "reset", Build: "construction", 
 class PendingStep:
     """What one step or reset does to some copies of one shard.
 
-    That is one command, unless the caller must order an autoreset or a copy is lost.
+    That takes one command, or more if the engine must order an autoreset or a copy is lost.
     """
 
     shard: int
@@ -35,7 +35,7 @@ class PendingStep:
     due: list[int] = field(default_factory=list)  # copies that wait for their autoreset
     plans: dict[int, NewGame] = field(default_factory=dict)  # of its `Reset`s, by copy
     # These stay empty unless something fails:
-    failed: list[Job] = field(default_factory=list)  # not yet looked into
+    failed: list[Job] = field(default_factory=list)  # those that the supervisor has yet to handle
     errors: dict[int, VecEnvError] = field(default_factory=dict)  # to be raised, by copy
     restarted: list[int] = field(default_factory=list)  # copies that were rebuilt
     cut_short: list[int] = field(default_factory=list)  # and those of them that were not stepped
@@ -55,12 +55,13 @@ class Scheduler:
     """Keeps each shard's open jobs in order.
 
     Args:
-        on_answer: Told of each job that fails, before any later job of its shard.
+        on_answer: Called with each job that fails, before any later job of its shard is taken.
 
     Attributes:
-        tells_all: Whether `on_answer` is told of the other jobs too.
+        tells_all: Whether `on_answer` is also called with the jobs that succeed.
         answered: The steps whose commands have all been answered, in that order.
-        masks: For each team that has been asked about. They follow every reply as it comes.
+        masks: The action masks of each team that the caller has asked about. Every reply
+            updates them.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Scheduler:
         self.answered: deque[PendingStep] = deque()
         self.masks: dict[int, MaskStore] = {}
         self._open: list[deque[Job]] = [deque() for _ in self.shards]
-        # For how long each shard has owed an answer and shown no sign of what it is doing.
+        # By shard: for how many seconds it has had an open job and reported no progress.
         self._silent = [0.0] * len(self.shards)
         self._watched_at = time.monotonic()
 
@@ -88,7 +89,7 @@ class Scheduler:
         return job
 
     def submit_resets(self, step: PendingStep, plans: Mapping[int, NewGame]) -> None:
-        """Begin planned episodes as a part of `step`."""
+        """Begin these games as a part of `step`."""
         if copies := sorted(plans):
             step.plans |= plans
             self.submit(step.shard, Reset(copies, [plans[copy] for copy in copies]), step)
@@ -165,7 +166,7 @@ class Scheduler:
     def _watch(self, timeout: float) -> None:
         """Kill each worker that has been in one env's call, or has been silent, for too long."""
         now = time.monotonic()
-        # Of a long absence little counts: the caller may have been suspended, or the job be new.
+        # A long gap between calls counts as a short one: this process may have been suspended.
         passed, self._watched_at = min(now - self._watched_at, 2 * _LOOK_EVERY), now
         for shard, jobs in enumerate(self._open):
             if not jobs:

@@ -129,8 +129,8 @@ class Shard:
         except VecEnvError as error:
             self._fail(group, error, reply, reply.infos, reply.final_infos)
             return
-        if self._rules.masked_teams:
-            self._add_masks(group, reply)
+        for team in self._rules.masked_teams:
+            reply.masks.append(self._read_masks(group, team))
         if ended is not None:
             self._render_last_frames(ended, reply)
             self._after_finishes(group, ended, reply)

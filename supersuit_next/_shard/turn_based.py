@@ -22,7 +22,8 @@ from supersuit_next._core.states import keeps_state
 from supersuit_next._core.writers import RowWriter, pad
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.layers import layers
-from supersuit_next._fast.direct.turns import Turns, path_of_turns
+from supersuit_next._fast.direct.driver import driver_in, path_of
+from supersuit_next._fast.direct.turns import Audits, DirectAEC
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
@@ -45,23 +46,50 @@ class _Exit(NamedTuple):
 
 
 class _Game:
-    """One env, a row for each player, and whose turn it is."""
+    """One env, a row for each player, and whose turn it is.
+
+    Attributes:
+        listed: `env.agents`. The game is over if it is empty.
+        no_rewards: What `env.rewards` is after a move that pays nobody.
+        paid: Rewards that are not yet in the rows. Those of a reset wait for the first step.
+        owed: What each player has been paid since its last turn, which `last()` must agree with.
+        opening: What the reset paid to the players who have not yet had a turn.
+        moved: Whether this game has had a move.
+        touched: Whether a call may have changed the env since the last move.
+    """
 
     def __init__(self, copy: int, built: Built, seats: dict[Agent, TeamRows], masks: MaskFinder):
         self.copy, self.seats, self.masks = copy, seats, masks
         self.rows = {agent: seat.everyone.rows[0] for agent, seat in seats.items()}
         self.source, self.env, self.direct = built.source, built.env, built.direct
-        self.turns: Turns = built.driver
+        self.driver = built.driver
+        # Where `agents`, `rewards` and the rest are quickest to read.
+        self.stepped_env = self.driver
         self._layers = [*takewhile(lambda each: isinstance(each, AECEnv), layers(self.source))]
         self.state: StateRow | None = None
         self.mover: Agent = None
-        self.listed: list[Agent] = []  # env.agents, so the game is over if it is empty
-        self.unpaid: dict[Agent, int] = {}  # env.rewards after a move that pays nobody
-        self.paid: dict[Agent, float] = {}  # and not yet written, which a reset may not do
-        self.owed: dict[Agent, float] = {}  # since the player's last turn, as `last()` should say
-        self.opening: dict[Agent, float] = {}  # paid by the reset, to those yet to have a turn
-        self.moved = False  # in this game
-        self.touched = False  # by a call, since the last move
+        self.listed: list[Agent] = []
+        self.no_rewards: dict[Agent, int] = {}
+        self.paid: dict[Agent, float] = {}
+        self.owed: dict[Agent, float] = {}
+        self.opening: dict[Agent, float] = {}
+        self.moved = False
+        self.touched = False
+
+    def reset(self, args: ResetArgs, audits: Audits) -> None:
+        driver, options = self.driver, snapshot(args.options)
+        if isinstance(driver, DirectAEC):
+            driver.reset(args.seed, options, audits)
+            self.stepped_env = driver.stepped_env
+        else:
+            driver.reset(seed=args.seed, options=options)
+
+    def find_route_again(self) -> None:
+        """Have direct drive allow for whatever a call has done to the env."""
+        if (driver := driver_in(self.driver)) is not None:
+            driver.find_route_again()
+        if isinstance(self.driver, DirectAEC):
+            self.stepped_env = self.driver.stepped_env
 
     def clear_rewards(self) -> None:
         """Zero `env.rewards`, which have been paid, before a `step(None)`.
@@ -80,26 +108,28 @@ class TurnBasedSimulator:
     It makes the calls of an `agent_iter` loop. A row changes only on its player's turns, so the row
     of one who waits holds what it saw last, and only the mover and those who leave give infos.
 
-    A move is cheap beside the code that passes it on. So what is usual is written straight into
-    the arrays, and the rest goes through the player's `TeamRows`, which also words the errors.
+    A move often costs less than the code around it. So values of the usual form are written
+    straight into the arrays. Others go through the player's `TeamRows`, which raises the errors.
     """
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._layout, self._buffers = layout, buffers
         (self._team,), (self._arrays,) = layout.teams, buffers.teams
-        self._alone = [replace(self._team, agents=(agent,)) for agent in layout.agents]
+        self._teams_of_one = [replace(self._team, agents=(agent,)) for agent in layout.agents]
         self._known = frozenset(layout.agents)
         self._mask_paths = declared_masks(layout)
         self._mask_is_in_row = observed_mask(self._team.observation) is not None
         self._write_observation = RowWriter(self._team.observation, self._arrays.observations).write
         self._members = discrete_members(self._team.action.space)
         self._games: dict[int, _Game] = {}
-        self._reply, self._occasion = Reply(), object()  # of the last command that had a reset
+        # Checking for patched code is slow, so all the resets of one command share the answers.
+        self._audits: Audits = {}
+        self._audited_for: Reply | None = None  # that command's reply
 
     def add(self, copy: int, built: Built) -> None:
         seats = {
             team.agents[0]: TeamRows(copy, 0, team, self._arrays, self._known, row)
-            for row, team in enumerate(self._alone, start=copy * len(self._alone))
+            for row, team in enumerate(self._teams_of_one, start=copy * len(self._known))
         }
         self._games[copy] = _Game(copy, built, seats, MaskFinder(copy, built, self._mask_paths))
         if self._layout.state:
@@ -109,14 +139,12 @@ class TurnBasedSimulator:
         return zip(copies)  # one by one, so that a hang or an error is pinned on its own copy
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
-        if reply is not self._reply:
-            self._reply, self._occasion = reply, object()
-        for copy, (seed, options) in zip(copies, args, strict=True):
+        if reply is not self._audited_for:
+            self._audits, self._audited_for = {}, reply
+        for copy, own_args in zip(copies, args, strict=True):
             game, arrays = self._games[copy], self._arrays
             try:
-                game.turns.reset(
-                    seed, None if options is None else snapshot(options), self._occasion
-                )
+                game.reset(own_args, self._audits)
             except Exception as error:
                 raise stepping_error(copy, "reset()", error) from error
             rows = slice(copy * len(game.rows), (copy + 1) * len(game.rows))
@@ -160,14 +188,13 @@ class TurnBasedSimulator:
         return ended
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        masks = []
-        for game in map(self._games.__getitem__, copies):
-            acting = [agent for agent, row in game.rows.items() if self._arrays.acts_next[row]]
-            if acting and self._mask_is_in_row:
-                seen = self._team.observation.row(self._arrays.observations, game.rows[acting[0]])
-                game.masks.keep({acting[0]: seen}, {})
-            masks.append(game.masks.legal(self._team, acting))
-        return np.concatenate(masks)
+        (copy,) = copies  # see `groups`
+        game = self._games[copy]
+        acting = [agent for agent, row in game.rows.items() if self._arrays.acts_next[row]]
+        if acting and self._mask_is_in_row:
+            seen = self._team.observation.row(self._arrays.observations, game.rows[acting[0]])
+            game.masks.keep({acting[0]: seen}, {})
+        return game.masks.legal(self._team, acting)
 
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
@@ -175,7 +202,7 @@ class TurnBasedSimulator:
         yield self._games[copy].env
 
     def path(self, copy: int) -> Path:
-        return Path(*path_of_turns(self._games[copy].turns, self._games[copy].direct))
+        return Path(*path_of(self._games[copy].driver, self._games[copy].direct))
 
     def get_state(self, copy: int) -> Any:
         game, place = self._games[copy], self._layout.agents.index
@@ -197,30 +224,30 @@ class TurnBasedSimulator:
             array[copy] = rows
         mover, listed, game.moved, game.touched = state["turn"]
         game.mover, game.listed = agents[mover], [agents[place] for place in listed]
-        game.unpaid = dict.fromkeys(game.listed, 0)
+        game.no_rewards = dict.fromkeys(game.listed, 0)
         game.paid, game.owed, game.masks.kept = (
             {agents[place]: x for place, x in each.items()} for each in state["by_agent"]
         )
 
     def _play(self, game: _Game, action: Any, reply: Reply) -> dict[Agent, _Exit]:
-        """Make a move, and step out the players who have finished, until one has a move."""
-        turns, env = game.turns, game.turns.game
+        """Make a move, and then call `step(None)` for each player who has finished, in turn."""
+        driver, env = game.driver, game.stepped_env
         exits: dict[Agent, _Exit] = {}
         while True:
             try:
                 if action is None:
                     game.clear_rewards()
                 if action is not _NO_STEP:
-                    turns.step(action)
+                    driver.step(action)
                 rewards = env.rewards if action is not _NO_STEP or not game.moved else {}
                 if listed := [*env.agents]:
                     agent = env.agent_selection
-                    observation, due, terminated, truncated, info = turns.last()
+                    observation, due, terminated, truncated, info = driver.last()
             except Exception as error:
                 doing = "step()" if game.moved else "last(), after reset()"
                 raise stepping_error(game.copy, doing, error) from error
             try:
-                pays = rewards != game.unpaid
+                pays = rewards != game.no_rewards
             except ValueError:  # arrays, which `_pay` refuses
                 pays = True
             if pays:
@@ -234,7 +261,7 @@ class TurnBasedSimulator:
             if agent not in listed or (exits and agent in exits and (terminated or truncated)):
                 raise _bad_selection(game.copy, agent, listed)
             if game.owed or type(due) is np.ndarray or due:
-                self._settle(game, agent, due)
+                self._check_reward(game, agent, due)
             row = game.rows[agent]
             observed = observation is not None or not terminated
             if observed and not self._write_observation(row, observation):
@@ -246,7 +273,7 @@ class TurnBasedSimulator:
             exits[agent], action = _Exit(bool(terminated), bool(truncated), observed, kept), None
         game.mover, self._arrays.acts_next[row] = agent, True
         if exits:
-            exits.pop(agent, None)  # it has come straight back, so it plays on
+            exits.pop(agent, None)  # it finished and rejoined within this move, so it plays on
         if type(info) is not dict or info:
             game.seats[agent].write_infos(game.seats[agent].everyone, {agent: info}, reply.infos)
         if not self._mask_is_in_row:
@@ -265,7 +292,7 @@ class TurnBasedSimulator:
                 game.paid[agent] = game.paid.get(agent, 0.0) + reward
                 game.owed[agent] = game.owed.get(agent, 0.0) + reward
 
-    def _settle(self, game: _Game, agent: Agent, due: Any) -> None:
+    def _check_reward(self, game: _Game, agent: Agent, due: Any) -> None:
         """Raise unless `last()` gives what the player has been paid since its last turn."""
         due, owed = _number(game, agent, due), game.owed.pop(agent, 0.0)
         opening = game.opening.pop(agent, 0.0)
@@ -283,24 +310,24 @@ class TurnBasedSimulator:
         game.paid[agent] = game.paid.get(agent, 0.0) + due - owed
 
     def _follow_agents(self, game: _Game, listed: list[Agent], exits: dict[Agent, _Exit]) -> None:
-        """Record who is in the game, and how those left who are gone without a last turn."""
+        """Record who is in the game, and add an exit for each who left without a last turn."""
         check_known(game.copy, self._known, "env.agents", listed)
         for agent, row in game.rows.items():
             self._arrays.in_game[row] = playing = agent in listed
             if not playing and agent not in exits and agent in game.listed:
                 exits[agent] = self._dropped(game, agent)
                 game.owed.pop(agent, None)
-        game.listed, game.unpaid = listed, dict.fromkeys(listed, 0)
+        game.listed, game.no_rewards = listed, dict.fromkeys(listed, 0)
 
     def _dropped(self, game: _Game, agent: Agent) -> _Exit:
         """The exit of a player who got no last turn. If it was only truncated, it is observed."""
-        env, seat = game.turns.game, game.seats[agent]
+        env, seat = game.stepped_env, game.seats[agent]
         terminated = has_terminated(agent, (), env.terminations, env.truncations)
         truncated, info = bool(env.truncations.get(agent)), snapshot(env.infos.get(agent) or None)
         if terminated:
             return _Exit(True, truncated, False, info)
         try:
-            observation = game.turns.observe(agent)
+            observation = game.driver.observe(agent)
         except Exception as error:
             raise VecEnvValueError(
                 f"Copy {game.copy}, agent {agent!r}: it was truncated and left env.agents, and "
@@ -332,8 +359,8 @@ class TurnBasedSimulator:
 
     def _was_ended(self, game: _Game) -> bool:
         """Whether a call has taken the mover's turn away, by finishing it or the game."""
-        game.turns.look_again()
-        env, mover, game.touched = game.turns.game, game.mover, False
+        game.find_route_again()
+        env, mover, game.touched = game.stepped_env, game.mover, False
         try:
             agent = env.agent_selection
             if mover not in env.agents or env.terminations[mover] or env.truncations[mover]:

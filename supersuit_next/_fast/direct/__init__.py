@@ -1,6 +1,7 @@
-"""Direct drive: step the AEC env inside a `parallel_env` without the wrappers' waste.
+"""Direct drive: step the AEC env inside PettingZoo's wrappers, without their wasted work.
 
-`route` decides whether an env can be driven, `driver` drives it, `actions` stands in for the
-checking wrappers, `observers` shares work between agents, and `check` compares the result with the
-plain path. `turns` drives a turn-based game, and `boards` observes two of those.
+`route` decides whether an env can be driven. `driver` puts a driver in, and has the one for
+parallel envs, and `turns` has the one for turn-based games. `actions` does the work of the wrappers
+that check actions, and `observers` makes some envs' observations more quickly. `check` lets a user
+compare the result with the plain path.
 """

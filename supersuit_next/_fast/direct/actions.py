@@ -1,4 +1,4 @@
-"""Quick stand-ins for PettingZoo's two action-checking wrappers.
+"""Quick replacements for PettingZoo's two action-checking wrappers.
 
 A gate takes an action and its space, and returns what the wrappers would hand to the env. It knows
 only the common cases. For any other it returns None, and the driver sends that action through the
@@ -20,7 +20,7 @@ _SHORT = 64
 
 
 def unchecked(action: Any, space: Space[Any]) -> Any:
-    """Stand in for no wrapper at all."""
+    """Pass every action on, for an env that has neither wrapper."""
     return action
 
 
@@ -29,14 +29,14 @@ def undecided(action: Any, space: Space[Any]) -> None:
 
 
 def contained(action: Any, space: Space[Any]) -> Any:
-    """Stand in for `AssertOutOfBoundsWrapper`."""
+    """Do what `AssertOutOfBoundsWrapper` does."""
     if type(space) is Discrete and type(action) in _INTS and space.dtype == _INT64:
         return action if 0 <= int(action) - int(space.start) < int(space.n) else None
     return action if space.contains(action) else None
 
 
 def clipped(action: Any, space: Space[Any]) -> Any:
-    """Stand in for `ClipOutOfBoundsWrapper`, less the line that it logs for each clip."""
+    """Do what `ClipOutOfBoundsWrapper` does, but log no line for a clipped action."""
     if not (
         type(space) is Box
         and type(action) is np.ndarray

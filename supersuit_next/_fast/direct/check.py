@@ -118,9 +118,10 @@ def check_direct_drive(
             a Discrete space's `action_mask` if the observation or info has one.
 
     Raises:
-        TypeError: `env_fn` is not a factory of parallel envs, or `policy` is not callable.
-        ValueError: A number is not an integer in range, or the env's structure does not
-            allow direct drive. An exception that the env raises on both paths passes through.
+        TypeError: `env_fn` is not a factory of parallel envs, `policy` is not callable, or a
+            number is not an integer.
+        ValueError: A number is out of range, or the env's structure does not allow direct drive.
+            An exception that the env raises on both paths passes through.
     """
     if not callable(env_fn):
         raise VecEnvTypeError(
@@ -129,12 +130,9 @@ def check_direct_drive(
         )
     if policy is not None and not callable(policy):
         raise VecEnvTypeError(f"Expected a function policy(agent, observation), got {policy!r}.")
-    try:
-        episodes = count("episodes", episodes, least=1)
-        max_steps = count("max_steps", max_steps, least=1)
-        seed = count("seed", seed, least=0)
-    except TypeError as error:  # Callers are promised a ValueError.
-        raise VecEnvValueError(str(error)) from None
+    episodes = count("episodes", episodes, least=1)
+    max_steps = count("max_steps", max_steps, least=1)
+    seed = count("seed", seed, least=0)
 
     def against_plain(direct: bool) -> DirectDriveReport:
         with ExitStack() as stack:

@@ -1,46 +1,41 @@
-"""The driver, and how it is put in and taken out of a chain of wrappers."""
+"""What every driver does, how one is put into a chain of wrappers, and the parallel driver."""
 
 import operator
 from collections import defaultdict
 from typing import Any
 
+from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
-from pettingzoo.utils.wrappers import BaseParallelWrapper
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
+from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._envs.layers import layers
-from supersuit_next._fast.direct.route import Route, find_route, undrivable
-from supersuit_next._preprocess.wrappers import ByAgent, Parallel, ParallelWrapper
+from supersuit_next._fast.direct.route import Route, find_route
+from supersuit_next._preprocess.wrappers import ByAgent, Parallel, ParallelWrapper, TransformedAEC
 
 
-class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
-    """Steps the AEC env inside `env`, a result of `aec_to_parallel`, and forwards all else.
+class Driver:
+    """The base of a wrapper that steps the AEC env beneath the wrappers of `env`.
 
-    It makes the calls that `env.step` would make, except the `last()` before each agent's turn,
-    whose observation `env.step` throws away. The game's state stays in `env`, so the two can be
-    used in any mix.
-
-    Attributes:
-        route: The way in as of the last reset, or the reason that there was none.
+    The game stays in `env`, and its wrappers are kept up to date, so the two can be used in any
+    mix. While there is no route past them, as when the env has been customised, it calls `env`.
     """
 
     env: Any
 
-    def __init__(self, env: Parallel, route: Route, *, force: bool) -> None:
-        super().__init__(env)
-        self.route: Route | str = route
+    def __init__(self, env: Any, route: Route, *, force: bool) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
         self._force = force
+        self._follow(route)
 
     @property
-    def agents(self) -> list[Any]:  # type: ignore[override]
-        """The agents in the game. It is read at every step, and `__getattr__` is slow."""
-        agents: list[Any] = self.env.agents
-        return agents
+    def plain_reason(self) -> str | None:
+        """Why there was no route at the last look, or None if there was one."""
+        return self._route if isinstance(self._route, str) else None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("env", "route", "_force"):
-            super().__setattr__(name, value)
-        else:
-            setattr(self.env, name, value)
+    def find_route_again(self) -> None:
+        """Allow for whatever has been done to `env` since the last look."""
+        self._follow(find_route(self.env, force=self._force))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A clone is the plain env. Whoever steps it decides afresh, by the source found there.
@@ -49,18 +44,39 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
     def __str__(self) -> str:
         return str(self.env)
 
+    def _follow(self, route: Route | str) -> None:
+        self._route = route
+
+
+class DirectEnv(Driver, BaseParallelWrapper[Any, Any, Any]):
+    """The driver for a result of `aec_to_parallel`.
+
+    It makes the calls that `env.step` would make, except the `last()` before each agent's turn,
+    whose observation `env.step` throws away.
+    """
+
+    @property
+    def agents(self) -> list[Any]:  # type: ignore[override]
+        """The agents in the game. It is read at every step, and `__getattr__` is slow."""
+        agents: list[Any] = self.env.agents
+        return agents
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("env", "_route", "_force"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.env, name, value)
+
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
-        """Return what `env.reset` would. Step aside if the env has been customised since."""
-        route = self.route = find_route(self.env, force=self._force)
-        if isinstance(route, str):
+        """Return what `env.reset` would."""
+        self.find_route_again()
+        if isinstance(route := self._route, str):
             return super().reset(seed=seed, options=options)
 
         raw = route.raw
-        for wrapper in route.order_enforcers:
-            wrapper._has_reset = wrapper._has_updated = True
-        raw.reset(seed=seed, options=options)
+        route.reset(seed, options)
         self.env.agents = raw.agents[:]
         observe = route.observer(raw).observe
         observations = {
@@ -72,7 +88,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Return what `env.step(actions)` would, and leave `env` as it would."""
-        env, route = self.env, self.route
+        env, route = self.env, self._route
         # With no episode under way, the errors and warnings are the plain path's to give.
         if isinstance(route, str) or not getattr(env, "agents", None):
             return super().step(actions)
@@ -81,7 +97,7 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
         rewards: ByAgent = defaultdict(int)
         for agent in raw.agents:
             if agent != raw.agent_selection:
-                # The plain path raises this type too.
+                # This is the plain path's own check, which is an `assert`.
                 raise AssertionError(
                     f"Expected the turn of {agent!r}, but the env selected "
                     f"{raw.agent_selection!r}. Under aec_to_parallel, agents must act in a cycle "
@@ -112,13 +128,20 @@ class DirectEnv(BaseParallelWrapper[Any, Any, Any]):
 
 
 def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
+    """`install` for a parallel env."""
+    driven: Parallel = install(DirectEnv, env, direct)
+    return driven
+
+
+def install(kind: type[Driver], env: Any, direct: bool | None) -> Any:
     """Return the env to reset and step in place of `env`, which stays usable and in step with it.
 
     Under our own preprocessing wrappers, the driver is put in as the innermost one's `env` (or
     taken out again), and `env` itself is returned.
 
     Args:
-        env: A parallel env.
+        kind: The driver for this kind of env.
+        env: The env, with all its wrappers.
         direct: None drives directly only what is verified, False nothing, and True any env whose
             structure allows it.
 
@@ -126,15 +149,18 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
         VecEnvValueError: `direct` is True and the structure does not allow it.
     """
     holder, inner = _beneath_our_wrappers(env)
-    if isinstance(inner, DirectEnv):
+    if isinstance(inner, Driver):
         inner = inner.env
 
-    if direct is not False:
+    if direct is not False and not _is_bare(inner):
         route = find_route(inner, force=bool(direct))
         if isinstance(route, Route):
-            inner = DirectEnv(inner, route, force=bool(direct))
+            inner = kind(inner, route, force=bool(direct))
         elif direct:
-            raise undrivable(route)
+            raise VecEnvValueError(
+                f"This env cannot be driven directly: {route}. Leave `direct` at None, and it is "
+                "stepped through its own `step`."
+            )
 
     if holder is None:
         return inner
@@ -142,22 +168,34 @@ def direct_driver(env: Parallel, direct: bool | None) -> Parallel:
     return env
 
 
-def path_of(driver: Parallel, direct: bool | None) -> tuple[str, str | None]:
-    """Return "direct" or "plain" for a result of `direct_driver`, and any reason for the latter."""
-    _, inner = _beneath_our_wrappers(driver)
-    if isinstance(inner, DirectEnv):
-        return ("plain", inner.route) if isinstance(inner.route, str) else ("direct", None)
-    if not any(isinstance(layer, aec_to_parallel_wrapper) for layer in layers(inner)):
-        return "plain", None
+def driver_in(driven: Any) -> Driver | None:
+    """Return the driver in a result of `install`, if it has one."""
+    _, inner = _beneath_our_wrappers(driven)
+    return inner if isinstance(inner, Driver) else None
+
+
+def path_of(driven: Any, direct: bool | None) -> tuple[str, str | None]:
+    """Return "direct" or "plain" for a result of `install`, and any reason for the latter."""
+    _, inner = _beneath_our_wrappers(driven)
+    if isinstance(inner, Driver):
+        return "plain" if inner.plain_reason else "direct", inner.plain_reason
+    is_converted = any(isinstance(layer, aec_to_parallel_wrapper) for layer in layers(inner))
+    if _is_bare(inner) or not (is_converted or isinstance(inner, AECEnv)):
+        return "plain", None  # it has no wrappers whose work could be saved
     if direct is False:
         return "plain", "direct=False was given"
     route = find_route(inner, force=False)
     return "plain", route if isinstance(route, str) else "it had been altered when it was built"
 
 
-def _beneath_our_wrappers(env: Parallel) -> tuple[ParallelWrapper | None, Parallel]:
+def _is_bare(env: Any) -> bool:
+    """Whether it is an AEC env with no wrappers, which is as direct as can be."""
+    return isinstance(env, AECEnv) and not isinstance(env, BaseWrapper)
+
+
+def _beneath_our_wrappers(env: Any) -> tuple[Any, Any]:
     """Return the innermost of our wrappers that `env` starts with, if any, and what it holds."""
     holder = None
-    while isinstance(env, ParallelWrapper):
+    while isinstance(env, ParallelWrapper | TransformedAEC):
         holder, env = env, env.env
     return holder, env

@@ -1,7 +1,7 @@
 """Whether an env can be driven directly, and whether that is known to be safe."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper, parallel_to_aec_wrapper
@@ -13,18 +13,17 @@ from pettingzoo.utils.wrappers import (
     TerminateIllegalWrapper,
 )
 
-from supersuit_next._core.errors import VecEnvValueError
-from supersuit_next._fast.direct import actions, boards, observers
+from supersuit_next._fast.direct import actions, observers
 from supersuit_next._fast.verify.audit import WRAPPERS, audit
 
 
 @dataclass(frozen=True, slots=True)
 class Verified:
-    """An env that tests/envs/direct holds bit-identical to the plain path.
+    """An env that the tests hold bit-identical to the plain path.
 
     Attributes:
-        modules: The code that this rests on, for `audit`.
-        observer: What shares work between its agents' observations.
+        modules: Those whose source must be as it was when tested.
+        observer: Makes its observations, if there is a quicker way than its own.
     """
 
     modules: tuple[str, ...]
@@ -32,10 +31,10 @@ class Verified:
 
 
 def _entry(
-    name: str, *leans_on: str, observer: observers.Observer = observers.itself
+    name: str, *also_runs: str, observer: observers.Observer = observers.itself
 ) -> tuple[str, Verified]:
-    """Describe the class `name`, whose `observe` and observer also run the code in `leans_on`."""
-    return name, Verified((*WRAPPERS, *leans_on, name.rpartition(".")[0]), observer)
+    """Describe the class `name`, whose `observe` and observer also run the modules `also_runs`."""
+    return name, Verified((*WRAPPERS, *also_runs, name.rpartition(".")[0]), observer)
 
 
 _MPE = """collect_treasure simple simple_adversary simple_crypto simple_formation simple_line
@@ -81,16 +80,16 @@ TURN_WRAPPERS = (
     *(each for each in WRAPPERS if ".wrappers." in each or each.endswith(":AECEnv")),
     "pettingzoo.utils.wrappers.terminate_illegal:TerminateIllegalWrapper",
 )
-"""All that the direct drive of any turn-based game rests on."""
+"""The code that the direct drive of any turn-based game relies on."""
 
 _TICTACTOE, _CONNECT_FOUR = "pettingzoo.classic.tictactoe", "pettingzoo.classic.connect_four"
-# The games whose observations are made more quickly too. tests/api/turn_based holds them equal.
+# The games whose observations are made more quickly too. The tests hold them equal.
 VERIFIED_BOARDS = {
     f"{_TICTACTOE}.tictactoe.raw_env": Verified(
-        (*TURN_WRAPPERS, f"{_TICTACTOE}.tictactoe", f"{_TICTACTOE}.board"), boards.TicTacToe
+        (*TURN_WRAPPERS, f"{_TICTACTOE}.tictactoe", f"{_TICTACTOE}.board"), observers.TicTacToe
     ),
     f"{_CONNECT_FOUR}.connect_four.raw_env": Verified(
-        (*TURN_WRAPPERS, f"{_CONNECT_FOUR}.connect_four"), boards.ConnectFour
+        (*TURN_WRAPPERS, f"{_CONNECT_FOUR}.connect_four"), observers.ConnectFour
     ),
 }
 
@@ -105,65 +104,74 @@ _BYPASSED = frozenset(
 )
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Route:
     """The way past an env's wrappers.
 
     Attributes:
         raw: The AEC env beneath them.
-        gate: What stands in for those that check actions.
-        observer: What shares work between the agents' observations.
-        order_enforcers: Those whose flags the driver must keep up to date.
-        referee: The one that ends a turn-based game at an illegal move, if any.
-        modules: The code that a turn-based game's route rests on.
+        gate: Does the work of those that check actions.
+        order_enforcers: The `OrderEnforcingWrapper`s, whose flags a driver must keep up to date.
+        terminate_illegal: The `TerminateIllegalWrapper` of a turn-based game, or None. Likewise.
+        observer: Makes the observations, if there is a quicker way than the env's own.
+        modules: Those whose source the route relies on.
     """
 
     raw: AECEnv[Any, Any, Any]
     gate: actions.Gate
-    observer: observers.Observer
     order_enforcers: tuple[OrderEnforcingWrapper[Any, Any, Any], ...]
-    referee: TerminateIllegalWrapper[Any, Any, Any] | None
+    terminate_illegal: Any
+    observer: observers.Observer = observers.itself
     modules: tuple[str, ...] = TURN_WRAPPERS
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Reset the env, and leave the wrappers as their own `reset` would."""
+        for enforcer in self.order_enforcers:
+            enforcer._has_reset = enforcer._has_updated = True
+        if (wrapper := self.terminate_illegal) is not None:
+            wrapper._terminated, wrapper._prev_obs, wrapper._prev_info = False, None, None
+        self.raw.reset(seed=seed, options=options)
 
 
 def find_route(env: Any, *, force: bool) -> Route | str:
-    """Return the way past the wrappers of `env`, or the reason that there is none.
+    """Return the way past the wrappers of `env`, or the reason for users that there is none.
 
-    Unless forced, there is one only for a verified env. The reason is a phrase for users.
+    Unless forced, a parallel env must be verified, because it is observed less often. A turn-based
+    game gets the same calls as ever, so there only the source of the wrappers must be.
     """
+    takes_turns = isinstance(env, AECEnv)
+    route = _past_wrappers(env) if takes_turns else _past_conversion(env)
+    if isinstance(route, str):
+        return route
+    verified = _verified(route.raw, VERIFIED_BOARDS if takes_turns else VERIFIED_CLASSES)
+    if isinstance(verified, Verified):
+        return replace(route, observer=verified.observer, modules=verified.modules)
+    if force:
+        return route
+    return (audit(TURN_WRAPPERS).reason or route) if takes_turns else verified
+
+
+def _past_conversion(env: Any) -> Route | str:
+    """The route into a result of `aec_to_parallel`, whether or not its env is verified."""
     if type(env) is not aec_to_parallel_wrapper:
         return f"{type(env).__name__} is not PettingZoo's aec_to_parallel wrapper"
     if replaced := vars(env).keys() & {"reset", "step"}:
         return f"`{min(replaced)}` has been replaced on the env"
-
     route = _past_wrappers(env.aec_env)
-    if isinstance(route, str):
-        return route
-    if route.referee is not None:  # it needs the observations that a parallel step leaves out
+    if isinstance(route, Route) and route.terminate_illegal is not None:
+        # That wrapper needs the observations that the parallel driver leaves out.
         return f"it is wrapped in {TerminateIllegalWrapper.__name__}"
-    observer = _verified_observer(route.raw, VERIFIED_CLASSES)
-    if isinstance(observer, str):
-        return route if force else observer
-    return route._replace(observer=observer)
-
-
-def find_turn_route(env: Any, *, force: bool) -> Route | str:
-    """Likewise for an AEC env. Unless forced, the source of its wrappers must be verified."""
-    route = _past_wrappers(env)
-    if isinstance(route, str):
-        return route
-    if not isinstance(observer := _verified_observer(route.raw, VERIFIED_BOARDS), str):
-        modules = VERIFIED_BOARDS[class_name(route.raw)].modules
-        return route._replace(observer=observer, modules=modules)
-    return route if force else audit(TURN_WRAPPERS).reason or route
+    return route
 
 
 def _past_wrappers(layer: Any) -> Route | str:
-    gates, order_enforcers, referee = [], [], None
+    """The route into an AEC env, whether or not that is verified."""
+    gates, order_enforcers, terminate_illegal = [], [], None
     while isinstance(layer, BaseWrapper):
         if type(layer) is OrderEnforcingWrapper:
             order_enforcers.append(layer)
-        elif type(layer) is TerminateIllegalWrapper and referee is None:
-            referee = layer
+        elif type(layer) is TerminateIllegalWrapper and terminate_illegal is None:
+            terminate_illegal = layer
         elif type(layer) in _GATES:
             gates.append(_GATES[type(layer)])
         else:
@@ -172,15 +180,7 @@ def _past_wrappers(layer: Any) -> Route | str:
             return f"`{min(replaced)}` has been replaced on its {type(layer).__name__}"
         layer = layer.env
     gate = actions.undecided if len(set(gates)) > 1 else gates[0] if gates else actions.unchecked
-    return Route(layer, gate, observers.itself, tuple(order_enforcers), referee)
-
-
-def undrivable(reason: str) -> VecEnvValueError:
-    """Return the error for `direct=True` on an env that has no route."""
-    return VecEnvValueError(
-        f"This env cannot be driven directly: {reason}. Leave `direct` at None, and it is stepped "
-        "through its own `step`."
-    )
+    return Route(layer, gate, tuple(order_enforcers), terminate_illegal)
 
 
 def class_name(thing: object) -> str:
@@ -189,13 +189,13 @@ def class_name(thing: object) -> str:
 
 
 def parts(raw: Any) -> list[Any]:
-    """Return the objects that hold the game proper: mpe2's `scenario`, an `env` or a `board`."""
+    """Return the objects that hold its game: mpe2's `scenario`, an `env` or a `board`."""
     found = map(vars(raw).get, ("scenario", "env", "board"))
     return [each for each in found if hasattr(each, "__dict__")]
 
 
-def _verified_observer(raw: Any, table: dict[str, Verified]) -> observers.Observer | str:
-    """Return the observer for `raw` if it is verified and unaltered, or else the reason."""
+def _verified(raw: Any, table: dict[str, Verified]) -> Verified | str:
+    """Return the table's entry for `raw` if it has one and is unaltered, or else the reason."""
     name = class_name(raw.env if type(raw) is parallel_to_aec_wrapper else raw)
     verified = table.get(name)
     if verified is None:
@@ -209,4 +209,4 @@ def _verified_observer(raw: Any, table: dict[str, Verified]) -> observers.Observ
         for key, value in vars(part).items():
             if callable(value) and hasattr(type(part), key):
                 return f"`{key}` has been replaced on its {type(part).__name__}"
-    return verified.observer
+    return verified

@@ -1,209 +1,122 @@
-"""Direct drive for turn-based games: a move goes past PettingZoo's checking wrappers."""
+"""The driver for turn-based games, with which a move goes past PettingZoo's checking wrappers."""
 
-import operator
-from functools import lru_cache
 from typing import Any
 
 from pettingzoo.utils.wrappers import BaseWrapper
 
 from supersuit_next._envs.layers import layers
-from supersuit_next._fast.direct.route import Route, find_turn_route, parts, undrivable
+from supersuit_next._fast.direct.driver import Driver, install
+from supersuit_next._fast.direct.route import Route, parts
 from supersuit_next._fast.verify.audit import Audit, audit
-from supersuit_next._preprocess.wrappers import AEC, TransformedAEC
+from supersuit_next._preprocess.wrappers import AEC
 
-_GAME = frozenset(
+Audits = dict[tuple[str, ...], Audit]  # by the modules that were audited
+
+_GAME_ATTRIBUTES = frozenset(
     {"agents", "agent_selection", "rewards", "_cumulative_rewards"}
     | {"terminations", "truncations", "infos"}
 )
 
 
-@lru_cache(maxsize=8)
-def _audit_once(modules: tuple[str, ...], occasion: object) -> Audit:
-    return audit(modules)
-
-
-class Turns:
-    """Plays an AEC env through its own methods.
-
-    It is no wrapper, because a class with `__getattr__` makes every attribute slow.
-
-    Attributes:
-        game: Where to read `agents`, `agent_selection`, `rewards` and the rest.
-    """
-
-    def __init__(self, env: AEC) -> None:
-        self.env = env
-        self.game: Any = env
-
-    def reset(self, seed: int | None, options: dict[str, Any] | None, occasion: object) -> None:
-        """Do what `env.reset` would. No code is patched between resets of the same `occasion`."""
-        self.env.reset(seed=seed, options=options)
-
-    def look_again(self) -> None:
-        """Allow for whatever has been done to `env`."""
-        if isinstance(inner := _beneath_our_wrappers(self.env)[1], _Shell):
-            inner._turns.look_again()
-
-    def observe(self, agent: Any) -> Any:
-        """Return what `env.observe` would."""
-        return self.env.observe(agent)
-
-    def last(self) -> tuple[Any, Any, Any, Any, Any]:
-        """Return what `env.last` would."""
-        return self.env.last()
-
-    def step(self, action: Any) -> None:
-        """Do what `env.step` would."""
-        self.env.step(action)
-
-
-class DirectTurns(Turns):
+class DirectAEC(Driver, BaseWrapper[Any, Any, Any]):
     """Gives the env inside `env`'s checking wrappers the calls that they would give it.
 
     So it may be any env, and only the wrappers' source must be verified. A move that one of them
-    would refuse or punish goes through them. Their state is kept up, so `env` stays usable.
-    Only `boards` stands in for an env's own code, and that env's source is verified too.
+    would refuse or punish goes through them. An env's own `observe` is replaced only if its source
+    is verified too.
 
     Attributes:
-        reason: Why there was no way in at the last look, or None.
+        stepped_env: The env that gets the calls, on which `agents`, `rewards` and the rest are
+            quickest to read. It changes only at a reset and in `find_route_again`.
     """
 
-    def __init__(self, env: AEC, route: Route, *, force: bool) -> None:
-        super().__init__(env)
-        self._force = force
-        self._follow(route)
+    def __getattr__(self, name: str) -> Any:
+        if name in _GAME_ATTRIBUTES:
+            return getattr(self.stepped_env, name)
+        return super().__getattr__(name)
 
-    def reset(self, seed: int | None, options: dict[str, Any] | None, occasion: object) -> None:
-        # A whole look costs as much as a move, and a game may have only a few of those.
-        patched = _audit_once(self._modules, occasion) is not self._verdict
-        if self.reason or patched or self._outline() != self._as_found:
-            self.look_again()
-        if self.reason:
-            return self.env.reset(seed=seed, options=options)
-        for wrapper in self._order_enforcers:
-            wrapper._has_reset = wrapper._has_updated = True
-        if (referee := self._referee) is not None:
-            referee._terminated, referee._prev_obs, referee._prev_info = False, None, None
-        self.game.reset(seed=seed, options=options)
-
-    def look_again(self) -> None:
-        self._follow(find_turn_route(self.env, force=self._force))
+    def reset(
+        self,
+        seed: int | None = None,
+        options: dict[str, Any] | None = None,
+        audits: Audits | None = None,
+    ) -> None:
+        """Do what `env.reset` would. Envs that are reset together may share a dict of `audits`."""
+        # Finding the route costs as much as a move, and a game may have only a few of those.
+        if self._may_have_changed({} if audits is None else audits):
+            self.find_route_again()
+        if isinstance(route := self._route, str):
+            self.env.reset(seed=seed, options=options)
+        else:
+            route.reset(seed, options)
 
     def observe(self, agent: Any) -> Any:
-        game, referee = self.game, self._referee
+        if isinstance(route := self._route, str):
+            return self.env.observe(agent)
+        raw, wrapper = route.raw, route.terminate_illegal
         observation = self._observe(agent)
-        if referee is not None and agent == game.agent_selection:
-            referee._prev_obs, referee._prev_info = observation, game.infos.get(agent, {})
+        if wrapper is not None and agent == raw.agent_selection:
+            wrapper._prev_obs, wrapper._prev_info = observation, raw.infos.get(agent, {})
         return observation
 
-    def last(self) -> tuple[Any, Any, Any, Any, Any]:
-        if self.reason:
-            return self.env.last()
-        game, referee = self.game, self._referee  # a wrapper never calls the `last` inside it
-        agent = game.agent_selection
-        observation, info = self._observe(agent), game.infos[agent]
-        if referee is not None:
-            referee._prev_obs, referee._prev_info = observation, info
-        reward = game._cumulative_rewards[agent]
-        return observation, reward, game.terminations[agent], game.truncations[agent], info
+    def last(self, observe: bool = True) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if isinstance(route := self._route, str):
+            return self.env.last(observe)  # type: ignore[no-any-return]
+        # PettingZoo's wrappers never call the `last` of the env inside them, so neither does this.
+        raw, wrapper = route.raw, route.terminate_illegal
+        agent = raw.agent_selection
+        observation, info = self._observe(agent) if observe else None, raw.infos[agent]
+        if wrapper is not None and observe:
+            wrapper._prev_obs, wrapper._prev_info = observation, info
+        reward = raw._cumulative_rewards[agent]
+        return observation, reward, raw.terminations[agent], raw.truncations[agent], info
 
     def step(self, action: Any) -> None:
-        game, referee = self.game, self._referee
-        if self.reason or not game.agents:
-            return self.env.step(action)
-        agent, passed = game.agent_selection, None
-        if finished := game.terminations[agent] or game.truncations[agent]:
+        route = self._route
+        if isinstance(route, str) or not route.raw.agents:
+            return self._step_through_wrappers(action)
+        raw, wrapper = route.raw, route.terminate_illegal
+        agent, passed = raw.agent_selection, None
+        if finished := raw.terminations[agent] or raw.truncations[agent]:
             if action is not None:
-                return self.env.step(action)
-        elif (passed := self._gate(action, game.action_space(agent))) is None:
-            return self.env.step(action)
-        if referee is not None:
-            seen = referee._prev_obs
-            source = seen if isinstance(seen, dict) else referee._prev_info
-            usual = seen is not None and "action_mask" in source and not referee._terminated
-            if not (usual and (finished or source["action_mask"][passed])):
-                return self.env.step(action)
-            referee._prev_obs = referee._prev_info = None
-        game.step(passed)
+                return self._step_through_wrappers(action)
+        elif (passed := route.gate(action, raw.action_space(agent))) is None:
+            return self._step_through_wrappers(action)
+        if wrapper is not None:  # it judges a move by the mask that the player last saw
+            seen = wrapper._prev_obs
+            source = seen if isinstance(seen, dict) else wrapper._prev_info
+            has_mask = seen is not None and "action_mask" in source and not wrapper._terminated
+            if not (has_mask and (finished or source["action_mask"][passed])):
+                return self._step_through_wrappers(action)
+            wrapper._prev_obs = wrapper._prev_info = None
+        raw.step(passed)
+
+    def _step_through_wrappers(self, action: Any) -> None:
+        self.env.step(action)
 
     def _follow(self, route: Route | str) -> None:
-        self.reason = route if isinstance(route, str) else None
-        self.game = self.env
-        self._referee: Any = None
-        self._observe = self.env.observe
+        super()._follow(route)
+        self.stepped_env: AEC = self.env if isinstance(route, str) else route.raw
         if isinstance(route, Route):
-            self.game, self._referee, self._gate = route.raw, route.referee, route.gate
             self._observe = route.observer(route.raw).observe
-            self._order_enforcers, self._modules = route.order_enforcers, route.modules
-            self._verdict, self._parts = (
-                audit(route.modules),
-                [*layers(self.env), *parts(route.raw)],
-            )
-            self._as_found = self._outline()
+            self._audit = audit(route.modules)
+            self._watched = [*layers(self.env), *parts(route.raw)]
+            self._outline_as_found = self._outline()
+
+    def _may_have_changed(self, audits: Audits) -> bool:
+        """Whether code has been patched, or the env altered, since the route was found."""
+        if isinstance(route := self._route, str):
+            return True
+        if route.modules not in audits:
+            audits[route.modules] = audit(route.modules)
+        return audits[route.modules] is not self._audit or self._outline() != self._outline_as_found
 
     def _outline(self) -> list[Any]:
-        """What changes if a layer gets another class, another env or a method of its own."""
-        return [(type(each), len(own := vars(each)), own.get("env")) for each in self._parts]
+        """A value that changes if a layer gets another class, another env or a new attribute."""
+        return [(type(each), len(own := vars(each)), own.get("env")) for each in self._watched]
 
 
-class _Shell(BaseWrapper[Any, Any, Any]):
-    """A `DirectTurns` as an env, to stand under our preprocessing wrappers."""
-
-    def __init__(self, turns: DirectTurns) -> None:
-        super().__init__(turns.env)
-        self._turns = turns
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._turns.game, name) if name in _GAME else super().__getattr__(name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A clone is the plain env. Whoever steps it decides afresh, by the source found there.
-        return operator.getitem, ((self.env,), 0)
-
-    def __str__(self) -> str:
-        return str(self.env)
-
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
-        self._turns.reset(seed, options, object())
-
-    def observe(self, agent: Any) -> Any:
-        return self._turns.observe(agent)
-
-    def step(self, action: Any) -> None:
-        self._turns.step(action)
-
-
-def turns_of(env: AEC, direct: bool | None) -> Turns:
-    """Return what to play `env` through. The arguments and errors are `direct_driver`'s."""
-    holder, inner = _beneath_our_wrappers(env)
-    inner = inner.env if isinstance(inner, _Shell) else inner
-    route = None
-    if direct is not False and isinstance(inner, BaseWrapper):
-        route = find_turn_route(inner, force=bool(direct))
-    if direct and isinstance(route, str):
-        raise undrivable(route)
-    turns = DirectTurns(inner, route, force=bool(direct)) if isinstance(route, Route) else None
-    if holder is not None:
-        holder.env = _Shell(turns) if turns else inner
-    return turns if turns and holder is None else Turns(env)
-
-
-def path_of_turns(turns: Turns, direct: bool | None) -> tuple[str, str | None]:
-    """Return "direct" or "plain" for a result of `turns_of`, and any reason for the latter."""
-    _, inner = _beneath_our_wrappers(turns.env)
-    turns = inner._turns if isinstance(inner, _Shell) else turns
-    if isinstance(turns, DirectTurns):
-        return "plain" if turns.reason else "direct", turns.reason
-    if not isinstance(inner, BaseWrapper):
-        return "plain", None
-    if direct is False:
-        return "plain", "direct=False was given"
-    route = find_turn_route(inner, force=False)
-    return "plain", route if isinstance(route, str) else "it had been altered when it was built"
-
-
-def _beneath_our_wrappers(env: AEC) -> tuple[TransformedAEC | None, AEC]:
-    holder = None
-    while isinstance(env, TransformedAEC):
-        holder, env = env, env.env
-    return holder, env
+def turns_of(env: AEC, direct: bool | None) -> AEC:
+    """`install` for a turn-based game."""
+    driven: AEC = install(DirectAEC, env, direct)
+    return driven

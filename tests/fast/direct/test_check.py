@@ -230,8 +230,8 @@ def test_random_actions_vary_and_keep_to_the_mask():
         (lambda env=Toy(): wrap(env), {}, ValueError, "same one"),  # noqa: B008
         (lambda: BaseParallelWrapper(wrap(Toy())), {}, ValueError, "cannot be driven"),
         (lambda: wrap(Toy()), {"episodes": 0}, ValueError, "episodes"),
-        (lambda: wrap(Toy()), {"max_steps": 1.5}, ValueError, "max_steps"),
-        (lambda: wrap(Toy()), {"seed": None}, ValueError, "seed"),
+        (lambda: wrap(Toy()), {"max_steps": 1.5}, TypeError, "max_steps"),
+        (lambda: wrap(Toy()), {"seed": None}, TypeError, "seed"),
         (lambda: wrap(Toy()), {"policy": "random"}, TypeError, "policy"),
     ],
 )
