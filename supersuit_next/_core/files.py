@@ -1,16 +1,15 @@
-"""Writing a file so that it is never seen half written, and reading our versioned JSON files."""
+"""Paths that users give, and writing a file so that it is never seen half written."""
 
-import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.errors import VecEnvOSError, VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.errors import VecEnvOSError, VecEnvTypeError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -29,29 +28,6 @@ def explained(doing: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise VecEnvOSError(f"Cannot {doing}: {error}") from error
-
-
-@contextmanager
-def loading(path: FilePath, kind: str, newest: int, writer: str) -> Iterator[dict[str, Any]]:
-    """Give the content of a JSON file of the format `kind`. Refusals in the block name the file."""
-    file = read_path("path", path)
-    with explained(f"read {file}"):
-        content = file.read_bytes()
-    try:
-        stored = json.loads(content)
-    except (ValueError, RecursionError):
-        stored = None
-    try:
-        if not isinstance(stored, dict) or stored.get("format") != kind:
-            raise VecEnvValueError(f"it is damaged, or was not written by {writer}.")
-        if stored.get("version") not in range(1, newest + 1):
-            raise VecEnvValueError(
-                f"its format is version {stored.get('version')!r}, and this release reads those up "
-                f"to {newest}. Load it with the release that wrote it, or a later one."
-            )
-        yield stored
-    except VecEnvValueError as error:
-        raise VecEnvValueError(f"Cannot load {file}: {error}") from None
 
 
 @contextmanager

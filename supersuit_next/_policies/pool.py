@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief, count, number
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.seeds import mix, mix_arrays, uniform
-from supersuit_next._core.states import State
+from supersuit_next._core.states import State, damaged, require_like
 from supersuit_next._engine.actions import ActionWriter
 from supersuit_next._policies.players import (
     LibraryPolicy,
@@ -128,7 +128,7 @@ class _PoolPlayer(Player):
         self._pool, self._seats = pool, seats
         self._drawn = np.zeros(seats.num_copies, np.intp)  # each copy's policy
         self._players: dict[int, Player] = {}
-        # Each policy's actions are judged as they are gathered, so that an error names the policy.
+        # Each policy's actions are checked as they are gathered, so that an error names the policy.
         leaves = seats.team.action.leaves
         self._actions = [np.zeros((seats.num_rows, *leaf.shape), leaf.dtype) for leaf in leaves]
         self._live = np.zeros(seats.num_rows, np.bool_)
@@ -174,9 +174,9 @@ class _PoolPlayer(Player):
         return {
             "pool": {
                 "weights": pool.weights,
-                "wins": pool.wins,
-                "draws": pool.draws,
-                "losses": pool.losses,
+                "wins": np.asarray(pool.wins),
+                "draws": np.asarray(pool.draws),
+                "losses": np.asarray(pool.losses),
             },
             "drawn": self._drawn,
             "members": {index: player.save() for index, player in self._players.items()},
@@ -184,6 +184,9 @@ class _PoolPlayer(Player):
 
     def load(self, state: State) -> None:
         pool, saved = self._pool, state["pool"]
+        require_like({**self.save(), "members": None}, state)
+        if not {*state["drawn"].tolist(), *state["members"]} <= set(range(len(pool))):
+            raise damaged("it names a policy that the pool does not have")
         pool.weights = saved["weights"]
         pool.wins, pool.draws, pool.losses = saved["wins"], saved["draws"], saved["losses"]
         self._drawn, self._players = state["drawn"], {}

@@ -10,7 +10,7 @@ from supersuit_next._core.arguments import choose
 from supersuit_next._core.errors import NO_COPY_STEPPED
 from supersuit_next._core.layout import Team
 from supersuit_next._core.seeds import mix_arrays
-from supersuit_next._core.states import State
+from supersuit_next._core.states import State, require_like
 from supersuit_next._engine.engine import Engine
 from supersuit_next._policies.players import (
     Move,
@@ -147,6 +147,7 @@ class PolicyRunner:
 
     def load(self, state: State) -> None:
         """Take what `save` gave a runner of the same `identity`."""
+        require_like({**self.save(), "player": None}, state)
         self._player.load(state["player"])
         self._game_seeds = state["game_seeds"]
         self._following, self._scored = state["following"], state["scored"]

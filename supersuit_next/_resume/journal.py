@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers, Part
 from supersuit_next._core.copying import snapshot
-from supersuit_next._core.states import State
-from supersuit_next._resume.edit_log import EditLog
+from supersuit_next._core.states import State, damaged, require_like
+from supersuit_next._engine.edit_log import EditLog
 from supersuit_next._shard.commands import Clear, CutShort, Reply, Reset, Step, WritesRows
 from supersuit_next._shard.edits import Edit
 
@@ -111,11 +111,7 @@ class Journal:
     def save(self) -> State:
         """The journal as plain data, with no room beyond the longest game."""
         self._resize(int(self.lengths.max()))
-        before = {copy: [each._asdict() for each in own] for copy, own in self._before.items()}
-        events = {
-            copy: [{"step": step, **what._asdict()} for step, what in own]
-            for copy, own in self._events.items()
-        }
+        events = {copy: [_save_event(event) for event in own] for copy, own in self._events.items()}
         return {
             "starts": self.starts,
             "lengths": self.lengths,
@@ -123,21 +119,31 @@ class Journal:
             "returns": self.returns,
             "padded": self.padded,
             "running": self._running,
-            "edits_before": before,
+            "edits_before": save_edits(self._before),
             "events": events,
         }
 
+    def check(self, state: State) -> None:
+        """Raise unless it is the journal of copies like these."""
+        flags = {"padded": self.padded, "running": self._running}
+        require_like({"lengths": self.lengths, "returns": self.returns, **flags}, state)
+        lengths, logs = state["lengths"], state["actions"]
+        require_like([log[:0] for log in self.actions], [log[:0] for log in logs], "'actions'")
+        steps = [(x["step"], lengths[copy]) for copy, own in state["events"].items() for x in own]
+        if (
+            len(state["starts"]) != len(lengths)
+            or not 0 <= lengths.min() <= lengths.max() <= min(map(len, logs))
+            or not all(0 <= step <= length for step, length in steps)
+        ):
+            raise damaged("the record of its games does not add up")
+
     def load(self, state: State) -> None:
         """Become what `save` described."""
-
-        def event(step: int, **fields: Any) -> Event:
-            return Event(step, EnvState(**fields) if "state" in fields else Edit(**fields))
-
         self.starts, self.lengths = state["starts"], state["lengths"]
         self.actions, self.returns = state["actions"], state["returns"]
         self.padded, self._running = state["padded"], state["running"]
-        self._before = {c: [Edit(**x) for x in own] for c, own in state["edits_before"].items()}
-        self._events = {c: [event(**x) for x in own] for c, own in state["events"].items()}
+        self._before = load_edits(state["edits_before"])
+        self._events = {c: [_load_event(x) for x in own] for c, own in state["events"].items()}
 
     def forget(self, copies: Sequence[int]) -> None:
         """Record that these copies have no game to replay."""
@@ -169,3 +175,36 @@ class Journal:
         for index, log in enumerate(self.actions):
             self.actions[index] = np.zeros((steps, *log.shape[1:]), log.dtype)
             self.actions[index][: len(log)] = log[:steps]
+
+
+def save_edits(by_copy: Mapping[int, Sequence[Edit]]) -> dict[int, list[State]]:
+    """Each copy's edits as plain data."""
+    return {copy: [*map(_save_edit, own)] for copy, own in by_copy.items()}
+
+
+def load_edits(saved: Mapping[int, Sequence[State]]) -> dict[int, list[Edit]]:
+    """The edits that `save_edits` described."""
+    return {copy: [*map(_load_edit, own)] for copy, own in saved.items()}
+
+
+def _save_edit(edit: Edit) -> State:
+    return {
+        "name": edit.name,
+        "args": edit.args,
+        "kwargs": edit.kwargs,
+        "after_reset": edit.after_reset,
+        "times": edit.times,
+    }
+
+
+def _load_edit(saved: State) -> Edit:
+    return Edit(saved["name"], saved["args"], saved["kwargs"], saved["after_reset"], saved["times"])
+
+
+def _save_event(event: Event) -> State:
+    step, what = event
+    return {"step": step, **(_save_edit(what) if isinstance(what, Edit) else {"state": what.state})}
+
+
+def _load_event(saved: State) -> Event:
+    return Event(saved["step"], EnvState(saved["state"]) if "state" in saved else _load_edit(saved))

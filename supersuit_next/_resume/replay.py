@@ -11,16 +11,80 @@ from numpy.typing import NDArray
 from supersuit_next._core.buffers import Buffers, Part
 from supersuit_next._core.layout import Layout
 from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.recovery import Supervisor
 from supersuit_next._engine.scheduler import Job
+from supersuit_next._engine.workers import Make, logger
 from supersuit_next._resume.journal import EnvState, Journal
 from supersuit_next._shard import commands as cmd
-from supersuit_next._shard.commands import Command, Reply
+from supersuit_next._shard.commands import Reply
 from supersuit_next._shard.edits import Edit, MakeEdits
 
-Make: TypeAlias = Callable[[list[int]], Command]
 Send: TypeAlias = Callable[[Iterable[int], Make], list[Job]]  # to the copies' shards, and waits
 
 _OVERWRITTEN = ~Part.CURRENT  # and perhaps still to be read, by a step that is under way
+
+
+class GameRecorder:
+    """Keeps the journal of one vector env, and replays its games. It is a `GameRecord`."""
+
+    def __init__(
+        self, supervisor: Supervisor, buffers: Buffers, episodes: Episodes, *, share_an_env: bool
+    ) -> None:
+        self._supervisor, self._buffers, self._episodes = supervisor, buffers, episodes
+        self._share_an_env = share_an_env  # as the copies of a `BatchedEnv` do
+        self.journal = Journal(buffers, supervisor.edits)
+        self._lost_at: dict[int, int] = {}  # the journal's `entries`, when the copy was last lost
+
+    def note(self, command: cmd.WritesRows, reply: Reply, autoreset_options: Any) -> None:
+        self.journal.note(command, reply, autoreset_options)
+
+    def note_edit(self, copy: int, edit: Edit) -> None:
+        self.journal.note_event(copy, edit)
+
+    def replay_lost(self, were_playing: list[int], built: list[int]) -> dict[int, bool]:
+        # A game that is lost twice at the same moment would probably be lost there for ever.
+        now = {copy: int(self.journal.entries[copy]) for copy in were_playing}
+        tried = [copy for copy in now if self._lost_at.get(copy) != now[copy]]
+        if self._share_an_env and self._supervisor.edits.edited and tried != built:
+            tried = []  # their env must get each edit once
+        self._lost_at |= now
+        failures = self._replay(tried).failures if tried else {}
+        self.journal.forget(list(failures))
+        for copy, reason in failures.items():
+            logger.warning("The game of copy %d is cut short, since %s.", copy, reason)
+        return {copy: copy not in failures for copy in tried}
+
+    def replay_loaded(self, copies: list[int]) -> "Replay":
+        """Bring the envs to the rows and the journal that have just been loaded."""
+        supervisor, workers = self._supervisor, self._supervisor.workers
+        self._lost_at.clear()
+        supervisor.keep_rows(copies)
+        while True:
+            supervisor.rebuild_bare()
+            replay = self._replay(copies)
+            if not workers.lost:
+                self.journal.forget(list(replay.failures))
+                return replay
+            workers.lost.update(supervisor.edits.edited)  # a worker has died, so all begin again
+
+    def _replay(self, copies: list[int]) -> "Replay":
+        journal, supervisor, send = self.journal, self._supervisor, self._supervisor.workers.send_to
+        expected = supervisor.last_good
+        before = {copy: journal.edits_before(copy) for copy in copies}
+        if self._share_an_env:  # the oldest game's events include those of the others
+            oldest = max(copies, key=lambda copy: len(journal.events(copy)))
+            before = dict.fromkeys(copies, before[oldest])
+        supervisor.repeat_edits(before)
+        replay = Replay(journal, self._episodes, self._buffers, expected, send)
+        supervisor.replaying = set(copies)
+        try:
+            # A game that ends in the replay must not be followed by the next.
+            send(copies, lambda own: supervisor.configure._replace(autoreset_options=None))
+            replay.run(copies, share_an_env=self._share_an_env)
+            send(copies, lambda own: supervisor.configure)
+        finally:
+            supervisor.replaying = set()
+        return replay
 
 
 class Replay:
@@ -86,7 +150,7 @@ class Replay:
             self._do(list(edits), partial(cmd.Apply, query=query, reach=cmd.Reach.ENV))
             self._set_states({c: e for c, e in due.items() if isinstance(e.what, EnvState)})
         self._advance({copy: int(journal.lengths[copy]) for copy in copies})
-        self._check(self._sound(self._last_replies))
+        self._check(self._not_failed(self._last_replies))
 
         # No shard may take a game for running whose rows say otherwise.
         flags = [team.in_game.reshape(len(journal.lengths), -1) for team in self._expected.teams]
@@ -100,10 +164,10 @@ class Replay:
         The games are lined up to arrive together, so a simulator that steps all its copies at once
         never has one that should wait.
         """
-        copies = [copy for copy in self._sound(targets) if self._journal.starts[copy]]
+        copies = [copy for copy in self._not_failed(targets) if self._journal.starts[copy]]
         moves_left = {copy: targets[copy] - self._played.get(copy, -1) for copy in copies}
         for left in range(max(moves_left.values(), default=0), 0, -1):
-            moving = [copy for copy in self._sound(copies) if moves_left[copy] >= left]
+            moving = [copy for copy in self._not_failed(copies) if moves_left[copy] >= left]
             self._step([copy for copy in moving if copy in self._played])
             self._reset([copy for copy in moving if copy not in self._played])
 
@@ -117,7 +181,7 @@ class Replay:
     def _step(self, copies: list[int]) -> None:
         for copy in self._ended.intersection(copies):
             self.failures[copy] = f"it ends too soon, after {self._played[copy]} steps"
-        if not (copies := self._sound(copies)):
+        if not (copies := self._not_failed(copies)):
             return
         buffers, steps = self._buffers, [self._played[copy] for copy in copies]
         for array, log in zip(buffers.of(Part.ACTIONS), self._journal.actions, strict=True):
@@ -131,7 +195,7 @@ class Replay:
         """An env's own state stands, whatever came of the steps before it."""
         self._reset([c for c in events if self.failures.pop(c, None) or c in self._ended])
         states = {copy: event.what.state for copy, event in events.items()}
-        self._do(self._sound(states), lambda own: cmd.SetState(own, [states[c] for c in own]))
+        self._do(self._not_failed(states), lambda own: cmd.SetState(own, [states[c] for c in own]))
         self._played |= {copy: event.step for copy, event in events.items()}
         for copy in states:
             self._last_replies.pop(copy, None)
@@ -151,7 +215,7 @@ class Replay:
                         steps = journal.lengths[copy]
                         self.failures[copy] = f"its {what} differ after the same {steps} steps"
 
-    def _sound(self, copies: Iterable[int]) -> list[int]:
+    def _not_failed(self, copies: Iterable[int]) -> list[int]:
         return [copy for copy in copies if copy not in self.failures]
 
     def _do(self, copies: list[int], make: Make) -> dict[int, Reply]:

@@ -17,6 +17,7 @@ from supersuit_next._core.limits import available_cores
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._envs.building import BUILD_OPTIONS
 from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._shard.commands import Describe
 
 _TRIAL_SECONDS = 0.2
@@ -43,7 +44,7 @@ def choose_workers(
     with ExitStack() as stack:
 
         def start(count: int) -> Engine:
-            engine = Engine(Processes(count, 1), make_factories()[:count], kept, teams)
+            engine = ResumableEngine(Processes(count, 1), make_factories()[:count], kept, teams)
             stack.callback(_close, engine)
             return engine
 

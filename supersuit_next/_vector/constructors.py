@@ -13,6 +13,7 @@ from supersuit_next._core.limits import available_cores, count_copies
 from supersuit_next._core.options import Options, Settings, read_options
 from supersuit_next._engine.engine import Engine
 from supersuit_next._envs.building import check_kind, unwrap
+from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._vector.auto import choose_workers
 from supersuit_next._vector.loop_variables import shared_loop_variable
 from supersuit_next._vector.sources import EnvKwargs, EnvSource, factories, is_batched_env
@@ -135,7 +136,7 @@ def start_engine(
             f"Pass {_WORKERS}, or drop it."
         )
     made = factories(env, num_copies, env_kwargs, local=not num_workers, turn_based=turn_based)
-    return Engine(
+    return ResumableEngine(
         _backend(settings, num_copies, num_workers), made, options, teams, can_rebuild=not is_given
     )
 

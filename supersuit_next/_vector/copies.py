@@ -21,11 +21,11 @@ from supersuit_next._engine import phases
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._engine.phases import Phase
 from supersuit_next._policies.frozen.layers import origin_of
+from supersuit_next._resume.state_dict import Resumable
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Describe, Reach
 from supersuit_next._vector.handle import EnvHandle
 from supersuit_next._vector.protocol import BaseStepper, Stepper
-from supersuit_next._vector.resumable import Resumable
 from supersuit_next._vector.selection import chosen_copies
 
 Copies: TypeAlias = int | Iterable[int] | None

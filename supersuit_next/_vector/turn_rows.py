@@ -14,7 +14,7 @@ from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.spaces import observed_mask
-from supersuit_next._core.states import State
+from supersuit_next._core.states import State, require_like
 from supersuit_next._core.writers import pad
 from supersuit_next._engine.batches import Batcher, MoveLog
 from supersuit_next._engine.engine import Engine
@@ -188,6 +188,7 @@ class CopyRows:
 
     def load(self, state: State, truncate: bool) -> Batch:
         """Load the engine from what `save` gave, and show that result again."""
+        require_like({"rows": self.buffers.save(), "batcher": self.batcher.save()}, state)
         self._engine.load(state["engine"], truncate=truncate)
         self.buffers.load(state["rows"])
         self.open()

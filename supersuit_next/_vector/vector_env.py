@@ -23,6 +23,7 @@ from supersuit_next._core.stacks import refuse_own_methods
 from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._envs.building import unwrap
+from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._vector.copies import Copies, CopyAccess
 from supersuit_next._vector.form import ReadyBatch
 from supersuit_next._vector.handle import EnvHandle
@@ -171,4 +172,4 @@ def around(env: Any, options: Mapping[str, Any]) -> MultiAgentVecEnv:
     """A one-copy vector env around that very instance."""
     # A factory that kept the instance would look like someone who watches it.
     factory = (lambda: env) if options.get("on_failure") == "restart" else [env].pop
-    return MultiAgentVecEnv(Engine(InProcess(1), [factory], options, can_rebuild=False))
+    return MultiAgentVecEnv(ResumableEngine(InProcess(1), [factory], options, can_rebuild=False))

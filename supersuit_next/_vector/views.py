@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import choose
 from supersuit_next._core.batch import Batch
 from supersuit_next._core.errors import VecEnvStateError
-from supersuit_next._core.states import State, require_same
+from supersuit_next._core.states import State, require_like, require_same
 from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.phases import Phase
@@ -58,6 +58,7 @@ class ViewStepper:
     def load(self, state: State, *, truncate: bool) -> list[Batch]:
         """Go on from what `save` gave."""
         require_same(state["policies"], self._policies(), _SAME_OPPONENTS)
+        require_like(self._save_own(), state["view"])
         batch = self._load_games(state["games"], truncate)
         self._load_own(state["view"])
         for side, runner in self.opponents.items():

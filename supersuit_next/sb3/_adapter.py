@@ -33,13 +33,13 @@ from supersuit_next._core.options import Options, dict_per_copy
 from supersuit_next._core.seeds import per_copy
 from supersuit_next._core.spaces import MASKABLE, SpaceTree
 from supersuit_next._core.stacks import nearest, refuse_own_methods, unadapted, vector_layers
+from supersuit_next._resume.state_dict import SavedStack, must_keep_observations
 from supersuit_next._vector import same_step
 from supersuit_next._vector.constructors import start_engine
 from supersuit_next._vector.protocol import handle_of, stepper_of
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.vector_env import MultiAgentVecEnv
 from supersuit_next.wrappers import RecordEpisodeStatistics
-from supersuit_next.wrappers._saving import as_resumable, must_keep_observations
 
 
 def make_vec(
@@ -183,7 +183,7 @@ class SB3VecEnv(VecEnv):
 
     def state_dict(self) -> dict[str, Any]:
         """The state of all inside the adapter, as in `MultiAgentVecEnv.state_dict`."""
-        return as_resumable(self.vector_env, self._observations).state_dict()
+        return SavedStack(self.vector_env, self._observations).state_dict()
 
     def load_state_dict(
         self, state: dict[str, Any], *, on_mismatch: Literal["raise", "truncate"] = "raise"
@@ -193,7 +193,7 @@ class SB3VecEnv(VecEnv):
         Any `seed` or options that wait for the next `reset` are dropped, such as the seed that SB3
         gives as it makes or loads a model. `load_checkpoint` also loads the model.
         """
-        loaded = as_resumable(self.vector_env).load_state_dict(state, on_mismatch=on_mismatch)
+        loaded = SavedStack(self.vector_env).load_state_dict(state, on_mismatch=on_mismatch)
         self._seed = self._copy_options = None
         self._stepper = stepper_of(self.vector_env)
         return self._own(loaded[0]), unbatch_infos(loaded[1], self.num_envs)

@@ -1,8 +1,14 @@
 """One file with a Stable-Baselines3 model's progress, its env's state, and the generators."""
 
-import pickle
+import io
+import pickletools
 import random
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,12 +21,13 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvStateError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath, explained, read_path, replacing
-from supersuit_next._core.states import State, keeps_state, pack, unpack
-from supersuit_next._vector.resumable import require_fit
-from supersuit_next.wrappers._memory import Memory
+from supersuit_next._core.states import State, require_like, require_same
+from supersuit_next._resume import fields, version_1
+from supersuit_next._resume.envelope import CHECKPOINT, pack, refusing_damage, unpack
+from supersuit_next._resume.state_dict import SavedStack
+from supersuit_next._resume.wrapper_memory import Memory
 
-_KIND = "supersuit_next checkpoint"
-# The attributes that change as a run goes on. An object need not have them all.
+# SB3's attributes that change as a run goes on. An object need not have them all.
 _PROGRESS: dict[type, str] = {
     OnPolicyAlgorithm: """num_timesteps _num_timesteps_at_start _total_timesteps _n_updates
         _episode_num _current_progress_remaining _last_obs _last_original_obs _last_episode_starts
@@ -36,7 +43,6 @@ _PROGRESS: dict[type, str] = {
 }
 # What a `VecNormalize` must share with the one whose statistics it takes.
 _NORMALIZING = "norm_obs norm_reward norm_obs_keys clip_obs clip_reward gamma epsilon"
-_UNREADABLE = (EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError)
 
 
 def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
@@ -58,14 +64,15 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
         "identity": _identity(layers),
         "env": adapter.state_dict(),
         "progress": [_progress(layer) for layer in layers],
-        "memories": [Memory(layer, _is_covered).save() for layer in layers[1:]],
+        "memories": [memory.save() for memory in _memories(layers)],
         "parameters": _as_arrays(model.get_parameters()),
         "random": random.getstate(),
         "numpy": np.random.get_state(),
         "torch": _as_arrays([torch.get_rng_state(), *torch.cuda.get_rng_state_all()]),
     }
+    fields.check(fields.Checkpoint, state)
     with replacing(path) as draft:
-        torch.save(pack(_KIND, state), draft)
+        torch.save(pack(CHECKPOINT, state), draft, pickle_protocol=2)
 
 
 def load_checkpoint(
@@ -82,27 +89,59 @@ def load_checkpoint(
         on_mismatch: As for `load_state_dict`.
     """
     path, (layers, adapter) = read_path("path", path), _layers(model)
-    with explained(f"read {path}"), path.open("rb") as file:
-        try:
-            stored = torch.load(file, weights_only=True)
-        except _UNREADABLE as error:
-            raise VecEnvValueError(
-                f"{path} is damaged, or is not from save_checkpoint. Load an earlier one."
-            ) from error
-    state = unpack(_KIND, stored, "save_checkpoint")
-    require_fit(state["identity"], _identity(layers))
-    adapter.load_state_dict(state["env"], on_mismatch=on_mismatch)
-    model.set_parameters(_as_tensors(state["parameters"]))
-    for layer, progress in zip(layers, state["progress"], strict=True):
-        _resume(layer, progress or {})
-    memories = state.get("memories", [{}] * len(layers[1:]))  # version 1 has none
-    for layer, memory in zip(layers[1:], memories, strict=True):
-        Memory(layer, _is_covered).load(memory)
-    random.setstate(state["random"])
-    np.random.set_state(state["numpy"])
-    on_cpu, *on_gpus = _as_tensors(state["torch"])
-    torch.set_rng_state(on_cpu)
-    torch.cuda.set_rng_state_all(on_gpus[: torch.cuda.device_count()])
+    state = unpack(CHECKPOINT, _envelope_in(path), partial(_read, layers))
+    with SavedStack(adapter.vector_env).engine.loading(), refusing_damage():
+        adapter.load_state_dict(state["env"], on_mismatch=on_mismatch)
+        model.set_parameters(_as_tensors(state["parameters"]))
+        for layer, progress in zip(layers, state["progress"], strict=True):
+            _resume(layer, progress or {})
+        for memory, saved in zip(_memories(layers), state["memories"], strict=True):
+            memory.load(saved)
+        random.setstate(state["random"])
+        np.random.set_state(state["numpy"])
+        on_cpu, *on_gpus = _as_tensors(state["torch"])
+        torch.set_rng_state(on_cpu)
+        torch.cuda.set_rng_state_all(on_gpus[: torch.cuda.device_count()])
+
+
+def _envelope_in(path: Path) -> State:
+    """The dict that `torch.save` wrote: a zip file, with its pickle in an uncompressed entry.
+
+    The pickle's strings and numbers are read off, and it is never run. Even with `weights_only`,
+    `torch.load` lets a few bytes ask for any amount of memory.
+    """
+    with explained(f"read {path}"):
+        content = path.read_bytes()
+    values: list[Any] = []
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        (entry,) = (each for each in archive.infolist() if each.filename.endswith("/data.pkl"))
+        if entry.compress_type == zipfile.ZIP_STORED:
+            steps = islice(pickletools.genops(archive.read(entry)), 100)
+            values = [value for step, value, _ in steps if step.name in ("BINUNICODE", "BININT1")]
+    match values:
+        case ["format", name, "version", version, "data", str(text), "latin1", "sha256", digest]:
+            # A pickle of protocol 2 holds bytes as a string.
+            data = text.encode("latin1", "replace")
+            return {"format": name, "version": version, "data": data, "sha256": digest}
+    raise VecEnvValueError(
+        f"{path} is damaged, or is not from save_checkpoint. Load an earlier one."
+    )
+
+
+def _read(layers: list[Any], state: Any, version: int) -> Any:
+    """The checkpoint in its present form, or an error unless it fits. Nothing is loaded."""
+    require_same(state["identity"], _identity(layers))
+    if version == 1:
+        state = version_1.checkpoint(state, _memories(layers))
+    fields.check(fields.Checkpoint, state)
+    require_like(_as_arrays(layers[0].policy.state_dict()), state["parameters"]["policy"])
+    for memory, saved in zip(_memories(layers), state["memories"], strict=True):
+        memory.check(saved)
+    return state
+
+
+def _memories(layers: list[Any]) -> list[Memory]:
+    return [Memory(wrapper, _is_covered) for wrapper in layers[1:]]
 
 
 def _layers(model: Any) -> tuple[list[Any], Any]:
@@ -133,11 +172,6 @@ def _identity(layers: list[Any]) -> State:
     normalizers = [layer for layer in layers if isinstance(layer, vec_env.VecNormalize)]
     return {
         "the model and SB3's wrappers": [type(layer).__name__ for layer in layers],
-        **{
-            f"get_state in wrapper {number}, {type(layer).__name__},": True
-            for number, layer in enumerate(reversed(layers[1:]), start=1)
-            if keeps_state(layer)
-        },
         "the weights": list(weights),
         **{f"the shape of {name}": list(each.shape) for name, each in weights.items()},
         "the optimiser": type(policy.optimizer).__name__,

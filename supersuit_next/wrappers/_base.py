@@ -18,6 +18,7 @@ from supersuit_next._core.errors import VecEnvAttributeError, VecEnvStateError, 
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.stacks import has_own, is_users, nearest, vector_layers
+from supersuit_next._resume.state_dict import SavedWrapper, must_keep_observations
 from supersuit_next._vector.copies import StaysOpen
 from supersuit_next._vector.form import ReadyBatch
 from supersuit_next._vector.protocol import (
@@ -32,7 +33,6 @@ from supersuit_next._vector.protocol import (
 )
 from supersuit_next._vector.teams import TeamsVecEnv
 from supersuit_next._vector.vector_env import MultiAgentVecEnv
-from supersuit_next.wrappers._saving import SavedWrapper, must_keep_observations
 
 AnyVectorEnv: TypeAlias = VectorEnv[Any, Any, Any] | TeamsVecEnv
 

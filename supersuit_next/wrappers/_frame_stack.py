@@ -15,9 +15,9 @@ from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.states import State
 from supersuit_next._policies.frozen.layers import stages_of
 from supersuit_next._preprocess.stages import Stack, Stacks, Stage
+from supersuit_next._resume.state_dict import Saved
 from supersuit_next.wrappers._base import AnyVectorEnv
 from supersuit_next.wrappers._per_team import PerTeamWrapper, TeamRows
-from supersuit_next.wrappers._saving import Saved
 
 
 class FrameStackObservation(PerTeamWrapper["_Stacker"]):

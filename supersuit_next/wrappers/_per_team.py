@@ -9,9 +9,9 @@ from supersuit_next._core.batch import Change, StepResult
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.stacks import has_own
 from supersuit_next._core.states import State
+from supersuit_next._resume.state_dict import Saved
 from supersuit_next._vector.selection import by_team
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
-from supersuit_next.wrappers._saving import Saved
 
 _Part = TypeVar("_Part", bound=Saved)
 

@@ -1,7 +1,5 @@
 """What the two normalising wrappers share: running statistics, frozen, saved and restored."""
 
-import json
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,14 +7,12 @@ from gymnasium.wrappers.utils import RunningMeanStd, update_mean_var_count_from_
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import positive
-from supersuit_next._core.errors import VecEnvValueError
-from supersuit_next._core.files import FilePath, loading, read_path, replacing
+from supersuit_next._core.files import FilePath
 from supersuit_next._core.states import State
+from supersuit_next._resume.state_dict import Saved
+from supersuit_next._resume.statistics import load_statistics, save_statistics
 from supersuit_next.wrappers._per_team import PerTeamWrapper
-from supersuit_next.wrappers._saving import Saved
 
-_FORMAT = "supersuit_next running statistics"
-_VERSION = 2
 _Scaler = TypeVar("_Scaler", bound="Scaler")
 
 
@@ -95,76 +91,3 @@ def _learn_finite_values(rms: RunningMeanStd, samples: NDArray[np.float64]) -> N
         rms.mean, rms.var, rms.count, mean, var, counts
     )
     rms.count += int(counts.max())  # the features share one count
-
-
-def save_statistics(scalers: Mapping[str, Scaler], path: FilePath) -> None:
-    """Write the statistics and settings. Each scaler's key begins the names of its entries."""
-    entries = {
-        name: {"count": float(rms.count), "mean": rms.mean.tolist(), "var": rms.var.tolist(), **own}
-        for name, (rms, own) in _entries(scalers).items()
-    }
-    try:
-        stored = {"format": _FORMAT, "version": _VERSION, "statistics": entries}
-        text = json.dumps(stored, allow_nan=False, default=float)
-    except ValueError:
-        raise VecEnvValueError(
-            "The statistics are not finite, so they were not saved. Load earlier ones, or make a "
-            "new wrapper."
-        ) from None
-    with replacing(read_path("path", path)) as draft:
-        draft.write_text(text, encoding="utf-8")
-
-
-def load_statistics(scalers: Mapping[str, Scaler], path: FilePath) -> None:
-    """Change all their statistics to those in the file, or none."""
-    ours = _entries(scalers)
-    with loading(path, _FORMAT, _VERSION, "a normalising wrapper's save") as stored:
-        loaded = _parse(stored, {name: np.shape(rms.mean) for name, (rms, _) in ours.items()})
-        for name, (_, settings) in ours.items():
-            _require_same_settings(stored["statistics"][name], settings)
-    for name, (rms, _) in ours.items():
-        rms.count, rms.mean, rms.var = loaded[name]
-
-
-def _require_same_settings(entry: State, settings: State) -> None:
-    """Under other settings the same statistics give other results. Version 1 recorded none."""
-    if keys := [key for key, here in settings.items() if entry.get(key, here) != here]:
-        saved, here = (", ".join(f"{key}={x[key]!r}" for key in keys) for x in (entry, settings))
-        raise VecEnvValueError(
-            f"it was saved with {saved}, but this wrapper has {here}, which would give other "
-            f"results. Make the wrapper with {saved}."
-        )
-
-
-def _entries(scalers: Mapping[str, Scaler]) -> dict[str, tuple[RunningMeanStd, State]]:
-    return {
-        prefix + name: (rms, scaler._settings())
-        for prefix, scaler in scalers.items()
-        for name, rms in scaler._statistics().items()
-    }
-
-
-def _parse(stored: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[Any, Any, Any]]:
-    """The count, mean and variance under each name, which must be those of `shapes`."""
-    try:
-        loaded = {
-            name: (
-                float(each["count"]),
-                np.array(each["mean"], float),
-                np.array(each["var"], float),
-            )
-            for name, each in stored["statistics"].items()
-        }
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        raise VecEnvValueError("it is damaged: a count, mean or var is missing or wrong.") from None
-    found = {name: mean.shape for name, (_, mean, _) in loaded.items()}
-    if found != shapes:
-        raise VecEnvValueError(
-            f"expected statistics of the shapes {shapes}, but it has {found}. Load it into the "
-            "same kind of wrapper, over the same env and wrappers, as saved it."
-        )
-    for name, (count, mean, var) in loaded.items():
-        finite = np.isfinite(count) and np.isfinite(mean).all() and np.isfinite(var).all()
-        if not (finite and count > 0 and var.shape == mean.shape and (var >= 0).all()):
-            raise VecEnvValueError(f"it is damaged: the statistics of {name} are impossible.")
-    return loaded

@@ -8,13 +8,14 @@ from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.files import FilePath
 from supersuit_next._core.stacks import has_own
 from supersuit_next._policies.frozen.layers import team_layer
+from supersuit_next._resume.statistics import load_statistics, save_statistics
 from supersuit_next._vector.copies import Copies
 from supersuit_next._vector.form import ReadyTeams
 from supersuit_next._vector.protocol import handle_of, is_ours
 from supersuit_next._vector.teams import TeamPart, TeamsReset, TeamsResult
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
 from supersuit_next.wrappers._per_team import PerTeamWrapper, TeamRows
-from supersuit_next.wrappers._running import Normalizer, Scaler, load_statistics, save_statistics
+from supersuit_next.wrappers._running import Normalizer, Scaler
 
 _BYPASSED = ("reset", "step", "step_async", "step_wait", "send", "recv", "close", "close_extras")
 

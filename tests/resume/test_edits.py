@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import supersuit_next as sn
-from supersuit_next._resume import edit_log, journal
+from supersuit_next._engine import edit_log
+from supersuit_next._resume import journal
 from tests.reference import MODES, assert_bytes
 from tests.resume.runs import advance, assert_resumes
 from tests.shard.batched_toys import Stacked

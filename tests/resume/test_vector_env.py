@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import supersuit_next as sn
-from supersuit_next._core.states import pack, unpack
+from supersuit_next._resume.envelope import STATE, pack, unpack
 from tests.envs.own_envs import RLlibStyle, Scripted
 from tests.reference import MODES, assert_bytes, assert_same
 from tests.resume.runs import advance, assert_resumes
@@ -17,7 +17,6 @@ from tests.shard.batched_toys import Stacked
 from tests.shard.test_real_envs import factory_of
 from tests.toys import Toy
 
-KIND = "supersuit_next state"
 REAL = ("simple_spread", "pursuit", "multiwalker", "pistonball", "battle")
 
 
@@ -294,12 +293,14 @@ def test_plain_data_comes_back_in_its_own_types():
     value = {
         (1, "a"): [2**70, np.float32(0.1), b"", b"a\0", {3}, -0.0, np.inf, np.zeros((0, 2), "u1")]
     }
-    assert repr(unpack(KIND, pack(KIND, value), "pack")) == repr(value)
+    assert repr(unpack(STATE, pack(STATE, value), lambda read, version: read)) == repr(value)
 
 
 def test_an_array_keeps_the_order_of_its_axes_in_memory():
     value = np.arange(120).reshape(2, 3, 4, 5).transpose(0, 3, 1, 2)
-    loaded, strided = unpack(KIND, pack(KIND, [value, value[::-1, ::2]]), "pack")
+    loaded, strided = unpack(
+        STATE, pack(STATE, [value, value[::-1, ::2]]), lambda read, version: read
+    )
     assert_bytes([loaded, strided], [value, value[::-1, ::2]])
     assert loaded.strides == value.strides
 

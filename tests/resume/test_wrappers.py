@@ -213,7 +213,7 @@ def test_a_wrapper_may_gain_get_state_but_not_lose_it():
     plain = type("Counting", (Forgetful,), {})
     make, make_again = (wrapped(resumable(Levels), kind) for kind in (plain, Counting))
     assert assert_resumes(make, [5], 12, make_again)
-    with pytest.raises(ValueError, match="get_state in wrapper 1"):
+    with pytest.raises(ValueError, match=r"get_state\(\) of the wrapper.*Give it both again"):
         assert_resumes(make_again, [5], 12, make)
 
 

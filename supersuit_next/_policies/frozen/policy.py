@@ -58,8 +58,9 @@ class FrozenPolicy(LibraryPolicy):
     @classmethod
     def load(cls, path: FilePath, policy: Callable[..., Any] | Model) -> Self:
         """Give a policy the preprocessing that `save` wrote. No code from the file is run."""
-        frozen = cls.__new__(cls)
-        frozen.__setstate__((_checked(policy), stored.load(path)))
+        frozen, policy = cls.__new__(cls), _checked(policy)
+        with stored.loaded(path) as preprocessing:
+            frozen.__setstate__((policy, preprocessing))
         return frozen
 
     def save(self, path: FilePath) -> None:

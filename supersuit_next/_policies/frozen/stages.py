@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from supersuit_next._core.layout import Unification
-from supersuit_next._core.states import State
+from supersuit_next._core.states import State, require_like
 from supersuit_next._policies.players import Move, Player, Request
 from supersuit_next._preprocess.stages import Stack, Stacks, Stage
 
@@ -59,5 +59,9 @@ class StagedPlayer(Player):
         return {"stacks": self._stacks, "player": self._player.save()}
 
     def load(self, state: State) -> None:
+        for index, stacks in state["stacks"].items():
+            stage = self._stages[index]
+            assert isinstance(stage, Stack)
+            require_like(stage.blank(self._num_rows), stacks, "'stacks'")
         self._stacks = state["stacks"]
         self._player.load(state["player"])

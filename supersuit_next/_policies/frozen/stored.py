@@ -2,17 +2,19 @@
 
 import base64
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._core.files import FilePath, loading, read_path, replacing
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.files import FilePath, read_path, replacing
 from supersuit_next._core.layout import Agent, Unification
 from supersuit_next._core.spaces import SpaceTree
-from supersuit_next._core.states import State, pack, unpack
+from supersuit_next._core.states import State, damaged
 from supersuit_next._policies.frozen.stages import Preprocessing
 from supersuit_next._preprocess.stages import (
     Join,
@@ -22,16 +24,11 @@ from supersuit_next._preprocess.stages import (
     Stage,
     Transpose,
 )
+from supersuit_next._resume import fields
+from supersuit_next._resume.envelope import PREPROCESSING, json_file, pack, unpack
 
-_FORMAT = "supersuit_next preprocessing"
-_VERSION = 1
-_WRITER = "FrozenPolicy.save"
-_STAGES: dict[str, Any] = {
-    "normalize": Normalize,
-    "stack": Stack,
-    "join": Join,
-    "transpose": Transpose,
-}
+# A file may declare a space or a stack without holding it, so no observation may be larger.
+_MOST_VALUES = 1 << 26
 
 
 def save(preprocessing: Preprocessing, path: FilePath) -> None:
@@ -46,53 +43,91 @@ def save(preprocessing: Preprocessing, path: FilePath) -> None:
         "team": team,
         "stages": [*map(_plain_stage, stages)],
     }
+    fields.check(fields.Preprocessing, content)
     try:
-        packed = pack(_FORMAT, content)
+        packed = pack(PREPROCESSING, content)
     except VecEnvTypeError as error:
         raise VecEnvTypeError(
             "The file can hold agents and keys that are strings, numbers or tuples of those, but "
             "the env has others. Rename them, or pickle the FrozenPolicy."
         ) from error
     packed["data"] = base64.b64encode(packed["data"]).decode()
-    text = json.dumps({"format": _FORMAT, "version": _VERSION, "content": packed})
+    text = json.dumps({"format": packed["format"], "version": packed["version"], "content": packed})
     with replacing(file) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
-def load(path: FilePath) -> Preprocessing:
-    """Read what `save` wrote."""
-    with loading(path, _FORMAT, _VERSION, _WRITER) as stored:
-        try:
-            packed = stored["content"]
-            packed["data"] = base64.b64decode(packed["data"])
-            content = unpack(_FORMAT, packed, _WRITER)
-            unification = Unification(
-                _by_agent(content["observation_spaces"]),
-                _by_agent(content["action_spaces"]),
-                content["teams"],
-                content["pad"],
-                content["agent_id"],
-            )
-            return Preprocessing(unification, content["team"], [*map(_stage, content["stages"])])
-        except (LookupError, TypeError, ValueError):
-            raise VecEnvValueError("it is damaged. Save it again, or use a backup.") from None
+@contextmanager
+def loaded(path: FilePath) -> Iterator[Preprocessing]:
+    """Give what `save` wrote. If the block can make no sense of it, the file is refused."""
+    with json_file(path) as stored:
+        PREPROCESSING.version_of(stored)
+        packed = stored["content"] | {"data": base64.b64decode(stored["content"]["data"])}
+        content = unpack(PREPROCESSING, packed, _checked)
+        unification = Unification(
+            _by_agent(content["observation_spaces"]),
+            _by_agent(content["action_spaces"]),
+            content["teams"],
+            content["pad"],
+            content["agent_id"],
+        )
+        yield Preprocessing(unification, content["team"], [*map(_stage, content["stages"])])
+
+
+def _checked(content: Any, version: int) -> Any:
+    fields.check(fields.Preprocessing, content)
+    runs = content["observation_spaces"] + content["action_spaces"]
+    sizes = [_size(space) for _, space in runs]
+    sizes += [_size(each["space"]) * each.get("size", 1) for each in content["stages"]]
+    if not all(0 <= size <= _MOST_VALUES for size in sizes):
+        raise damaged(f"it declares an observation of over {_MOST_VALUES:,} values")
+    return content
+
+
+def _size(plain: Any) -> int:
+    """How many numbers one value of a stored space has."""
+    match plain:
+        case "Box" | "MultiDiscrete", first, second:
+            return int(max(first.size, second.size))
+        case "MultiBinary", n:
+            return math.prod(np.ravel(n)[:64].tolist())
+        case "Dict", pairs:
+            return sum(_size(part) for _, part in pairs)
+        case "Tuple", parts:
+            return sum(map(_size, parts))
+    return 1
 
 
 def _plain_stage(stage: Stage) -> State:
-    fields = stage._asdict()
-    if isinstance(stage, Normalize):
-        fields["statistics"] = [each and tuple(each) for each in stage.statistics]
-    if isinstance(stage, Stack):  # a user's own padding may be of any type that its space takes
-        fields["before"] = [None if each is None else np.asarray(each) for each in stage.before]
-    kind = next(name for name, each in _STAGES.items() if each is type(stage))
-    return {"kind": kind, "space": _plain(fields.pop("tree").space), **fields}
+    space = _plain(stage.tree.space)
+    match stage:
+        case Normalize():
+            moments = [each and (each.mean, each.var) for each in stage.statistics]
+            settings = {"epsilon": stage.epsilon, "clip": stage.clip}
+            return {"kind": "normalize", "space": space, "statistics": moments, **settings}
+        case Stack():  # a user's own padding may be of any type that its space takes
+            before = [None if each is None else np.asarray(each) for each in stage.before]
+            return {"kind": "stack", "space": space, "size": stage.size, "before": before}
+        case Join():
+            return {"kind": "join", "space": space, "first": stage.first}
+        case Transpose():
+            return {"kind": "transpose", "space": space, "images": stage.images}
 
 
-def _stage(fields: State) -> Stage:
-    if "statistics" in fields:
-        fields["statistics"] = [each and Moments(*each) for each in fields["statistics"]]
-    stage: Stage = _STAGES[fields.pop("kind")](SpaceTree(_space(fields.pop("space"))), **fields)
-    return stage
+def _stage(saved: State) -> Stage:
+    tree = SpaceTree(_space(saved["space"]))
+    match saved["kind"]:
+        case "normalize":
+            moments = [each and Moments(*each) for each in saved["statistics"]]
+            for leaf, own in zip(tree.leaves, moments, strict=True):
+                if own and not np.shape(own.mean) == np.shape(own.var) == leaf.shape:
+                    raise damaged("its statistics do not have the shape of their space")
+            return Normalize(tree, moments, saved["epsilon"], saved["clip"])
+        case "stack":
+            return Stack(tree, saved["size"], saved["before"])
+        case "join":
+            return Join(tree, saved["first"])
+    return Transpose(tree, saved["images"])
 
 
 def _plain_by_agent(by_agent: Mapping[Agent, Space[Any]]) -> list[Any]:

@@ -68,7 +68,9 @@ def test_a_lost_actor_that_cannot_be_placed_again(ray, rig):
     options = {"ray_options": {"scheduling_strategy": strategy}, "on_failure": "restart"}
     with sn.make_vec(rig.factories(1), **options, **ON_RAY) as envs:
         envs.reset()
-        backend = envs._engine._supervisor._backend  # the first start needed the longer wait
+        backend = (
+            envs._engine._supervisor.workers._backend
+        )  # the first start needed the longer wait
         backend._plan = backend._plan._replace(start_timeout=0.5)
         ray.util.remove_placement_group(group)
         assert_gone(rig.pids())

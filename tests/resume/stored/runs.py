@@ -12,11 +12,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 import supersuit_next as sn
 from supersuit_next import wrappers
-from supersuit_next._core.states import VERSIONS
+from supersuit_next._resume.envelope import STATE
 from tests.resume.stored.games import Nim, OneEnv, Race, SavedNim, SavedRace
 
 FOLDER = Path(__file__).parent
-VERSION = VERSIONS["supersuit_next state"]
+VERSION = STATE.version
 STOP = 9  # steps
 ROLLOUT = 3 * 6
 

@@ -21,7 +21,7 @@ import numpy as np
 from gymnasium.wrappers import vector as stock
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from supersuit_next._core.errors import VecEnvTypeError, notify
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.states import State, keeps_state
 
 _CONSTANTS = (type, ModuleType, np.ufunc, np.dtype, Enum, PurePath, range)
@@ -39,30 +39,38 @@ class Memory:
 
     def __init__(self, wrapper: Any, is_covered: Callable[[type], bool]) -> None:
         self._wrapper, self._is_covered = wrapper, is_covered
+        self.name = type(wrapper).__name__
 
     def save(self) -> State:
         """Plain data, which need not be copies."""
         if keeps_state(self._wrapper):
-            return {"get_state": self._wrapper.get_state(), "variables": None}
+            return {"get_state": self._wrapper.get_state()}
         variables = {name: self._saved(name, value) for name, value in self._variables().items()}
-        return {"get_state": None, "variables": variables}
+        return {"variables": variables}
+
+    def has_variables(self) -> bool:
+        """Whether it remembers anything, and has no `get_state` to say what."""
+        return not keeps_state(self._wrapper) and bool(self._variables())
+
+    def check(self, state: State) -> None:
+        """Raise unless `load` could take it. A wrapper may gain `get_state`, but not lose it."""
+        if "get_state" in state and not keeps_state(self._wrapper):
+            raise VecEnvValueError(
+                f"The state was saved by the get_state() of the wrapper {self.name}, which here "
+                "lacks that or set_state(state). Give it both again. Nothing was changed."
+            )
 
     def load(self, state: State) -> None:
-        """Give the wrapper a copy of what `save` gave. Version 1 of a state has no variables."""
+        """Give the wrapper a copy of what `save` gave."""
         wrapper, state = self._wrapper, copy.deepcopy(state)
-        variables = state.get("variables", {})
-        if state.get("get_state") is not None or variables is None:
+        if "get_state" in state:
             wrapper.set_state(state["get_state"])
-        elif "variables" not in state and not keeps_state(wrapper) and self._variables():
-            notify(
-                f"The release that saved this left out what {type(wrapper).__name__} remembers, "
-                "so that wrapper starts afresh."
-            )
-        if state.get("variables") is not None:
-            for name in self._variables().keys() - variables.keys():
-                if hasattr(type(wrapper), name):  # at the save, it still had its class's value
-                    del vars(wrapper)[name]
-        for name, value in (variables or {}).items():
+            return
+        variables = state["variables"]
+        for name in self._variables().keys() - variables.keys():
+            if hasattr(type(wrapper), name):  # at the save, it still had its class's value
+                del vars(wrapper)[name]
+        for name, value in variables.items():
             if isinstance(value, dict):  # only a `RunningMeanStd` is saved as one
                 if not isinstance(vars(wrapper).get(name), RunningMeanStd):
                     vars(wrapper)[name] = RunningMeanStd()  # type: ignore[no-untyped-call]
@@ -87,7 +95,7 @@ class Memory:
         if _is_data(value) or (type(value) is deque and all(map(_is_data, value))):
             return self._on_other_clock(name, value)
         raise VecEnvTypeError(
-            f"Cannot save the wrapper {type(self._wrapper).__name__}, because its {name!r}, a "
+            f"Cannot save the wrapper {self.name}, because its {name!r}, a "
             f"{type(value).__name__}, may remember something between steps. Use a wrapper from "
             "sn.wrappers, or give it get_state() and set_state(state), in a subclass if need be. "
             "get_state returns what the wrapper remembers as plain data, or None."
