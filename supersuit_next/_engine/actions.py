@@ -1,4 +1,4 @@
-"""Judging the caller's actions, and writing them into the buffers."""
+"""Checking the caller's actions, and writing them into the buffers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from supersuit_next._core.spaces import Leaf, bounds
 
 
 class ActionWriter:
-    """Takes one team's actions. Those of padding rows are never judged, and never used."""
+    """Takes one team's actions. Those of padding rows are never checked, and never used."""
 
     def __init__(self, team: Team, out: Sequence[NDArray[Any]], live: NDArray[np.bool_]) -> None:
         self._team = team

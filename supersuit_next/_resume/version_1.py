@@ -78,6 +78,7 @@ def _convert_engine(engine: State, sticky: Sequence[int]) -> None:
     journal = supervisor["journal"]
     before, events = {}, {}
     for copy, base in journal.pop("bases").items():
+        base.get("adapter", {}).pop("last", None)  # observations that the rows hold too
         before[copy], events[copy] = edits.get(copy, []), [{"step": 0, "state": base}]
     for copy, inside in journal.pop("inside").items():
         earlier = [_set_attr(name, value) for step, name, value in inside if step < 0]

@@ -18,7 +18,7 @@ import supersuit_next as sn
 from supersuit_next._resume.envelope import CHECKPOINT, PREPROCESSING, STATE, pack, unpack
 from tests.reference import assert_bytes
 from tests.resume.stored import runs
-from tests.resume.stored.games import Race
+from tests.resume.stored.games import Nim, Race
 
 BOMB = 60 * 10**6  # bytes
 
@@ -156,7 +156,9 @@ def test_a_state_that_compresses_very_well_still_loads():
 
 
 def test_a_spoiled_field_changes_nothing_or_leaves_an_env_that_refuses():
-    envs, _ = runs.played_to_the_stop("a seat's view")
+    games = sn.make_turn_based(Nim, resumable=True)
+    envs = sn.wrappers.FrameStackObservation(games.view("first", sn.RandomPolicy()), 2)
+    envs.reset(seed=0)
     good = envs.state_dict()
     saved, outcomes = opened(STATE, good), set()
     expected = runs.advance(envs, 0)[:4]
