@@ -179,7 +179,7 @@ def must_keep_observations(envs: Any) -> bool:
     """
     *_, base = vector_layers(envs)
     is_foreign = not isinstance(envs, Resumable | SavedWrapper)
-    return is_foreign and isinstance(base, Resumable) and base._engine.settings.resumable
+    return is_foreign and isinstance(base, Resumable) and SavedStack(base).engine.settings.resumable
 
 
 class _Part:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath, read_path, replacing
 from supersuit_next._core.layout import Agent, Unification
 from supersuit_next._core.spaces import SpaceTree
@@ -43,7 +43,7 @@ def save(preprocessing: Preprocessing, path: FilePath) -> None:
         "team": team,
         "stages": [*map(_plain_stage, stages)],
     }
-    fields.check(fields.Preprocessing, content)
+    _checked(content, PREPROCESSING.version)
     try:
         packed = pack(PREPROCESSING, content)
     except VecEnvTypeError as error:
@@ -80,7 +80,10 @@ def _checked(content: Any, version: int) -> Any:
     sizes = [_size(space) for _, space in runs]
     sizes += [_size(each["space"]) * each.get("size", 1) for each in content["stages"]]
     if not all(0 <= size <= _MOST_VALUES for size in sizes):
-        raise damaged(f"it declares an observation of over {_MOST_VALUES:,} values")
+        raise VecEnvValueError(
+            f"The file can hold spaces and stacks of up to {_MOST_VALUES:,} values, so it is "
+            "damaged, or the env's are too large. In that case, pickle the FrozenPolicy."
+        )
     return content
 
 
