@@ -19,7 +19,14 @@ from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.scores import Recorder, Scores
 from supersuit_next._evaluate.stack import WrapperStack
 from supersuit_next._policies.players import Move, Policy, by_side, is_by_side
-from supersuit_next._vector.protocol import Seed, handle_of, intercepted, stepper_of
+from supersuit_next._vector.protocol import (
+    Seed,
+    handle_of,
+    intercepted,
+    reset_through,
+    stepper_of,
+    team_masks,
+)
 from supersuit_next._vector.selection import by_team, team_columns
 from supersuit_next._vector.turn_based import Match, TurnBasedVecEnv
 from supersuit_next.wrappers._base import AnyVectorEnv
@@ -100,7 +107,8 @@ def evaluate(
         batches: list[Batch] = []
         while scores.played < games:
             if scores.due.any() and not (stack.in_rounds and scores.playing.any()):
-                batches, seed = stepper.reset(seed, dict(options) if options else None), None
+                own_options = dict(options) if options else None
+                batches, seed = reset_through(stack.top, stepper, seed, own_options), None
                 players.begin(batches[0].facts.began)
             else:
                 actions, moves = players.propose(batches)
@@ -116,7 +124,7 @@ class _TeamPlayers:
     """A policy for each team's rows, or for all the rows of an env without teams."""
 
     def __init__(self, stack: WrapperStack, envs: Any, policy: Any, deterministic: bool) -> None:
-        handle, self._for_policy = handle_of(stack.base), stack.for_policy
+        handle, self._stack = handle_of(stack.base), stack
         form, policies = handle.form, [policy]
         if form.names is not None:
             policies = by_team("policy", by_side("policy", policy, form.names), form.names)
@@ -143,8 +151,9 @@ class _TeamPlayers:
         for runner, batch in zip(self._runners, batches, strict=True):
             sides, live = batch.facts.sides, batch.facts.arrays.acts_next.copy()
             rows = sides.learner_rows() if sides and sides.are_seats else None
-            shown = self._for_policy(batch.observations)
-            moves.append(runner.propose(shown, batch.action_masks, rows, live))
+            shown = self._stack.for_policy(batch.observations)
+            masks = partial(team_masks, self._stack.top, batch.facts)
+            moves.append(runner.propose(shown, masks, rows, live))
         return [move.actions for move in moves], moves
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from gymnasium.vector import VectorWrapper
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import count
@@ -73,12 +74,14 @@ class Stepped(Generic[_Reset, _Step, _Ready]):
 
     _stepper: Stepper
     _handle: EnvHandle
+    _steps_in_two_calls = False  # whether `step` must call a subclass's `step_async` or `step_wait`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        own = vars(cls).keys()
-        if cls.step is Stepped.step and own & {"step_async", "step_wait"}:
-            cls.step = _step_in_two_calls  # type: ignore[method-assign]
+        has_own_half = (cls.step_async, cls.step_wait) != (Stepped.step_async, Stepped.step_wait)
+        # A wrapper that overrides `step` too does its work in both, and must not do it twice.
+        works_in_both = issubclass(cls, VectorWrapper) and cls.step is not Stepped.step
+        cls._steps_in_two_calls = has_own_half and not works_in_both
 
     def reset(self, *, seed: Seed = None, options: ResetOptions = None) -> _Reset:
         """Begin new games, and return every row's observation and the infos.
@@ -96,8 +99,8 @@ class Stepped(Generic[_Reset, _Step, _Ready]):
         register_infos_with_torch()
         form = self._handle.form
         masks, options = form.take_reset_masks(options)
-        observations, *_, infos = form.results(self._stepper.reset(seed, options, masks))
-        self._note_seed(seed)
+        batches = reset_through(self, self._stepper, seed, options, masks)
+        observations, *_, infos = form.results(batches)
         return observations, infos  # type: ignore[return-value]
 
     def step(self, actions: Any) -> _Step:
@@ -107,6 +110,9 @@ class Stepped(Generic[_Reset, _Step, _Ready]):
             actions: One per row, batched as `action_space` is: arrays, nested lists or CPU
                 tensors. Those of padding rows are ignored. If any is refused, no copy steps.
         """
+        if self._steps_in_two_calls:
+            self.step_async(actions)
+            return self.step_wait()
         stepper, form = self._stepper, self._handle.form
         if form.names is None:  # the usual case, which needs no call to take apart or put together
             stepper.send((actions,))
@@ -148,17 +154,11 @@ class Stepped(Generic[_Reset, _Step, _Ready]):
         wanted = None if num_copies is None else count("num_copies", num_copies, least=1)
         return self._handle.form.ready(self._stepper.recv(wanted))  # type: ignore[return-value]
 
-    def _note_seed(self, seed: Seed) -> None:
-        """A reset has succeeded with this seed."""
+    def _seed_np_random(self, seed: Seed) -> None:
+        """Seed the generator that a Gymnasium vector env shares with its wrappers."""
 
     def _check_split_step(self, starts: str, collects: str) -> None:
         """Raise if a step may not be made with the two methods of these names."""
-
-
-def _step_in_two_calls(self: Stepped[Any, Any, Any], actions: Any) -> Any:
-    """The `step` of a subclass that overrides either half of it."""
-    self.step_async(actions)
-    return self.step_wait()
 
 
 def is_ours(envs: object) -> bool:
@@ -179,6 +179,20 @@ def stepper_of(envs: Any) -> Stepper:
     if isinstance(envs, Stepped) and not any(is_users(envs, name) for name in _METHODS):
         return envs._stepper
     return ForeignStepper(envs)
+
+
+def reset_through(
+    envs: Any,
+    stepper: Stepper,
+    seed: Seed,
+    options: ResetOptions,
+    masks: Sequence[Flags] | None = None,
+) -> list[Batch]:
+    """Reset `envs` with its stepper, and seed its `np_random`, which no stepper holds."""
+    batches = stepper.reset(seed, options, masks)
+    if not isinstance(stepper, ForeignStepper):  # that one has called the public `reset`
+        envs._seed_np_random(seed)
+    return batches
 
 
 @contextmanager

@@ -137,7 +137,7 @@ class MultiAgentVecEnv(OneBatch, VectorEnv[Any, Any, NDArray[Any]]):  # type: ig
     def __copy__(self) -> MultiAgentVecEnv:
         return copying.deepcopy(self)  # two vector envs must never step one env
 
-    def _note_seed(self, seed: Seed) -> None:
+    def _seed_np_random(self, seed: Seed) -> None:
         if isinstance(seed, int | np.integer):  # Gymnasium keeps a generator of its own
             VectorEnv.reset(self, seed=int(seed))
 

@@ -107,6 +107,13 @@ class SB3VecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = {**envs.metadata, **self.metadata}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_handle": None, "_stepper": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        envs = state["vector_env"]
+        vars(self).update(state, _handle=handle_of(envs), _stepper=stepper_of(envs))
+
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next `reset`, as `reset(seed=seed)` would, and return each row's copy's seed.
 

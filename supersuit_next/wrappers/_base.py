@@ -28,6 +28,7 @@ from supersuit_next._vector.protocol import (
     Stepped,
     Stepper,
     handle_of,
+    reset_through,
     stepper_of,
     team_masks,
 )
@@ -200,7 +201,7 @@ class _WrapperStepper:
         wrapper = self._wrapper
         before = wrapper._handle.num_results
         wrapper._inner = stepper_of(wrapper.env)
-        batches = wrapper._inner.reset(seed, options, masks)
+        batches = reset_through(wrapper.env, wrapper._inner, seed, options, masks)
         changes = [batch.reset_change() for batch in batches]
         results = wrapper._handle.num_results - before  # 0 if a state is being loaded
         if results > 1 and not changes[0].began.all():
@@ -252,8 +253,8 @@ class _WrapperStepper:
         wrapper = self._wrapper
         if isinstance(wrapper._inner, ForeignStepper) and must_keep_observations(wrapper.env):
             is_whole = isinstance(batches[0].facts.rows, slice)
-            kept = copy.deepcopy(batches[0].observations) if is_whole else None
-            wrapper._inner_observations = kept
+            observations = wrapper._handle.form.join(batch.observations for batch in batches)
+            wrapper._inner_observations = copy.deepcopy(observations) if is_whole else None
 
     def _require_own_infos(self, infos: Any) -> None:
         if not (isinstance(infos, InfoBatch) and isinstance(infos.get("agent_mask"), np.ndarray)):

@@ -1,5 +1,6 @@
 """The `VecEnv` interface, held to a plain loop and to SB3's own `DummyVecEnv`."""
 
+import pickle
 import subprocess
 import sys
 from contextlib import closing
@@ -342,3 +343,16 @@ def test_masks_come_from_the_outermost_wrapper_that_has_them(kind, form):
     assert envs.has_attr("action_masks")
     masks = envs.env_method("action_masks", indices=[0, 4])
     assert np.stack(masks).tolist() == [[True, False, True, False]] * 2
+
+
+@pytest.mark.parametrize("wrap", [lambda envs: envs, sn.wrappers.NormalizeReward, VectorWrapper])
+def test_an_adapter_of_one_copy_is_cloned_with_an_env_of_its_own(wrap):
+    def play(envs):
+        envs.seed(0)
+        return [envs.reset(), *(envs.step(np.ones(3, int))[:3] for _ in range(7))]
+
+    with closing(sb3.SB3VecEnv(wrap(same_step(Toy)))) as envs:
+        stored, expected = pickle.dumps(envs), play(envs)
+    with closing(pickle.loads(stored)) as clone:
+        assert_same(play(clone), expected)
+        assert clone.has_attr("score")

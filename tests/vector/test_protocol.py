@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
+from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
 from pettingzoo.classic import tictactoe_v3
 
@@ -86,16 +87,72 @@ def test_step_async_goes_through_gymnasiums_wrappers():
         assert_bytes(split.step_wait()[:4], whole.step([1] * 6)[:4])
 
 
-def test_step_goes_through_a_subclasss_own_halves():
-    class Doubles(sn.ConcatVecEnv):
-        def step_wait(self):
-            observations, rewards, *rest = super().step_wait()
-            return observations, 2 * rewards, *rest
+class DoublesInStepWait:
+    def step_wait(self):
+        observations, rewards, *rest = super().step_wait()
+        return observations, 2 * rewards, *rest
 
-    with wrappers.RecordEpisodeStatistics(Doubles([Toy])) as envs, sn.make_vec(Toy) as bare:
+
+class DoublingEnv(DoublesInStepWait, sn.ConcatVecEnv):
+    pass
+
+
+class DoublingEnvWithStep(DoublingEnv):
+    def step(self, actions):
+        return super().step(actions)
+
+
+class DoublingWrapper(DoublesInStepWait, wrappers.MultiAgentVecWrapper):
+    pass
+
+
+class DoublingWrapperWithStep(DoublingWrapper):
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, 2 * rewards, *rest
+
+
+@pytest.mark.parametrize(
+    "kind", [DoublingEnv, DoublingEnvWithStep, DoublingWrapper, DoublingWrapperWithStep]
+)
+def test_a_step_does_the_work_of_a_subclasss_step_wait_once(kind):
+    inner = kind([Toy] if issubclass(kind, DoublingEnv) else sn.make_vec(Toy))
+    with wrappers.RecordEpisodeStatistics(inner) as envs, sn.make_vec(Toy) as bare:
         envs.reset(seed=0), bare.reset(seed=0)
         rewards = bare.step([1] * 3)[1]
         assert rewards.any() and envs.step([1] * 3)[1].tolist() == (2 * rewards).tolist()
+
+
+class Noisy(wrappers.MultiAgentVecWrapper):
+    def _after_reset(self, observations, infos, change):
+        return observations + self.np_random.random()
+
+
+def test_a_reset_seeds_np_random_before_any_hook_draws_from_it():
+    with wrappers.NormalizeReward(Noisy(sn.make_vec(Toy))) as envs, sn.make_vec(Toy) as bare:
+        assert_bytes(envs.reset(seed=3)[0], bare.reset(seed=3)[0] + bare.np_random.random())
+
+
+@pytest.mark.parametrize("wrap", [lambda envs: envs, wrappers.NormalizeReward])
+def test_evaluate_seeds_np_random_and_uses_a_subclasss_masks(wrap):
+    class OnlyLast(sn.ConcatVecEnv):
+        def action_masks(self, copies=None):
+            return super().action_masks(copies) & [False, False, False, True]
+
+    with wrap(OnlyLast([Toy])) as envs:
+        found = sn.evaluate(envs, sn.RandomPolicy(), 2, seed=3)
+        assert envs.np_random_seed == 3
+        assert_bytes(found.returns, sn.evaluate(envs, lambda _: [3] * 3, 2, seed=3).returns)
+
+
+def test_teams_are_resumed_through_one_of_gymnasiums_wrappers():
+    teams = wrappers.NormalizeObservation(sn.make_teams(two_teams, 2, resumable=True))
+    with wrappers.NormalizeReward(VectorWrapper(teams)) as envs:
+        observations, _ = envs.reset(seed=0)
+        state, actions = envs.state_dict(), envs.action_space.sample()
+        expected = envs.step(actions)[:4]
+        assert_bytes(envs.load_state_dict(state)[0], observations)
+        assert_bytes(envs.step(actions)[:4], expected)
 
 
 def test_a_dropped_stack_frees_its_engine_without_the_garbage_collector():
