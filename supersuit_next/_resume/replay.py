@@ -33,10 +33,8 @@ class GameRecorder:
         self._supervisor, self._buffers, self._episodes = supervisor, buffers, episodes
         self._share_an_env = share_an_env  # as the copies of a `BatchedEnv` do
         self.journal = Journal(buffers, supervisor.edits)
+        self.note = self.journal.note  # bound here, since every step calls it
         self._lost_at: dict[int, int] = {}  # the journal's `entries`, when the copy was last lost
-
-    def note(self, command: cmd.WritesRows, reply: Reply, autoreset_options: Any) -> None:
-        self.journal.note(command, reply, autoreset_options)
 
     def note_edit(self, copy: int, edit: Edit) -> None:
         self.journal.note_event(copy, edit)
