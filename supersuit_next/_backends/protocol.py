@@ -30,12 +30,10 @@ class Backend(ABC):
     Attributes:
         shards: The copies of each shard, as `split` shares them out.
         shard: The one shard, if it is in this process.
-        one_machine: Whether all the shards are known to share their memory limit.
     """
 
     shards: Sequence[range]
     shard: Shard | None = None
-    one_machine = True
 
     @abstractmethod
     def allocate(self, layout: Layout) -> Buffers:

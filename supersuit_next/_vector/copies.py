@@ -170,7 +170,7 @@ class CopyAccess(StaysOpen, Resumable):
 
     def set_attr(
         self, name: str, value: Any, copies: Copies = None, *, per_copy: bool = False
-    ) -> tuple[None, ...]:
+    ) -> None:
         """Set an attribute of each copy, on every wrapper layer that owns the name.
 
         If any copy lacks the name, none is changed. A copy that is rebuilt gets its value again.
@@ -191,7 +191,6 @@ class CopyAccess(StaysOpen, Resumable):
                 f"copies, not for each row, got {brief(value)}."
             )
         self._engine.set_attribute(_name(name), dict(zip(chosen, values, strict=True)))
-        return (None,) * len(chosen)
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Choose the `options` of later autoresets.

@@ -229,7 +229,8 @@ class SB3VecEnv(VecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Set the attribute on the rows' copies, which other rows may share. It must exist."""
-        self._ask_copies(partial(self._base.set_attr, attr_name, value), indices)
+        copies = {self._row_copies[row] for row in self._rows(indices)}
+        self._base.set_attr(attr_name, value, sorted(copies))
 
     def env_method(
         self,

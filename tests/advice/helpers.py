@@ -51,7 +51,7 @@ class Cases(list):
 
 
 def actions_for(envs):
-    if isinstance(envs, sn.TeamsVecEnv | wrappers.TeamsWrapper):
+    if isinstance(getattr(envs, "unwrapped", None), sn.TeamsVecEnv):
         return envs.action_space.sample()
     row = envs.action_space if isinstance(envs, VecEnv) else envs.single_action_space
     if isinstance(envs, sn.TurnBasedVecEnv | sn.SeatView):

@@ -43,7 +43,7 @@ def test_each_acts_once_per_copy(backend):
         assert callable(envs.get_attr("render")[0])
 
         value = [7, 8]
-        assert envs.set_attr("lives", value, copies=[0, 2]) == (None, None)
+        envs.set_attr("lives", value, copies=[0, 2])
         value.append(9)
         envs.get_attr("lives")[0].append(9)
         assert envs.get_attr("lives") == ([7, 8], None, [7, 8])

@@ -26,8 +26,6 @@ class Actors(Backend):
         step_timeout: `progress` costs a call, so it looks only at commands that are older.
     """
 
-    one_machine = False
-
     def __init__(
         self,
         num_copies: int,
