@@ -53,10 +53,10 @@ class FamilySimulator:
     def __init__(self, layout: Layout, buffers: Buffers, built: BuiltCopies) -> None:
         self._layout, self._buffers, self._built = layout, buffers, built
         self._parallel = ParallelSimulator(layout, buffers)  # steps the released copies
-        # By signature: each batch, with a blank game to load into. One in play has a generator.
+        # By signature: each batch, with a game that was never played and so has no generator.
         self._blanks: dict[object, _Game] = {}
         self._batch_of: dict[int, BatchRows] = {}
-        self._num_slots = 0  # in all the batches, with those that copies have left
+        self._num_slots = 0  # in all the batches, counting the gaps that copies have left
         self._to_try: set[int] = set()  # the copies that `_settle` will try to batch
         self._joining: dict[int, _Game] = {}  # the games that it will put in their batches
         self._never_reset: set[int] = set()
@@ -232,10 +232,10 @@ class FamilySimulator:
     def _try(self, copy: int) -> _Game | str:
         """The game of a new or released copy, or the reason why it must stay in its instance."""
         if family_for(self._built[copy]) is None:
-            return ""  # it has no batched code to miss
+            return ""  # no family has batched code for it, so no reason is owed
         if reason := self._obstacle(copy):
             return reason
-        self._parallel.remove(copy)  # whose references would count as holding it
+        self._parallel.remove(copy)  # its references to the instance would count as outside ones
         if not self._built.shares_instance(copy) and instances.is_held(self._built[copy]):
             return _HELD
         return self._take_game(copy)

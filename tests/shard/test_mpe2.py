@@ -131,6 +131,14 @@ def test_a_number_that_no_batch_can_honour_releases_the_copy_with_its_others(nam
     assert pair.ours.get_attr("max_cycles") == (4, 4, 7)
 
 
+@pytest.mark.parametrize("steps", [np.inf, -np.inf, np.nan, 1.5, 2**70, True, np.uint8(2)])
+def test_a_count_of_steps_of_any_kind_counts(steps):
+    pair = Pair(spread)
+    pair.play(2)
+    pair.both(lambda envs: envs.set_attr("steps", steps, copies=1))
+    assert pair.play().by_copy[0] == "batched"
+
+
 def test_numbers_that_were_set_come_back_with_a_load_and_build_no_instance():
     pair = Pair(spread, resumable=True)
     pair.both(lambda envs: envs.set_attr("max_cycles", [4, 5, 6], per_copy=True))

@@ -14,6 +14,7 @@ from supersuit_next._fast.family import Games
 from supersuit_next._fast.first_draws import first_draws
 from supersuit_next._fast.mpe2.physics import Physics, all_but, length
 from supersuit_next._fast.mpe2.reading import (
+    MALFORMED,
     Bools,
     Fact,
     Floats,
@@ -269,7 +270,7 @@ class Mpe2Games(Games):
                 require(fact.holds(), f"`{fact.name.lstrip('_')}` was changed during the game")
         except UnsupportedError as error:
             return str(error)
-        except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AssertionError, *MALFORMED) as error:
             return f"its game cannot be read ({error!r})"
         self.commit(copies, game)
         return None

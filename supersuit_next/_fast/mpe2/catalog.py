@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from supersuit_next._fast.mpe2.base import Mpe2Games, describe_space
-from supersuit_next._fast.mpe2.reading import UnsupportedError, require
+from supersuit_next._fast.mpe2.reading import MALFORMED, UnsupportedError, require
 from supersuit_next._fast.mpe2.scenarios import SCENARIOS
 
 BY_MODULE = {f"mpe2.{name}.{name}": scenario for name, scenario in SCENARIOS.items()}
@@ -26,8 +26,6 @@ _AGENT = (
     *("name", "silent", "accel", "max_speed", "initial_mass", "u_noise", "c_noise"),
     "action_callback",
 )
-# What an edit of the wrong type or shape can raise, when the instance is read.
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def build(raw: Any, num_copies: int) -> Mpe2Games:
@@ -52,7 +50,7 @@ def unsupported(raw: Any) -> str | None:
         BY_MODULE[type(raw).__module__](raw, 1).check_observations()
     except UnsupportedError as error:
         return str(error)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         return f"its constants cannot be read ({error!r})"
     return None
 
@@ -89,7 +87,7 @@ def signature(raw: Any) -> Hashable:
             scenario.other_constants(raw),
         )
         hash(result)
-    except _MALFORMED:
+    except MALFORMED:
         return object()
     return result
 

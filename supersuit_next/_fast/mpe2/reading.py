@@ -10,6 +10,9 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
+# What reading an instance can raise, after an edit of the wrong type, shape or size.
+MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
 
 class UnsupportedError(ValueError):
     """The batched code cannot play this instance's game. The message is the reason."""
