@@ -17,7 +17,7 @@ from supersuit_next._envs.from_gymnasium import as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.state_space import state_space
 from supersuit_next._preprocess.actions import ReplaceNan
-from supersuit_next._preprocess.plan import PaddedAgents, apply_plan, make_plan
+from supersuit_next._preprocess.plan import Plan, apply_plan, make_plan, pads_in
 from supersuit_next._preprocess.wrappers import reset_if_spaces_need_it, runs
 
 # The options that shape a copy. Only these travel to where it is built.
@@ -30,7 +30,7 @@ class Built(NamedTuple):
     source: Any  # the env as the factory made it
     env: Any  # with the wrappers that the options ask for
     driver: Any  # what `reset` and `step` are called on: `env`, until a shard picks a fast path
-    padder: PaddedAgents | None
+    plan: Plan  # what `pad` and `agent_id` do in `env`
     spec: CopySpec
     direct: bool | None  # the option
 
@@ -88,7 +88,8 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
     state = state_space(copy, env, infer=not batched) if options.get("with_state") else None
     own = _both_spaces(copy, bare := env, agents)
     unification = Unification(*own, teams, bool(options.get("pad")), bool(options.get("agent_id")))
-    env, padder = apply_plan(env, make_plan(unification))
+    plan = make_plan(unification)
+    env = apply_plan(env, plan)
     metadata = dict(find_attribute(env, "metadata", None) or {})
     observations, actions = own if env is bare else _both_spaces(copy, env, agents)
     spec = CopySpec(
@@ -97,7 +98,7 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
         teams=teams,
         observation_spaces=observations,
         action_spaces=actions,
-        unification=unification._replace(pad=padder is not None),
+        unification=unification._replace(pad=bool(pads_in(plan))),
         state_space=state,
         render_mode=find_attribute(env, "render_mode", None),
         metadata=metadata,
@@ -107,7 +108,7 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
         turn_based=isinstance(source, AECEnv),
     )
-    return Built(source, env, env, padder, spec, None if batched else options.get("direct"))
+    return Built(source, env, env, plan, spec, None if batched else options.get("direct"))
 
 
 def _is_gymnasiums(env: Any) -> bool:

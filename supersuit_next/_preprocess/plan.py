@@ -10,7 +10,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from gymnasium import Space
-from numpy.typing import NDArray
 from pettingzoo import AECEnv
 
 from supersuit_next._core.layout import Agent, Unification
@@ -53,21 +52,9 @@ class AgentPlan:
         """Its step of that kind, if it has one."""
         return next((step for step in self.steps if isinstance(step, kind)), None)
 
-    def observation(self, observation: Any) -> Any:
-        """Turn the env's observation into the agent's."""
-        for step in self.steps:
-            observation = step.observation(observation)
-        return observation
-
-    def action(self, action: Any) -> Any:
-        """Turn the agent's action into the env's."""
-        for step in reversed(self.steps):
-            action = step.action(action)
-        return action
-
     @cached_property
     def placements(self) -> Placements:
-        """`observation` for each array of `observation_space`, as all the steps in one."""
+        """For each array of `observation_space`: what all the steps together do to it."""
         found = {
             leaf.path: Placement(np.zeros(leaf.shape, leaf.dtype), corner(leaf.shape))
             for leaf in SpaceTree(self.own.observation_space).leaves
@@ -114,40 +101,17 @@ def make_plan(unification: Unification) -> Plan:
     return plan
 
 
-def apply_plan(env: Any, plan: Plan) -> tuple[Any, "PaddedAgents | None"]:
-    """Wrap a parallel or AEC env so that it follows the plan.
-
-    Returns:
-        The env with a wrapper for each step, and the one of those that pads, if any.
-    """
-    is_aec, padder = isinstance(env, AECEnv), None
+def apply_plan(env: Any, plan: Plan) -> Any:
+    """Wrap a parallel or AEC env so that it follows the plan, with a wrapper for each step."""
+    wrapper: Any = TransformedAEC if isinstance(env, AECEnv) else TransformedParallel
     for steps in zip(*(each.steps for each in plan.values()), strict=True):
-        kind, by_agent = type(steps[0]), dict(zip(plan, steps, strict=True))
-        if kind is PadAgent:
-            env = padder = (_PaddedAEC if is_aec else _PaddedParallel)(env, kind, built=by_agent)
-        else:
-            env = (TransformedAEC if is_aec else TransformedParallel)(env, kind, built=by_agent)
-    return env, padder
+        env = wrapper(env, type(steps[0]), built=dict(zip(plan, steps, strict=True)))
+    return env
 
 
-class PaddedAgents:
-    """The wrapper for `pad=True`, on either kind of env."""
-
-    env: Any
-    transform_of: Any
-
-    def legal_actions(self, agent: Agent, own_mask: NDArray[Any] | None) -> NDArray[np.bool_]:
-        """`PadAgent.legal_actions` for this agent."""
-        pad: PadAgent = self.transform_of(agent)
-        return pad.legal_actions(own_mask)
-
-
-class _PaddedParallel(TransformedParallel, PaddedAgents):
-    pass
-
-
-class _PaddedAEC(TransformedAEC, PaddedAgents):
-    pass
+def pads_in(plan: Plan) -> dict[Agent, PadAgent]:
+    """Each agent's step for `pad=True`. It is empty if nothing is padded."""
+    return {agent: pad for agent, each in plan.items() if (pad := each.find(PadAgent))}
 
 
 def _pad_steps(agents: Sequence[AgentSpec], unification: Unification) -> dict[Agent, PadAgent]:

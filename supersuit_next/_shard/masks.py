@@ -1,7 +1,7 @@
 """Finding the action masks of one env, wherever it keeps them."""
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
 from operator import getitem
@@ -16,22 +16,21 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvValueError, env_error, notify
-from supersuit_next._core.layout import Agent, Layout, Team
+from supersuit_next._core.layout import Agent, Team
 from supersuit_next._core.spaces import MASK_KEYS, flat_mask, mask_key, mask_width
-from supersuit_next._envs.building import Built
 from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
-
-Keys = tuple[Any, ...]  # the keys and indices that lead into a nested value
+from supersuit_next._preprocess.placement import Keys
+from supersuit_next._preprocess.plan import Plan, pads_in
 
 _USUAL_KEY = MASK_KEYS[0]
 _MASK_KEYS = frozenset(MASK_KEYS)
 _BOOL = np.dtype(np.bool_)
 
 
-def declared_masks(layout: Layout) -> list[Keys]:
+def declared_masks(teams: Iterable[Team]) -> list[Keys]:
     """Where in an observation a mask may be: at its top, or deeper if the space has one there."""
-    paths = (leaf.path for team in layout.teams for leaf in team.observation.leaves)
+    paths = (leaf.path for team in teams for leaf in team.observation.leaves)
     deeper = [p[: i + 1] for p in paths for i, key in enumerate(p) if key in MASK_KEYS]
     return list(dict.fromkeys([*((key,) for key in MASK_KEYS), *deeper]))
 
@@ -42,14 +41,19 @@ class MaskFinder:
     `keep` runs at every step of an env that gives masks, whether or not anyone wants them. So it
     only copies them, and `legal` checks and converts them.
 
+    Args:
+        copy: Its index, for errors.
+        env: With all its wrappers, or None if there is no env to ask.
+        plan: What `pad` and `agent_id` do to its results.
+        paths: As `declared_masks` gives them.
+
     Attributes:
         agents: Those whose masks are kept.
     """
 
-    def __init__(self, copy: int, built: Built, paths: Sequence[Keys]) -> None:
-        self._copy = copy
-        self._env, self._padder = built.env, built.padder
-        self._possible_agents, self._turn_based = built.spec.agents, built.spec.turn_based
+    def __init__(self, copy: int, env: Any, plan: Plan, paths: Sequence[Keys]) -> None:
+        self._copy, self._env = copy, env
+        self._possible_agents, self._pads = tuple(plan), pads_in(plan)
         self._paths = paths
         self._widths: dict[str, int] = {}  # of a row's mask, by team
         self._takes_agent: tuple[Any, bool] = None, False  # for the env's method, as last seen
@@ -77,7 +81,7 @@ class MaskFinder:
         masks = self._find(infos)
         self._padded = ()
         if observations and (observed := self._find(observations)):
-            masks |= self._undo_padding(observed, observations) if self._padder else observed
+            masks |= self._undo_padding(observed, observations) if self._pads else observed
         if masks or self.agents:
             self._store(masks)
 
@@ -98,7 +102,7 @@ class MaskFinder:
         if width is None:
             width = self._widths[team.name] = mask_width(team.action.space)
         found = self._masks if acting == self.agents else self._gather(acting)
-        flags = None if self._padder else _as_flags(found, (len(acting), width))
+        flags = None if self._pads else _as_flags(found, (len(acting), width))
         if flags is not None and tuple(acting) == team.agents:
             return flags
         by_agent = dict(zip(acting, found if flags is None else flags, strict=True))
@@ -107,7 +111,7 @@ class MaskFinder:
             mask = by_agent.get(agent)
             if mask is None and agent in by_agent and self._warning_if_dropped:
                 notify(self._warning_if_dropped)
-            if flags is None and (mask is not None or self._padder):
+            if flags is None and (mask is not None or self._pads):
                 mask = self._convert(agent, mask, team.action.space, width)
             if mask is not None:
                 masks[place] = mask
@@ -143,12 +147,11 @@ class MaskFinder:
         It widens one at the top of an observation to fit the common action space, which is noted.
         It pads a deeper one as it would any array, so that is cut back to the agent's own shape.
         """
-        assert self._padder is not None
         paths = {agent: self._look_in(observations.get(agent))[1] for agent in masks}
         self._padded = {agent for agent, path in paths.items() if len(path) == 1}
         for agent, path in paths.items():
             if len(path) > 1 and type(masks[agent]) is np.ndarray:
-                own: Any = self._padder.env.observation_space(agent)
+                own: Any = self._pads[agent].agent.observation_space
                 masks[agent] = masks[agent][tuple(map(slice, reduce(getitem, path, own).shape))]
         return masks
 
@@ -169,11 +172,11 @@ class MaskFinder:
 
     def _convert(self, agent: Agent, mask: Any, common: Space[Any], width: int) -> Any:
         """One agent's mask in any form, or None for no mask, as a flat row of `common`."""
-        padder = self._padder
-        space = padder.env.action_space(agent) if padder and agent not in self._padded else common
+        pad = self._pads.get(agent)
+        space = pad.agent.action_space if pad and agent not in self._padded else common
         try:
             flat: Any = None if mask is None else flat_mask(mask, space)
-            return (padder.legal_actions(agent, flat) if padder else flat).reshape(width)
+            return (pad.legal_actions(flat) if pad else flat).reshape(width)
         except ValueError:
             raise VecEnvValueError(
                 f"Copy {self._copy}, agent {agent!r}: expected an action mask for {space}, "
@@ -200,7 +203,7 @@ class MaskFinder:
             return {}
         by_agent = self._by_agent(found)
         only_movers = isinstance(layer, AECEnv) and by_agent.get(agents[0]) is found
-        if only_movers and len(by_agent) > 1 and not self._turn_based:
+        if only_movers and len(by_agent) > 1 and not isinstance(self._env, AECEnv):
             raise VecEnvValueError(
                 f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "
                 "that of the agent whose turn it is. Return a dict by agent, or take the agent."
@@ -216,6 +219,8 @@ class MaskFinder:
     @cached_property
     def _warning_if_dropped(self) -> str:
         """What to say of an agent with no mask, if the env inside the wrappers declares one."""
+        if self._env is None:
+            return ""
         space: Any = getattr(layers(self._env)[-1], "observation_space", None)
         with suppress(Exception):  # a wrapper may have renamed the agents
             if mask_key(space(self._possible_agents[0]) if callable(space) else space):

@@ -76,7 +76,7 @@ class ParallelSimulator:
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._layout, self._buffers = layout, buffers
         self._known = frozenset(layout.agents)
-        self._mask_paths = declared_masks(layout)
+        self._mask_paths = declared_masks(layout.teams)
         self._nested = any(team.observation.nested for team in layout.teams)
         self._games: dict[int, _Game] = {}
 
@@ -86,7 +86,8 @@ class ParallelSimulator:
             TeamRows(copy, index, team, buffers.teams[index], self._known)
             for index, team in enumerate(layout.teams)
         ]
-        self._games[copy] = _Game(copy, built, teams, MaskFinder(copy, built, self._mask_paths))
+        masks = MaskFinder(copy, built.env, built.plan, self._mask_paths)
+        self._games[copy] = _Game(copy, built, teams, masks)
         if layout.state:
             self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
 

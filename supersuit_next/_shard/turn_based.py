@@ -117,7 +117,7 @@ class TurnBasedSimulator:
         (self._team,), (self._arrays,) = layout.teams, buffers.teams
         self._teams_of_one = [replace(self._team, agents=(agent,)) for agent in layout.agents]
         self._known = frozenset(layout.agents)
-        self._mask_paths = declared_masks(layout)
+        self._mask_paths = declared_masks(layout.teams)
         self._mask_is_in_row = observed_mask(self._team.observation) is not None
         self._write_observation = RowWriter(self._team.observation, self._arrays.observations).write
         self._members = discrete_members(self._team.action.space)
@@ -131,7 +131,8 @@ class TurnBasedSimulator:
             team.agents[0]: TeamRows(copy, 0, team, self._arrays, self._known, row)
             for row, team in enumerate(self._teams_of_one, start=copy * len(self._known))
         }
-        self._games[copy] = _Game(copy, built, seats, MaskFinder(copy, built, self._mask_paths))
+        masks = MaskFinder(copy, built.env, built.plan, self._mask_paths)
+        self._games[copy] = _Game(copy, built, seats, masks)
         if self._layout.state:
             self._games[copy].state = StateRow(copy, built.env, self._layout.state, self._buffers)
 

@@ -40,7 +40,7 @@ def planned(env, teams=None, *, pad=False, agent_id=False):
         for space_of in (env.observation_space, env.action_space)
     )
     teams = dict(enumerate(teams or [env.possible_agents]))
-    return apply_plan(env, make_plan(Unification(*own, teams, pad, agent_id)))[0]
+    return apply_plan(env, make_plan(Unification(*own, teams, pad, agent_id)))
 
 
 def padded(*args, **kwargs):

@@ -5,20 +5,18 @@ The two can differ in `pad` and `agent_id`, so this compares their plans.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
-from pettingzoo import ParallelEnv
 
 from supersuit_next._core.errors import VecEnvValueError
-from supersuit_next._core.layout import Agent, Team, Unification, make_layout
+from supersuit_next._core.layout import Agent, Team, Unification
 from supersuit_next._core.spaces import SpaceTree, walk
 from supersuit_next._core.writers import Misfit, tree_writers
 from supersuit_next._engine.actions import ActionWriter
-from supersuit_next._envs.building import prepare
 from supersuit_next._policies.players import Request, Seats
 from supersuit_next._preprocess.identity import AgentId
 from supersuit_next._preprocess.padding import PadAgent
@@ -43,12 +41,12 @@ class Training:
     """
 
     def __init__(self, unification: Unification, team: str) -> None:
-        self._unification = unification
         self.plan = plan = make_plan(unification)
         member = plan[unification.teams[team][0]]
         agents = tuple(agent for agent, each in plan.items() if _fits(each, member))
         trees = SpaceTree(member.observation_space), SpaceTree(member.action_space)
         self.team = Team(team, agents, *trees, takes_nan=False)
+        self._mask_paths = declared_masks([self.team])
 
     def route_from_env(self, agent: Agent) -> Route:
         """The route for the env's own observations."""
@@ -88,7 +86,7 @@ class Training:
         self, observations: Mapping[Agent, Any], infos: Mapping[Agent, Any], *, expected: bool
     ) -> NDArray[np.bool_]:
         """A mask for each of `team.agents`, from observations that have been through the plan."""
-        finder = self._make_finder()
+        finder = MaskFinder(0, None, self.plan, self._mask_paths)
         finder.keep(observations, infos)
         if expected and not finder.kept:
             raise VecEnvValueError(
@@ -97,32 +95,6 @@ class Training:
                 "action_masks={}."
             )
         return finder.legal(self.team, list(observations))
-
-    @cached_property
-    def _make_finder(self) -> Callable[[], MaskFinder]:
-        """Masks are looked for as a vector env does it, and that code needs a built copy."""
-        unification = self._unification
-        teams = unification.teams if self.team.name else None
-        options = {"pad": unification.pad, "agent_id": unification.agent_id, "teams": teams}
-        built = prepare(0, _OnlySpaces(unification), {}, options)
-        paths = declared_masks(make_layout([built.spec], keeps_final_obs=False))
-        return partial(MaskFinder, 0, built, paths)
-
-
-class _OnlySpaces(ParallelEnv[Any, Any, Any]):
-    """An env that has spaces and no game."""
-
-    def __init__(self, unification: Unification) -> None:
-        self.metadata = {}
-        self.observation_spaces = unification.observation_spaces
-        self.action_spaces = unification.action_spaces
-        self.possible_agents = list(self.observation_spaces)
-
-    def observation_space(self, agent: Agent) -> Space[Any]:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: Agent) -> Space[Any]:
-        return self.action_spaces[agent]
 
 
 class Translator:
