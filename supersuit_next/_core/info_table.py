@@ -201,6 +201,7 @@ class InfoTable(dict[Any, Column]):
                     column.append(row, key, info[key])
 
     def _columns(self, info: Mapping[Any, Any]) -> list[tuple[Any, Column]]:
+        """Each of the info's keys with its column, which is made if the key is new."""
         return [(key, self.get(key) or self.setdefault(key, Column(info[key]))) for key in info]
 
 

@@ -249,7 +249,8 @@ def _as_flags(masks: Any, shape: tuple[int, int]) -> NDArray[np.bool_] | None:
         return None
     flags = stacked.astype(_BOOL)
     # On arrays this small, comparing bytes is several times as quick as NumPy's `==`.
-    return flags if flags.astype(stacked.dtype).tobytes() == stacked.tobytes() else None
+    converted_back = flags if stacked.itemsize == 1 else flags.astype(stacked.dtype)
+    return flags if converted_back.tobytes() == stacked.tobytes() else None
 
 
 def _needs_an_argument(function: Any) -> bool:

@@ -196,10 +196,11 @@ class ParallelSimulator:
         game, agents = self._games[copy], list(enumerate(self._layout.agents))
         if not keeps_state(game.source):
             return None
+        masks = game.masks.kept
         return {
             "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
             "live": [place for place, agent in agents if agent in game.live],
-            "masks": {place: game.masks.kept[a] for place, a in agents if a in game.masks.kept},
+            "masks": {place: masks[agent] for place, agent in agents if agent in masks},
             **({"adapter": snapshot(adapter.save())} if (adapter := game.adapter()) else {}),
         }
 

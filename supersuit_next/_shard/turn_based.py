@@ -97,8 +97,11 @@ class _Game:
         That step should do so itself. Shimmy's does not, and would pay them a second time.
         """
         for layer in self._layers:
-            if rewards := vars(layer).get("rewards"):
-                layer.rewards = copying.copy(rewards)  # the env may use that dict elsewhere too
+            rewards = vars(layer).get("rewards")
+            if type(rewards) is dict:  # a new one, because the env may use its own elsewhere too
+                layer.rewards = dict.fromkeys(rewards, 0)
+            elif rewards:
+                layer.rewards = copying.copy(rewards)
                 layer.rewards.update(dict.fromkeys(rewards, 0))
 
 

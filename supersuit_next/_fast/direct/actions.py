@@ -30,7 +30,9 @@ def undecided(action: Any, space: Space[Any]) -> None:
 
 def contained(action: Any, space: Space[Any]) -> Any:
     """Do what `AssertOutOfBoundsWrapper` does."""
-    if type(space) is Discrete and type(action) in _INTS and space.dtype == _INT64:
+    if type(space) is Discrete and type(action) in _INTS and space.dtype is _INT64:
+        if not space.start:  # the usual case, in which nothing can overflow
+            return action if 0 <= action < space.n else None
         return action if 0 <= int(action) - int(space.start) < int(space.n) else None
     return action if space.contains(action) else None
 

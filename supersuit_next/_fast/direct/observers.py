@@ -16,10 +16,10 @@ Observer = Callable[[Any], Any]
 A parallel env's result holds until its next step, and a turn-based game's for good.
 """
 
-# By player and by what a cell holds: whether the piece is its own, and whether the other's.
-_PLANES = tuple((np.arange(256)[:, None] == pair).astype(np.int8) for pair in ([1, 2], [2, 1]))
-_IS_EMPTY = bytes([1] + [0] * 255)
-_INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+# Tables for `bytes.translate`, which say whether a cell is empty, or holds either player's piece.
+_IS_EMPTY, _IS_FIRST, _IS_SECOND = (bytes(cell == n for cell in range(256)) for n in range(3))
+_OWN_AND_OTHER = (_IS_FIRST, _IS_SECOND), (_IS_SECOND, _IS_FIRST)  # by player
+_INT8 = np.dtype(np.int8)
 
 
 def itself(raw: Any) -> Any:
@@ -50,7 +50,7 @@ def knights_archers_zombies(raw: Any) -> Any:
 class ConnectFour:
     """A column is legal while its top cell, one of the first seven, is empty."""
 
-    shape, moves = (6, 7), 7
+    shape, moves = (6, 7, 2), 7
 
     def __init__(self, raw: Any) -> None:
         self._raw, self._size = raw, self.shape[0] * self.shape[1]
@@ -59,19 +59,19 @@ class ConnectFour:
         """Return what the env's own `observe` would."""
         raw, cells = self._raw, self._cells()
         try:
-            data = bytearray(cells) if type(cells) is list else bytearray()
-            planes = _PLANES[raw.possible_agents.index(agent)]
+            board = bytearray(cells) if type(cells) is list else bytearray()
+            own, other = _OWN_AND_OTHER[raw.possible_agents.index(agent)]
         except (IndexError, TypeError, ValueError):
             return raw.observe(agent)
-        if len(data) != self._size:  # someone has set a board of their own
+        if len(board) != self._size:  # someone has set a board of their own
             return raw.observe(agent)
-        moves = self.moves
-        mask = (
-            data[:moves].translate(_IS_EMPTY) if agent == raw.agent_selection else bytearray(moves)
-        )
+        planes, moves = board * 2, self.moves
+        planes[::2], planes[1::2] = board.translate(own), board.translate(other)
+        to_move = agent == raw.agent_selection
+        mask = board[:moves].translate(_IS_EMPTY) if to_move else bytearray(moves)
         return {
-            "observation": planes.take(np.ndarray(self.shape, _UINT8, data), 0),
-            "action_mask": np.frombuffer(mask, _INT8),
+            "observation": np.ndarray(self.shape, _INT8, planes),
+            "action_mask": np.ndarray(moves, _INT8, mask),
         }
 
     def _cells(self) -> Any:
@@ -81,7 +81,7 @@ class ConnectFour:
 class TicTacToe(ConnectFour):
     """Every empty cell is legal."""
 
-    shape, moves = (3, 3), 9
+    shape, moves = (3, 3, 2), 9
 
     def _cells(self) -> Any:
         return self._raw.board.squares
