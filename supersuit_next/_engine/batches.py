@@ -246,7 +246,7 @@ class Batcher:
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
     def _seed_column(self, seeds: list[Any], index: int) -> tuple[NDArray[Any], Flags]:
-        """Given each copy's seed or None: that of each of a team's rows, and whether it has one."""
+        """Spread each copy's seed, or None, over a team's rows, and flag the rows with a seed."""
         seeded, width = self._everyone[index], len(self.teams[index].agents)
         if None in seeds:
             seeded = np.array([seed is not None for seed in seeds]).repeat(width)
@@ -292,7 +292,7 @@ class MoveLog(Batcher):
     ) -> None:
         super().__init__(layout, buffers, settings, episodes)
         self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
-        self._counting = np.arange(1, len(layout.agents) + 1)
+        self._places_from_one = np.arange(1, len(layout.agents) + 1)
         self.replies: list[Reply] = []
         self.restarted: list[int] = []
         self.returned: Sequence[int] | None = None
@@ -318,5 +318,6 @@ class MoveLog(Batcher):
         acting[chosen] = acts
         if self.began:
             acted[self.began] = False
-        self.to_move[chosen] = acts.dot(self._counting) - 1  # at most one player acts next
+        # At most one player of a copy acts next, so this gives its place, or -1 if none does.
+        self.to_move[chosen] = acts.dot(self._places_from_one) - 1
         return []

@@ -24,8 +24,9 @@ class MaskStore:
         if not isinstance(data, bytes):
             self._errors |= dict.fromkeys(copies, data)
             return
-        for copy in copies if self._errors else ():
-            self._errors.pop(copy, None)
+        if self._errors:
+            for copy in copies:
+                self._errors.pop(copy, None)
         if len(copies) == 1:  # the usual case, for which NumPy's indexing is slow
             start = copies[0] * self._bytes_per_copy
             self._bytes[start : start + self._bytes_per_copy] = data
@@ -35,8 +36,7 @@ class MaskStore:
 
     def read(self, copies: Sequence[int]) -> NDArray[np.bool_]:
         """A new array with a mask for each row of these copies."""
-        for copy in copies if self._errors else ():
-            if copy in self._errors:
-                raise self._errors[copy]
+        if self._errors and (failed := [copy for copy in copies if copy in self._errors]):
+            raise self._errors[failed[0]]
         masks = self._masks.copy() if copies == self._all_copies else self._masks[list(copies)]
         return masks.reshape(-1, masks.shape[2])

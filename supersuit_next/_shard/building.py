@@ -23,7 +23,7 @@ from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, Tu
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._fast import instances
 from supersuit_next._fast.direct.driver import direct_driver
-from supersuit_next._fast.direct.turns import turns_of
+from supersuit_next._fast.direct.turns import turn_based_driver
 from supersuit_next._fast.families import family_of
 from supersuit_next._fast.family import Family
 from supersuit_next._shard import carry_over
@@ -154,7 +154,7 @@ class BuiltCopies(dict[int, Built]):
         self._require_new_env(copy, layers(source)[-1])
         try:
             built = prepare(copy, source, inherited, options)
-            choose_driver = turns_of if built.spec.turn_based else direct_driver
+            choose_driver = turn_based_driver if built.spec.turn_based else direct_driver
             return built._replace(driver=choose_driver(built.env, built.direct))
         except Exception as error:
             with suppress(Exception):

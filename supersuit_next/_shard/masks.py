@@ -56,7 +56,8 @@ class MaskFinder:
         self._possible_agents, self._pads = tuple(plan), pads_in(plan)
         self._paths = paths
         self._widths: dict[str, int] = {}  # of a row's mask, by team
-        self._takes_agent: tuple[Any, bool] = None, False  # for the env's method, as last seen
+        self._method: Any = None  # the env's method for masks, as last seen
+        self._method_takes_agent = False
         self.agents: list[Agent] = []
         self._places: dict[Agent, int] = {}  # in `agents`
         self._masks: Any = []  # one for each of `agents`, stacked in an array if they are alike
@@ -86,7 +87,7 @@ class MaskFinder:
             self._store(masks)
 
     def keep_stacked(self, agents: list[Agent], masks: NDArray[Any]) -> None:
-        """Do what `keep` would for masks that are in the infos alone, given a copy of them."""
+        """Keep these agents' masks from their infos, already copied into one array."""
         if agents != self.agents:
             self._set_agents(agents)
         self._masks, self._padded = masks, ()
@@ -102,6 +103,7 @@ class MaskFinder:
         if width is None:
             width = self._widths[team.name] = mask_width(team.action.space)
         found = self._masks if acting == self.agents else self._gather(acting)
+        # Flat masks of 0 and 1 are converted all at once. Otherwise `_convert` takes each in turn.
         flags = None if self._pads else _as_flags(found, (len(acting), width))
         if flags is not None and tuple(acting) == team.agents:
             return flags
@@ -133,8 +135,11 @@ class MaskFinder:
     def _look_in(self, entry: Any) -> tuple[Any, Keys]:
         """The mask in an agent's observation or info, or None, and where it was."""
         is_mapping = isinstance(entry, (dict, Mapping))
-        for path in self._paths if is_mapping or isinstance(entry, (tuple, list)) else ():
-            if path[0] in entry if is_mapping else type(path[0]) is int:
+        if not (is_mapping or isinstance(entry, (tuple, list))):
+            return None, ()
+        for path in self._paths:
+            may_be_there = (path[0] in entry) if is_mapping else (type(path[0]) is int)
+            if may_be_there:
                 with suppress(LookupError, TypeError):
                     return reduce(getitem, path, entry), path
         return None, ()
@@ -144,8 +149,8 @@ class MaskFinder:
     ) -> dict[Agent, Any]:
         """Allow for what `pad=True` did to the masks that came in observations.
 
-        It widens one at the top of an observation to fit the common action space, which is noted.
-        It pads a deeper one as it would any array, so that is cut back to the agent's own shape.
+        A mask at the top of an observation was widened to the common action space, so its agent
+        goes into `_padded`. A deeper one was padded like any array, so it is cut back to its shape.
         """
         paths = {agent: self._look_in(observations.get(agent))[1] for agent in masks}
         self._padded = {agent for agent, path in paths.items() if len(path) == 1}
@@ -192,9 +197,9 @@ class MaskFinder:
         try:
             found = getattr(layer, name)
             if callable(found):
-                if found != self._takes_agent[0]:  # reading a signature takes longer than a step
-                    self._takes_agent = found, _needs_an_argument(found)
-                if self._takes_agent[1]:
+                if found != self._method:  # reading a signature takes longer than a step
+                    self._method, self._method_takes_agent = found, _needs_an_argument(found)
+                if self._method_takes_agent:
                     return {agent: snapshot(found(agent)) for agent in agents}
                 found = found()
         except Exception as error:

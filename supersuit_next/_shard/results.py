@@ -10,7 +10,7 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent
 
-_FLAGS = ("terminations", "truncations")  # only these may have no keys but agents
+_FLAGS = ("terminations", "truncations")  # every key of these must be an agent
 _FIELDS = {
     "reset": ("observations", "infos"),
     "step": ("observations", "rewards", *_FLAGS, "infos"),

@@ -59,7 +59,7 @@ class TeamRows:
         self._known = known  # the agents of all teams
         self._index = index
         self.team = team
-        self._members = frozenset(team.agents)
+        self._team_agents = frozenset(team.agents)
         self._buffers = buffers
         width = len(team.agents)
         first = copy * width if first is None else first
@@ -81,7 +81,7 @@ class TeamRows:
         """Those of this team's agents that are in `members`."""
         if not members:
             return self._nobody
-        if self._members.issubset(members):
+        if self._team_agents.issubset(members):
             return self.everyone
         agents = self.team.agents
         return self._make_index([place for place, agent in enumerate(agents) if agent in members])

@@ -18,7 +18,7 @@ class Driver:
     """The base of a wrapper that steps the AEC env beneath the wrappers of `env`.
 
     The game stays in `env`, and its wrappers are kept up to date, so the two can be used in any
-    mix. While there is no route past them, as when the env has been customised, it calls `env`.
+    mix. While there is no route past them, as after a change to the env, the driver calls `env`.
     """
 
     env: Any
@@ -30,11 +30,11 @@ class Driver:
 
     @property
     def plain_reason(self) -> str | None:
-        """Why there was no route at the last look, or None if there was one."""
+        """Why calls go through the wrappers of `env`, or None if they go past them."""
         return self._route if isinstance(self._route, str) else None
 
     def find_route_again(self) -> None:
-        """Allow for whatever has been done to `env` since the last look."""
+        """Allow for whatever has been done to `env` since the route was last looked for."""
         self._follow(find_route(self.env, force=self._force))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -178,7 +178,7 @@ def path_of(driven: Any, direct: bool | None) -> tuple[str, str | None]:
     """Return "direct" or "plain" for a result of `install`, and any reason for the latter."""
     _, inner = _beneath_our_wrappers(driven)
     if isinstance(inner, Driver):
-        return "plain" if inner.plain_reason else "direct", inner.plain_reason
+        return ("plain", inner.plain_reason) if inner.plain_reason else ("direct", None)
     is_converted = any(isinstance(layer, aec_to_parallel_wrapper) for layer in layers(inner))
     if _is_bare(inner) or not (is_converted or isinstance(inner, AECEnv)):
         return "plain", None  # it has no wrappers whose work could be saved

@@ -65,6 +65,7 @@ class ConnectFour:
             return raw.observe(agent)
         if len(board) != self._size:  # someone has set a board of their own
             return raw.observe(agent)
+        # Each cell has two entries: whether it holds the agent's piece, and whether the other's.
         planes, moves = board * 2, self.moves
         planes[::2], planes[1::2] = board.translate(own), board.translate(other)
         to_move = agent == raw.agent_selection

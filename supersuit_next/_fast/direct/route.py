@@ -112,7 +112,8 @@ class Route:
         raw: The AEC env beneath them.
         gate: Does the work of those that check actions.
         order_enforcers: The `OrderEnforcingWrapper`s, whose flags a driver must keep up to date.
-        terminate_illegal: The `TerminateIllegalWrapper` of a turn-based game, or None. Likewise.
+        terminate_illegal: A turn-based game's `TerminateIllegalWrapper`, or None. A driver must
+            keep its state up to date too.
         observer: Makes the observations, if there is a quicker way than the env's own.
         modules: Those whose source the route relies on.
     """
@@ -136,8 +137,8 @@ class Route:
 def find_route(env: Any, *, force: bool) -> Route | str:
     """Return the way past the wrappers of `env`, or the reason for users that there is none.
 
-    Unless forced, a parallel env must be verified, because it is observed less often. A turn-based
-    game gets the same calls as ever, so there only the source of the wrappers must be.
+    Unless `force` is set, a parallel env must be verified, because its driver leaves out calls of
+    `observe`. A turn-based game gets all of its usual calls, so only its wrappers must be verified.
     """
     takes_turns = isinstance(env, AECEnv)
     route = _past_wrappers(env) if takes_turns else _past_conversion(env)

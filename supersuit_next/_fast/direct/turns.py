@@ -116,7 +116,7 @@ class DirectAEC(Driver, BaseWrapper[Any, Any, Any]):
         return [(type(each), len(own := vars(each)), own.get("env")) for each in self._watched]
 
 
-def turns_of(env: AEC, direct: bool | None) -> AEC:
+def turn_based_driver(env: AEC, direct: bool | None) -> AEC:
     """`install` for a turn-based game."""
     driven: AEC = install(DirectAEC, env, direct)
     return driven
