@@ -25,7 +25,6 @@ from supersuit_next._vector.protocol import (
     intercepted,
     reset_through,
     stepper_of,
-    team_masks,
 )
 from supersuit_next._vector.selection import by_team, team_columns
 from supersuit_next._vector.turn_based import Match, TurnBasedVecEnv
@@ -152,8 +151,7 @@ class _TeamPlayers:
             sides, live = batch.facts.sides, batch.facts.arrays.acts_next.copy()
             rows = sides.learner_rows() if sides and sides.are_seats else None
             shown = self._stack.for_policy(batch.observations)
-            masks = partial(team_masks, self._stack.top, batch.facts)
-            moves.append(runner.propose(shown, masks, rows, live))
+            moves.append(runner.propose(shown, batch.action_masks, rows, live))
         return [move.actions for move in moves], moves
 
 

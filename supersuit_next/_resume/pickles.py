@@ -20,6 +20,7 @@ from typing import Any
 
 from supersuit_next._core.agents import agents_in
 from supersuit_next._core.errors import import_extra
+from supersuit_next._preprocess.stages import Stack
 
 _PACKAGE = "supersuit_next"
 
@@ -85,6 +86,30 @@ _NEW_ATTRIBUTES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "_envs.transforms.frame_skip:FrameSkipParallel": _known_agents,
     "_envs.transforms.images:ResizeBilinear": _exact_remap,
 }
+
+# The wrappers that did their own work in the release, and the class of the part that does it now.
+_PARTS = {
+    "FrameStackObservation": "_frame_stack:_Stacker",
+    "NormalizeObservation": "_normalize_observation:_ObservationScaler",
+    "NormalizeReward": "_normalize_reward:_RewardScaler",
+    "RecordEpisodeStatistics": "_statistics:_Recorder",
+}
+
+
+def with_one_part(kind: type, old: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of such a wrapper, from those that the release pickled."""
+    name = next(each.__name__ for each in kind.__mro__[::-1] if each.__name__ in _PARTS)
+    module, part_name = _PARTS[name].split(":")
+    part = object.__new__(getattr(sys.modules[f"{_PACKAGE}.wrappers.{module}"], part_name))
+    own = vars(part)
+    if name.startswith("Normalize"):
+        own["update_running_mean"] = True
+    if name == "FrameStackObservation":
+        own["_stage"] = Stack(old["_tree"], old["stack_size"], old["_before"])
+    own |= {"_num_rows": old["_width"], "_num_copies": 1}  # only one copy could be pickled
+    own |= {key: value for key, value in old.items() if key not in ("env", "_base")}
+    private = {key: value for key, value in old.items() if key.startswith("_")}
+    return private | {"env": old["env"], "by_team": {"": part}}
 
 
 def use_public_names(module: str) -> None:

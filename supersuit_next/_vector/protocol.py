@@ -30,7 +30,7 @@ Rows: TypeAlias = Sequence[NDArray[np.intp]]  # an array of row numbers for each
 _Reset = TypeVar("_Reset")
 _Step = TypeVar("_Step")
 _Ready = TypeVar("_Ready")
-_METHODS = ("reset", "step", "step_async", "step_wait", "send", "recv")
+_METHODS = ("reset", "step", "step_async", "step_wait", "send", "recv", "action_masks")
 
 
 class Stepper(Protocol):

@@ -24,7 +24,7 @@ from supersuit_next._vector.constructors import start_engine
 from supersuit_next._vector.copies import Copies, CopyAccess
 from supersuit_next._vector.form import ReadyTeams
 from supersuit_next._vector.handle import EnvHandle
-from supersuit_next._vector.protocol import Stepped
+from supersuit_next._vector.protocol import Seed, Stepped
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.team_view import TeamView, team_handle
 from supersuit_next._vector.vector_env import CANNOT_CLONE_TEAMS, MultiAgentVecEnv
@@ -76,6 +76,12 @@ class TeamPart(MultiAgentVecEnv):
         self.single_observation_space = whole.single_observation_space[team]
         self.single_action_space = whole.single_action_space[team]
 
+    @property  # type: ignore[misc]
+    def np_random(self) -> np.random.Generator:
+        """The generator of the env of teams."""
+        generator: np.random.Generator = self.whole.unwrapped.np_random
+        return generator
+
     def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
         """The legal actions of the team's rows."""
         masks: NDArray[np.bool_] = self.whole.action_masks(copies, teams=self.team)[self.team]
@@ -124,6 +130,8 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
         single_action_space: The action space of one row of each team.
     """
 
+    _np_random: np.random.Generator | None = None
+
     def __init__(self, _engine: Engine) -> None:
         teams = _engine.layout.teams
         members = {team.name: list(team.agents) for team in teams}
@@ -141,6 +149,13 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
         self.single_action_space: spaces.Dict = form.join_spaces(
             deepcopy(team.action.space) for team in teams
         )
+
+    @property
+    def np_random(self) -> np.random.Generator:
+        """The generator that wrappers draw from. `reset(seed=)` seeds it, as in Gymnasium."""
+        if self._np_random is None:
+            self._np_random = np.random.default_rng()
+        return self._np_random
 
     @property
     def unwrapped(self) -> Self:
@@ -213,6 +228,10 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
 
     def __reduce__(self) -> NoReturn:
         raise VecEnvTypeError(CANNOT_CLONE_TEAMS)
+
+    def _seed_np_random(self, seed: Seed) -> None:
+        if isinstance(seed, int | np.integer):
+            self._np_random = np.random.default_rng(seed)
 
     def _identity(self) -> State:
         return {**super()._identity(), "the teams": list(self.teams)}

@@ -97,10 +97,10 @@ class MultiAgentVecWrapper(
         self._results_seen = -1  # how many the env had given, when this last handled one
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_handle": None, "_inner": None, "_results_seen": -1}
+        return vars(self) | {"_handle": None, "_inner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _handle=handle_of(state["_base"]))
+        vars(self).update(state, _handle=handle_of(state["_base"]), _inner=None, _results_seen=-1)
 
     def __enter__(self) -> Self:
         return self

@@ -9,6 +9,7 @@ from supersuit_next._core.batch import Change, StepResult
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.stacks import has_own
 from supersuit_next._core.states import State
+from supersuit_next._resume.pickles import with_one_part
 from supersuit_next._resume.state_dict import Saved
 from supersuit_next._vector.selection import by_team
 from supersuit_next.wrappers._base import MultiAgentVecWrapper
@@ -49,6 +50,9 @@ class PerTeamWrapper(MultiAgentVecWrapper, Generic[_Part]):
             team.name: make(TeamRows(team.name, [*team.agents], self._handle.num_copies, space))
             for team, space in zip(form.teams, spaces, strict=True)
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state if "by_team" in state else with_one_part(type(self), state))
 
     def __getattr__(self, name: str) -> Any:
         if self._is_of_parts(name):

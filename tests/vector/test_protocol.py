@@ -133,6 +133,15 @@ def test_a_reset_seeds_np_random_before_any_hook_draws_from_it():
         assert_bytes(envs.reset(seed=3)[0], bare.reset(seed=3)[0] + bare.np_random.random())
 
 
+@pytest.mark.parametrize("wrap", [Noisy, lambda envs: wrappers.TeamsWrapper(envs, Noisy)])
+def test_np_random_of_teams_is_seeded_and_saved(wrap):
+    with wrap(sn.make_teams(two_teams, resumable=True)) as envs:
+        assert_bytes(envs.reset(seed=3)[0], envs.reset(seed=3)[0])
+        state, expected = envs.state_dict(), envs.np_random.random()
+        envs.load_state_dict(state)
+        assert envs.np_random.random() == expected
+
+
 @pytest.mark.parametrize("wrap", [lambda envs: envs, wrappers.NormalizeReward])
 def test_evaluate_seeds_np_random_and_uses_a_subclasss_masks(wrap):
     class OnlyLast(sn.ConcatVecEnv):
