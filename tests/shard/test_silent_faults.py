@@ -106,9 +106,10 @@ def test_a_subclasss_own_step_is_never_skipped():
 
     envs = sn.wrappers.RecordEpisodeStatistics(Wrapper(sn.make_vec(Toy)))
     envs.reset()
-    for call in (envs.step_async, envs.send):
-        with pytest.raises(TypeError, match="bypass Wrapper's own step"):
-            call([0] * 3)
+    with pytest.raises(TypeError, match="bypass Wrapper's own step"):
+        envs.send([0] * 3)
+    envs.step_async([0] * 3)
+    assert not envs.step_wait()[1].any()
     assert not envs.step([0] * 3)[1].any()
     with pytest.raises(TypeError, match="step or reset of its own"):
         sn.concat_vec_envs(Env([Toy]), 2)

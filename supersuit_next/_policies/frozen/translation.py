@@ -88,7 +88,7 @@ class Training:
         """A mask for each of `team.agents`, from observations that have been through the plan."""
         finder = MaskFinder(0, None, self.plan, self._mask_paths)
         finder.keep(observations, infos)
-        if expected and not finder.kept:
+        if expected and not finder.agents:
             raise VecEnvValueError(
                 "The policy takes action masks, but act() found none, so it might play an illegal "
                 "action. Pass the infos, or action_masks= by agent. If the env has none, pass "
