@@ -15,7 +15,7 @@ Answer: TypeAlias = Reply | VecEnvError
 
 
 class Progress(NamedTuple):
-    """The call of an env that a shard is in."""
+    """Which copy's env a shard is calling now, and for how long it has been."""
 
     copy: int
     seconds: float  # since the call began

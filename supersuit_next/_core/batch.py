@@ -61,7 +61,7 @@ class Change(NamedTuple):
         live: Its next action will be used.
         observed: It holds an agent's observation, and not padding. In a reset, only the copies
             that began a game count.
-        vanished: Its agent finished with no last observation, so padding stands in for that.
+        vanished: Its agent finished with no last observation, so its row holds padding.
         repeated: Its game was lost, so it finished on the observation that it already had. It does
             not count as having acted, and its episode is not a whole one.
         began: For each returned copy: it began a game.

@@ -3,7 +3,7 @@
 - An env that uses EzPickle keeps its edits. See `rebuilding`.
 - The global generators of `random` and NumPy stand for those of the process that loads the pickle.
 - Functions under `lru_cache`, and pygame's surfaces, can be pickled.
-- cloudpickle sends a class from a script or notebook by value. When such a pickle comes home, as a
+- cloudpickle sends a class from a script or notebook by value. When such a pickle comes back, as a
   clone or inside an info, loading it overwrites the original class's methods and attributes with
   copies, which no longer see the script's globals. So a class that stays here, or that a worker
   sends back to its caller, goes as a token instead.

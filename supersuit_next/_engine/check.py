@@ -15,7 +15,10 @@ from supersuit_next._core.spaces import SpaceTree, bounds
 
 
 class Checker:
-    """Looks at the buffers. A copy's steps are counted from the caller's last `reset` of it."""
+    """Checks the actions, rewards and observations in the buffers.
+
+    An error gives the number of the step, counted from the caller's last `reset` of that copy.
+    """
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._teams = list(zip(layout.teams, buffers.teams, strict=True))
@@ -26,7 +29,7 @@ class Checker:
         for team, arrays in self._teams:
             rows = team.row_numbers(copies)
             acting = rows[arrays.acts_next[rows]]
-            self._check(team, "action", team.action, arrays.actions, acting, ahead=1)
+            self._check(team, "action", team.action, arrays.actions, acting, steps_ahead=1)
 
     def after(self, copies: Sequence[int], *, stepped: bool, has_finals: bool) -> None:
         """Check what a step or reset of these copies wrote."""
@@ -51,7 +54,7 @@ class Checker:
         tree: SpaceTree,
         arrays: Sequence[NDArray[Any]],
         rows: NDArray[np.intp],
-        ahead: int = 0,
+        steps_ahead: int = 0,
     ) -> None:
         for leaf, array in zip(tree.leaves, arrays, strict=True):
             values = array[rows]
@@ -65,10 +68,10 @@ class Checker:
             if bad is not None:
                 value = values[bad : bad + 1][outside[bad : bad + 1]][0]
                 problem = f"{what}{leaf.label} holds {brief(value)}, but expected {leaf.space}"
-                raise self._error(team, rows[bad], ahead, problem)
+                raise self._error(team, rows[bad], steps_ahead, problem)
 
-    def _error(self, team: Team, row: int, ahead: int, problem: str) -> VecEnvValueError:
-        step = self._steps[row // len(team.agents)] + ahead
+    def _error(self, team: Team, row: int, steps_ahead: int, problem: str) -> VecEnvValueError:
+        step = self._steps[row // len(team.agents)] + steps_ahead
         return VecEnvValueError(
             f"At step {step}{'' if step else ' (the reset)'}, {team.who(int(row))}: the {problem}. "
             "Mend the env or the policy, widen the space, or turn check off."

@@ -15,18 +15,22 @@ from supersuit_next._shard.commands import EnvOptions, NewGame
 
 
 class Episodes:
-    """Counts each copy's games, and plans the resets that the caller orders.
+    """Counts each copy's games, and chooses the seed and options of each reset.
 
     A shard does its own autoresets, with the seeds that `plan_autoreset` would give.
 
-    Clones must differ, so a first reset with no seed draws one for each copy. SuperSuit's names
-    are an exception for a lone copy. They also reseed every game only until the user gives a seed,
-    because a seeded run must play SuperSuit's games.
+    A first reset with no seed draws one for each copy, because clones would otherwise play the same
+    game. Under SuperSuit's names, two things differ unless `reseed_episodes` is on:
+
+    - A lone copy gets no seed that the user did not give.
+    - Several copies get a seed for every game, but only until the user gives one, because a seeded
+      run must play SuperSuit's games.
 
     Attributes:
         seeds: The seed that each copy last got.
-        earlier_seeds: What `seeds` had before the copy's latest episode began.
-        roots: The seed of each copy's last seeded reset, or fresh entropy.
+        earlier_seeds: Each copy's entry in `seeds` before its latest episode began.
+        roots: The seed of each copy's last seeded reset, or else a random one. The seeds of its
+            later games are derived from it.
         numbers: The number of each copy's episode, counted from 0 at that reset.
     """
 
@@ -64,25 +68,25 @@ class Episodes:
             )
         if seed is not None:
             seeds = per_copy(seed, len(self.seeds))
-            return {copy: self._as_given(copy, seeds[copy], options[copy]) for copy in copies}
-        return {copy: self._next(copy, options[copy]) for copy in copies}
+            return {copy: self._with_seed(copy, seeds[copy], options[copy]) for copy in copies}
+        return {copy: self._next_game(copy, options[copy]) for copy in copies}
 
     def plan_autoreset(self, copy: int) -> NewGame:
         """The episode that follows the copy's current one."""
         if not callable(self._options):
-            return self._next(copy, self._options[copy])
+            return self._next_game(copy, self._options[copy])
         options = self._options(copy, self.numbers[copy] + 1)
         if options is not None and not isinstance(options, Mapping):
             raise VecEnvTypeError(
                 f"Expected the autoreset_options function to return a dict or None, but for copy "
                 f"{copy} it returned {brief(options)}."
             )
-        return self._next(copy, None if options is None else dict(options))
+        return self._next_game(copy, None if options is None else dict(options))
 
     def begin(
         self, copies: Iterable[int], seeds: Iterable[int | None], plans: Mapping[int, NewGame]
     ) -> None:
-        """Record that games have begun with these seeds. A shard began those that have no plan."""
+        """Record that games began with these seeds. Those not in `plans` are shard autoresets."""
         for copy, seed in zip(copies, seeds, strict=True):
             if copy in plans:
                 _, _, self.roots[copy], self.numbers[copy], self._reseeds[copy] = plans[copy]
@@ -93,7 +97,7 @@ class Episodes:
                 self.seeds[copy] = seed
 
     def skip_seeds(self, copies: Iterable[int]) -> None:
-        """These copies have raised, perhaps in a reset, which the same seed would only repeat."""
+        """Skip the next seed of copies that raised. If a reset raised, its seed might again."""
         for copy in copies:
             self.numbers[copy] += self._reseeds[copy]
 
@@ -102,13 +106,13 @@ class Episodes:
         return NewGame(seed, options, self.roots[copy], self.numbers[copy], self._reseeds[copy])
 
     def game_seed(self, copy: int) -> int:
-        """A seed for whoever plays the copy's game. A game that is replayed has the same one."""
+        """A seed for the policies that play the copy's game. Replaying the game gives the same."""
         has_own_seed = self._settings.reseed_episodes and self._reseeds[copy]
         parts = self.seeds[copy] or 0, 0 if has_own_seed else self.numbers[copy]
         return mix("high", *parts) << 31 | mix("low", *parts)
 
     def save(self) -> State:
-        """Where each copy stands in its series of games."""
+        """Each copy's seeds and its count of games."""
         return {
             "seeds": self.seeds,
             "earlier_seeds": self.earlier_seeds,
@@ -117,19 +121,19 @@ class Episodes:
         }
 
     def load(self, state: State) -> None:
-        """Take what `save` gave."""
+        """Restore what `save` returned."""
         self.seeds, self.earlier_seeds = state["seeds"], state["earlier_seeds"]
         self.roots, self.numbers = state["roots"], state["numbers"]
 
-    def _as_given(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
-        """The game for the user's seed. None leaves this game and later ones to the env."""
+    def _with_seed(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
+        """The game for a seed that the user gave. None leaves this and later games unseeded."""
         if seed is not None:
             return NewGame(seed, options, seed, 0, self._settings.reseed_episodes)
         if self._settings.resumable:  # only a game that has a seed can be replayed
-            return self._next(copy, options)
+            return self._next_game(copy, options)
         return NewGame(None, options, self.roots[copy], self.numbers[copy] + 1, False)
 
-    def _next(self, copy: int, options: EnvOptions | None) -> NewGame:
+    def _next_game(self, copy: int, options: EnvOptions | None) -> NewGame:
         root, number, reseeds = self.roots[copy], self.numbers[copy] + 1, self._reseeds[copy]
         if number == 0:
             seed = root if self._draws_first_seeds else None
@@ -139,7 +143,10 @@ class Episodes:
 
 
 def inherited_options(specs: Sequence[CopySpec]) -> dict[str, Any]:
-    """The options of the factories' one-copy vector envs. Each keeps its own autoreset options."""
+    """The options to inherit when each factory returns a vector env of one copy.
+
+    They are the first copy's, except that every copy keeps its own autoreset options.
+    """
     own: list[Any] = [spec.options.get("autoreset_options") for spec in specs]
     if all(each is None for each in own):
         return specs[0].options

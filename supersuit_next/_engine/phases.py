@@ -1,16 +1,16 @@
-"""Where a vector env is in its life, and the one table of the calls that each phase takes."""
+"""The phases of a vector env, and the table of the calls that are allowed in each."""
 
 import enum
 
 
 class Phase(enum.Enum):
-    """The value says why a call that needs another phase is refused."""
+    """Each value is the reason that an error gives when a call is not allowed in that phase."""
 
     UNRESET = "the copies must be reset first. Call reset()"
     READY = "no step is under way. Call step_async() first"
     STEPPING = "a step is under way. Call step_wait() first"
     SENDING = "some copies are still stepping. Call recv() until all have come back"
-    # Set while a call works, and so left behind by any error or interrupt inside it.
+    # A call sets this while it runs, so an error or an interrupt leaves the env in this phase.
     UNSETTLED = "an earlier call failed or was interrupted. Call reset() to go on"
     FORKED = (
         "the workers belong to the process that this one was forked from. Make a new vector env "
@@ -22,17 +22,19 @@ class Phase(enum.Enum):
 UNRESET, READY, STEPPING, SENDING, UNSETTLED, FORKED, CLOSED = Phase
 
 # fmt: off
-# The call       is taken in these phases,                      and leads to
-RESET         = (UNRESET, READY, STEPPING, SENDING, UNSETTLED)  # READY; a load too
+# The call       is allowed in these phases,                    and leads to
+RESET         = (UNRESET, READY, STEPPING, SENDING, UNSETTLED)  # READY. Loading is a reset
 RESET_SOME    = (         READY,                             )  # READY
 STEP_ASYNC    = (         READY,                             )  # STEPPING
 STEP_WAIT     = (                STEPPING,                   )  # READY
 SEND          = (         READY,           SENDING,          )  # SENDING
 RECV          = (         READY,           SENDING,          )  # SENDING, or READY after the last
-READ_ROWS     = (         READY,           SENDING,          )  # the same; for state and masks
+READ_ROWS     = (         READY,           SENDING,          )  # no change
 SAVE          = (         READY,                             )  # READY
-REACH_COPIES  = (UNRESET, READY,           SENDING, UNSETTLED)  # the same; UNSETTLED to UNRESET
+REACH_COPIES  = (UNRESET, READY,           SENDING, UNSETTLED)  # no change, or see below
 # fmt: on
+# READ_ROWS is for `state` and `action_masks`.
+# REACH_COPIES is for `call`, `get_attr` and the like. It turns UNSETTLED into UNRESET.
 
-OPEN = RESET  # `close` alone is taken in every phase
+OPEN = RESET  # the phases in which the env can be used. Only `close` is allowed in the others
 AT_REST = (UNRESET, READY)  # no copy is doing anything, and none is known to be lost

@@ -21,7 +21,7 @@ _SPLIT_IT = "For a row per agent, use make_vec(env, split_agents=True)."
 
 
 class FromGymnasium(ParallelEnv[Any, Any, Any]):
-    """What both ways of reading a Gymnasium env share. `agents` holds those that get an action."""
+    """The base of the adapters below. `agents` lists the agents that get an action."""
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         self.env, self._spaces = env, spaces_by_agent
@@ -44,11 +44,11 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
         self.env.close()
 
     def save(self) -> State:
-        """What this adapter knows of the game, and the env's own `get_state` cannot."""
+        """The adapter's own record of the game, which the env's `get_state` does not include."""
         return {}
 
     def load(self, state: State) -> None:
-        """Take what `save` gave."""
+        """Restore what `save` returned."""
 
 
 def as_parallel(env: Gym, *, split: bool) -> FromGymnasium:
@@ -68,7 +68,7 @@ def as_parallel(env: Gym, *, split: bool) -> FromGymnasium:
 
 
 class OneAgent(FromGymnasium):
-    """Puts each result under `"agent_0"`. Results of the wrong form pass on, to be refused."""
+    """Puts each result under `"agent_0"`. A malformed result is left for the shard to refuse."""
 
     def __init__(self, env: Gym) -> None:
         self._could_split = False
@@ -89,8 +89,8 @@ class OneAgent(FromGymnasium):
         result: Any = self.env.step(actions[_AGENT])
         if self._could_split and _has_length(result, 5):
             _, reward, *flags, _ = result
-            # As a flag, even `[False]` is true. As a reward, it is one number.
-            several = any(_is_listed(each) and len(each) > 1 for each in (reward, *flags))
+            # A list of one value can be a reward, but not a flag, since even `[False]` is true.
+            several = any(_is_collection(each) and len(each) > 1 for each in (reward, *flags))
             if several or any(isinstance(each, Mapping | list | tuple) for each in flags):
                 raise VecEnvValueError(
                     "expected one reward and two bools from an env that is one row, got "
@@ -104,7 +104,10 @@ class OneAgent(FromGymnasium):
 
 
 class NumberedAgents(FromGymnasium):
-    """The agents of Tuple spaces. All get an action at each step: padding, if they are flagged."""
+    """An env with Tuple spaces, whose entries become `"agent_0"`, `"agent_1"` and so on.
+
+    The env needs a whole tuple of actions, so an agent that has finished gets a padding action.
+    """
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -118,11 +121,12 @@ class NumberedAgents(FromGymnasium):
         if not _has_length(result, 5):
             return result
         observations, rewards, *flags, infos = result
-        ended, cut = (self._each("flags", each, one_for=self.agents) for each in flags)
-        paid = self._playing
-        self._playing = [agent for agent in self.agents if not (ended[agent] or cut[agent])]
-        rewards = self._each("rewards", rewards, one_for=paid + self._playing)
-        return self._each("observations", observations), rewards, ended, cut, self._infos(infos)
+        terminated, truncated = (self._each("flags", each, one_for=self.agents) for each in flags)
+        were_playing = self._playing
+        self._playing = [a for a in self.agents if not (terminated[a] or truncated[a])]
+        rewards = self._each("rewards", rewards, one_for=were_playing + self._playing)
+        observations = self._each("observations", observations)
+        return observations, rewards, terminated, truncated, self._infos(infos)
 
     def save(self) -> State:
         return {"playing": self._playing}
@@ -133,7 +137,7 @@ class NumberedAgents(FromGymnasium):
     def _each(self, what: str, values: Any, one_for: list[Any] | None = None) -> dict[Any, Any]:
         """A sequence as a dict by agent. A single value goes to each of `one_for`."""
         count = len(self.agents)
-        if _is_listed(values) and not isinstance(values, Mapping):
+        if _is_collection(values) and not isinstance(values, Mapping):
             if len(values) == count:
                 return dict(zip(self.agents, values, strict=True))
             if len(values) == 1 and one_for is not None:
@@ -148,20 +152,21 @@ class NumberedAgents(FromGymnasium):
     def _infos(self, infos: Any) -> Any:
         if isinstance(infos, list | tuple):
             return self._each("infos", infos)
-        # The names are ours. If only some match, the env's "agent_0" need not be its first agent.
+        # We made up the agents' names. If only some are keys, the match is chance: the env's
+        # "agent_0" need not be its first agent. So every agent gets the whole dict.
         if isinstance(infos, Mapping) and 0 < len(infos.keys() & self.agents) < len(self.agents):
             return dict.fromkeys(self.agents, infos)
         return infos
 
 
 class NamedAgents(FromGymnasium):
-    """The agents of Dict spaces, or of an env in RLlib's style. Those that are observed act."""
+    """An env with Dict spaces, or in RLlib's style. Each agent that it observes gets an action."""
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         if _has_length(result, 2) and isinstance(result[0], Mapping):
             self._retired: set[Any] = set()
-            self._observed(result[0], flagged=())
+            self._update_agents(result[0], flagged=())
         return result
 
     def step(self, actions: dict[Any, Any]) -> Any:
@@ -170,13 +175,13 @@ class NamedAgents(FromGymnasium):
             return result
         observations, rewards, *flags, infos = result
         acted, present = self._playing, [*self._playing, *agents_in(observations)]
-        ended, cut = (_named("flags", each, present) for each in flags)
-        rllib, by_agent = ALL in ended or ALL in cut, isinstance(flags[0], Mapping)
-        _, own_rewards, ended, cut, _ = without_all(
-            (None, _named("rewards", rewards, present), ended, cut, None), present
+        terminated, truncated = (_named("flags", each, present) for each in flags)
+        rllib, by_agent = ALL in terminated or ALL in truncated, isinstance(flags[0], Mapping)
+        _, own_rewards, terminated, truncated, _ = without_all(
+            (None, _named("rewards", rewards, present), terminated, truncated, None), present
         )
-        flagged = {agent for agent in present if ended.get(agent) or cut.get(agent)}
-        if not isinstance(rewards, Mapping):  # the reward of all is not paid to those who are out
+        flagged = {agent for agent in present if terminated.get(agent) or truncated.get(agent)}
+        if not isinstance(rewards, Mapping):  # agents that finished earlier get no shared reward
             own_rewards = {a: r for a, r in own_rewards.items() if a in acted or a not in flagged}
         for agent in acted:
             if agent not in observations and agent not in flagged and by_agent:
@@ -185,13 +190,14 @@ class NamedAgents(FromGymnasium):
                     "turns, but expected all agents to move at once. Observe each agent at every "
                     "step until it is flagged, or write the game as a PettingZoo AECEnv."
                 )
-            # With one flag for all, an agent leaves by going unobserved, even at the time limit.
-            if observations.get(agent) is None and cut.get(agent) and not by_agent:
-                ended = {**ended, agent: True}
-        if rllib:  # whose agents get no action once they are flagged, and never come back
+            # With one flag for all, an agent with no observation has terminated, even if the time
+            # limit truncates the others on the same step.
+            if observations.get(agent) is None and truncated.get(agent) and not by_agent:
+                terminated = {**terminated, agent: True}
+        if rllib:  # there, an agent that has finished gets no action and never comes back
             self._retired |= flagged
-        self._observed(observations, flagged)
-        return observations, own_rewards, ended, cut, infos
+        self._update_agents(observations, flagged)
+        return observations, own_rewards, terminated, truncated, infos
 
     def save(self) -> State:
         return {"agents": self.agents, "playing": self._playing, "retired": self._retired}
@@ -200,24 +206,25 @@ class NamedAgents(FromGymnasium):
         self.agents, self._playing = state["agents"], state["playing"]
         self._retired = state["retired"]
 
-    def _observed(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
+    def _update_agents(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
         self.agents = [agent for agent in agents_in(observations) if agent not in self._retired]
         self._playing = [agent for agent in self.agents if agent not in flagged]
 
 
 def _named(what: str, values: Any, agents: list[Any]) -> Mapping[Any, Any]:
-    """A dict by agent as it is, or a single value for each of `agents`."""
+    """The values as a dict by agent. A single value goes to each of `agents`."""
     if isinstance(values, Mapping):
         return values
-    if _is_listed(values) and len(values) != 1:  # A Dict space sorts its keys, so no order is safe.
+    # A sequence is refused: a Dict space sorts its keys, so we cannot know the env's order.
+    if _is_collection(values) and len(values) != 1:
         raise VecEnvValueError(
             f"expected the {what} as a dict by agent, like the spaces, or as one for all, got "
             f"{brief(values)}. Return a dict."
         )
-    return dict.fromkeys(agents, values[0] if _is_listed(values) else values)
+    return dict.fromkeys(agents, values[0] if _is_collection(values) else values)
 
 
-def _is_listed(value: Any) -> bool:
+def _is_collection(value: Any) -> bool:
     """Whether it holds values, as a list, a dict or an array with an axis does."""
     return isinstance(value, list | tuple | Mapping) or getattr(value, "ndim", 0) > 0
 
@@ -228,9 +235,9 @@ def _has_length(result: Any, length: int) -> bool:
 
 def _spaces_by_place(env: Gym) -> dict[Any, SpacePair]:
     """Each agent's spaces, if the env's are two Tuples of one length."""
-    seen, done = getattr(env, "observation_space", None), getattr(env, "action_space", None)
-    if isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done):
-        return {f"agent_{place}": (seen[place], done[place]) for place in range(len(seen))}
+    obs, acts = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+    if isinstance(obs, spaces.Tuple) and isinstance(acts, spaces.Tuple) and len(obs) == len(acts):
+        return {f"agent_{place}": (obs[place], acts[place]) for place in range(len(obs))}
     return {}
 
 
@@ -239,8 +246,8 @@ def _spaces_by_name(env: Gym) -> dict[Any, SpacePair]:
     inner = env.unwrapped
     wholes = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
     keys = [agents_in(whole) if isinstance(whole, spaces.Dict) else [] for whole in wholes]
-    tabled = getattr(inner, "observation_spaces", None)
-    rllib = isinstance(tabled, Mapping) or hasattr(inner, "get_observation_space")
+    space_table = getattr(inner, "observation_spaces", None)
+    rllib = isinstance(space_table, Mapping) or hasattr(inner, "get_observation_space")
     if _spaces_by_place(env) and not rllib:
         return {}
     possible = agents_in(getattr(inner, "possible_agents", ()))
@@ -249,13 +256,14 @@ def _spaces_by_name(env: Gym) -> dict[Any, SpacePair]:
         # RLlib fills an empty `possible_agents` from this set, whose order differs by process.
         (possible if set(possible) != ids else [])
         or sorted(ids, key=lambda a: (len(str(a)), str(a)))
-        or agents_in(tabled if isinstance(tabled, Mapping) else ())
+        or agents_in(space_table if isinstance(space_table, Mapping) else ())
         or (keys[1] if set(keys[0]) == set(keys[1]) else [])
         or agents_in(getattr(inner, "agents", ()) if rllib else ())
     )
 
     def space(kind: str, whole: Any, agent: Any) -> Any:
-        if isinstance(whole, spaces.Dict) and agent in whole.spaces:  # as the wrappers leave it
+        # The outer env's Dict comes first, because its wrappers may have changed the spaces.
+        if isinstance(whole, spaces.Dict) and agent in whole.spaces:
             return whole[agent]
         if getter := getattr(inner, f"get_{kind}_space", None):
             return getter(agent)

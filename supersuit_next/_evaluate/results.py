@@ -33,9 +33,9 @@ class Estimate(NamedTuple):
 class Evaluation:
     """The games that `evaluate` played. It prints as a table.
 
-    Game `g` is number `g // num_copies` of those that copy `g % num_copies` played. Intervals are
-    over games, because the agents of one game are not independent. Those of returns and lengths are
-    Student's t, and are infinite if there is one game.
+    Copy `c` played games `c`, `c + num_copies` and so on, in that order. Intervals are over games,
+    because the agents of one game are not independent. Those of returns and lengths are Student's
+    t, and are infinite if there is one game.
 
     Attributes:
         agents: The agent of each column of `returns`.
@@ -91,7 +91,7 @@ class Evaluation:
     def outcomes(self) -> dict[str, NDArray[np.int8]]:
         """For each side and game: 1 if its return was the sole highest, 0 if tied for it, else -1.
 
-        The sides are the teams, and on a view its opponents too. It takes two or more.
+        The sides are the teams, and on a view its opponents too. There must be two or more.
         """
         sides = self._sides
         if len(sides) < 2:
@@ -109,12 +109,12 @@ class Evaluation:
 
     @property
     def draws(self) -> dict[str, Estimate]:
-        """Likewise, that it drew."""
+        """For each side, the share of the games that it drew, with Wilson's interval."""
         return self._shares(0)
 
     @property
     def losses(self) -> dict[str, Estimate]:
-        """Likewise, that it lost."""
+        """For each side, the share of the games that it lost, with Wilson's interval."""
         return self._shares(-1)
 
     def __repr__(self) -> str:
@@ -156,8 +156,8 @@ class Evaluation:
         for side, each in self.outcomes.items():
             share = int(np.count_nonzero(each == outcome)) / games
             middle = (games * share + z**2 / 2) / (games + z**2)
-            reach = z * math.sqrt(games * share * (1 - share) + z**2 / 4) / (games + z**2)
-            low, high = middle - reach if share else 0.0, middle + reach if share < 1 else 1.0
+            margin = z * math.sqrt(games * share * (1 - share) + z**2 / 4) / (games + z**2)
+            low, high = middle - margin if share else 0.0, middle + margin if share < 1 else 1.0
             shares[side] = Estimate(share, low, high)
         return shares
 
@@ -165,8 +165,8 @@ class Evaluation:
         mean, games = float(values.mean()), len(values)
         if games == 1:
             return Estimate(mean, -math.inf, math.inf)
-        reach = t_quantile(self.confidence, games - 1) * float(values.std(ddof=1)) / games**0.5
-        return Estimate(mean, mean - reach, mean + reach)
+        margin = t_quantile(self.confidence, games - 1) * float(values.std(ddof=1)) / games**0.5
+        return Estimate(mean, mean - margin, mean + margin)
 
 
 @lru_cache(maxsize=16)
@@ -174,7 +174,7 @@ def t_quantile(confidence: float, degrees: int) -> float:
     """The t for which Student's distribution has `confidence` of its mass between -t and t.
 
     For whole degrees of freedom that mass is a finite series in the angle atan(t / sqrt(degrees)),
-    so bisecting the angle is exact, and spares a dependency on SciPy.
+    so bisecting the angle is exact, and avoids a dependency on SciPy.
     """
     odd = degrees % 2
     powers = np.arange(odd, degrees - 1, 2)

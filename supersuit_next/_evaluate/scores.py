@@ -1,4 +1,4 @@
-"""Dealing out the games of an evaluation, and recording them."""
+"""Sharing the games of an evaluation among the copies, and recording their scores."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,9 +11,10 @@ from supersuit_next._core.infos import unbatch_infos
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._vector.protocol import Rows, Seed, Stepper
 
-Exits: TypeAlias = Mapping[tuple[int, int], dict[str, Any]]  # last infos, by copy and agent's place
+# The last info of each agent that has left its game, by copy and index into `Scores.agents`.
+Exits: TypeAlias = Mapping[tuple[int, int], dict[str, Any]]
 
-_NOT_THE_ENVS = ("agent_mask", "restarted", "episode_seed")
+_LIBRARY_INFO_KEYS = ("agent_mask", "restarted", "episode_seed")
 
 
 class Scores:
@@ -28,7 +29,7 @@ class Scores:
 
     def __init__(self, agents: Sequence[Any], num_copies: int, games: int) -> None:
         self.agents = agents
-        self._game = np.arange(num_copies)  # the one that each copy is in, or plays next
+        self._game = np.arange(num_copies)  # the game that each copy is in, or plays next
         self.playing = np.zeros(num_copies, np.bool_)
         self.played = 0
         self.returns = np.zeros((games, len(agents)))
@@ -44,23 +45,23 @@ class Scores:
         return ~self.playing & (self._game < len(self.lengths))
 
     def begin(self, copy: int, seed: int | None) -> None:
-        """The copy has been reset."""
+        """Record that the copy has begun its next game with this seed."""
         self.playing[copy], self.seeds[self._game[copy]] = True, seed
 
     def step(self, rewards: NDArray[np.float32]) -> None:
-        """Every copy has been stepped, and paid these rewards: copies x agents."""
+        """Add one step's rewards, of shape (copies, agents), to the games that are being played."""
         games = self._game[self.playing]
         self.returns[games] += rewards[self.playing]
         self.lengths[games] += 1
 
     def finish(self, exits: Exits) -> None:
-        """These agents have left their games."""
+        """Record the last infos of the agents that have left their games."""
         for (copy, place), info in exits.items():
-            own = {key: value for key, value in info.items() if key not in _NOT_THE_ENVS}
+            own = {key: value for key, value in info.items() if key not in _LIBRARY_INFO_KEYS}
             self.final_infos[self._game[copy]][self.agents[place]] = own
 
     def end(self, copies: Sequence[int], lost: Sequence[int], facts: Facts) -> None:
-        """These copies' games are over. One that was `lost` is erased, and is then due again."""
+        """End these copies' games. Those of `lost` copies crashed, and will be played again."""
         self.playing[list(copies)] = False
         for game in self._game[[copy for copy in copies if copy in lost]].tolist():
             self.returns[game] = self.lengths[game] = 0
@@ -80,11 +81,12 @@ class Scores:
 class Recorder:
     """A `Stepper` under all the wrappers, which scores the env's own rewards.
 
-    It also chooses the copies to reset, since other people's wrappers may refuse a partial reset.
+    It also limits each reset to the copies that are due. It does so here, under the wrappers,
+    because other people's wrappers may refuse a partial reset.
 
     Args:
-        places: For each team, the places in the scores' agents of its columns of rewards.
-        exits: Says who left a turn-based game in the last step, which its rows do not show.
+        places: For each team, the index of each of its agents in `scores.agents`.
+        exits: For a turn-based env, whose rows do not show it: returns who left in the last step.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What lies on top of the vector env: stepping through it, and sparing its training statistics."""
+"""The wrappers that `evaluate` plays through, and keeping their training statistics unchanged."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -20,13 +20,13 @@ from supersuit_next.wrappers import (
 
 
 class WrapperStack:
-    """The env that `evaluate` was given, taken apart.
+    """The env that `evaluate` was given, split into the vector env and its wrappers.
 
     Attributes:
         base: The vector env at the bottom.
         top: The outermost layer that games are played through.
         in_rounds: Whether all copies must begin their games together. Other people's wrappers may
-            refuse or mishandle a partial reset, so they are shown only whole ones.
+            refuse or mishandle a partial reset, so they never get one.
     """
 
     def __init__(self, envs: Any) -> None:
@@ -39,7 +39,7 @@ class WrapperStack:
                 "one with make_vec, make_teams or make_turn_based."
             )
         self.base = base
-        self._wrappers: list[Any] = [layer for layer in layers if not _is_spared(layer)]
+        self._wrappers: list[Any] = [layer for layer in layers if not _only_records(layer)]
         self.in_rounds = not all(isinstance(each, MultiAgentVecWrapper) for each in self._wrappers)
         self.top = self._wrappers[0] if self._wrappers else base
 
@@ -51,7 +51,7 @@ class WrapperStack:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """For a while, leave out the wrappers that record training, and stop running means."""
+        """Within the block, bypass the wrappers that record training, and freeze running means."""
         with ExitStack() as undo:
             inner = self.base
             for wrapper in reversed(self._wrappers):
@@ -70,16 +70,17 @@ class WrapperStack:
             yield
 
 
-def _is_spared(wrapper: object) -> bool:
-    """Whether it only records training, so that an evaluation goes around it."""
+def _only_records(wrapper: object) -> bool:
+    """Whether the wrapper only records training episodes, so that an evaluation bypasses it."""
     if isinstance(wrapper, TeamsWrapper):
-        return all(map(_is_spared, wrapper.by_team.values()))
+        return all(map(_only_records, wrapper.by_team.values()))
     return type(wrapper) in (RecordEpisodeStatistics, stock.RecordEpisodeStatistics)
 
 
 def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
     """The env under SB3's wrappers, and their observation transforms, outermost first."""
-    sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")  # none exist until it is loaded
+    # If nobody has imported SB3, then none of its wrappers can be here.
+    sb3: Any = sys.modules.get("stable_baselines3.common.vec_env")
     transforms = []
     while sb3 is not None and isinstance(envs, sb3.VecEnvWrapper):
         kind = type(envs)

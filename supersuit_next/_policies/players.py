@@ -25,71 +25,85 @@ class Model(Protocol):
 
 
 class Seats(NamedTuple):
-    """The rows that a policy may be asked about: `team`'s, in every copy."""
+    """The rows that a policy plays: one for each agent of `team`, in every copy."""
 
     team: Team
     num_copies: int
     deterministic: bool  # whether a model takes its likeliest action
     name: str  # what error messages call the policy
-    unification: Unification  # what the vector env's options have done to the rows
-    shown_by: object = None  # the outermost wrapper that they come through, if there is any
+    unification: Unification  # what `pad`, `agent_id` and `teams` have done to the rows
+    shown_by: object = None  # the outermost wrapper that the observations pass through, if any
 
     @property
     def num_rows(self) -> int:
-        """How many there are."""
+        """The number of rows in all copies."""
         return self.num_copies * len(self.team.agents)
 
 
 class Request(NamedTuple):
-    """Some rows that need actions. The arrays have an entry for each."""
+    """Some rows that need actions. Each array has an entry for each of `rows`.
+
+    Attributes:
+        live: Whether the row's action will be used. It is False for padding.
+        starts: Whether the row holds its agent's first observation of an episode.
+        action_masks: Returns the legal actions. It is a function, since most policies need none.
+        move_seeds: Returns seeds that depend only on the game, the agent and its count of moves.
+        whole: Whether this request, and every other to this player, holds all the rows.
+    """
 
     rows: NDArray[np.intp]
     observations: Any
     live: NDArray[np.bool_]
     starts: NDArray[np.bool_]
     action_masks: Callable[[], NDArray[np.bool_]]
-    move_seeds: Callable[[], NDArray[np.uint64]]  # fixed by the game, the agent and its move
-    whole: bool  # these are all the rows, as in every other request
+    move_seeds: Callable[[], NDArray[np.uint64]]
+    whole: bool
 
 
 class Move(NamedTuple):
-    """Unchecked actions. The policy remembers nothing of them until `played` is called."""
+    """The actions that a policy proposes, which nobody has checked yet.
+
+    Call `played` once the copies have taken them. Only then does the policy update its memory, so
+    a step that is refused can be tried again.
+    """
 
     actions: Any
     played: Callable[[], None] = lambda: None
 
 
 class Player(ABC):
-    """A policy in its seats, with all that it remembers about their games."""
+    """Calls one policy for a fixed set of rows, and holds what it remembers about their games."""
 
     keeps_score = False
 
     @abstractmethod
     def propose(self, request: Request) -> Move:
-        """Choose actions, and change nothing."""
+        """Choose actions. The player's memory must not change until the move's `played`."""
 
     def begin(self, copies: NDArray[np.intp], game_seeds: NDArray[np.uint64]) -> None:
-        """Take up the games of these copies."""
+        """Start playing the current games of these copies."""
 
     def score(self, copies: NDArray[np.intp], outcomes: NDArray[np.int8]) -> None:
-        """Note how their games ended for the learner: 1, 0 or -1."""
+        """Record whether the learner won (1), drew (0) or lost (-1) each copy's game."""
 
     def save(self) -> State:
-        """What it remembers, as plain data that need not be copies."""
+        """The player's memory as plain data, which may share arrays with the player."""
         return {}
 
     def load(self, state: State) -> None:
-        """Take what `save` gave a player of the same policy."""
+        """Restore what `save` returned, here or in another player of the same policy."""
 
 
 class LibraryPolicy(ABC):
     """A policy of this library. It may play in several places at once, as a `Player` in each."""
 
     @abstractmethod
-    def _player(self, seats: Seats) -> Player: ...
+    def _player(self, seats: Seats) -> Player:
+        """Make a new player for these rows."""
 
     @abstractmethod
-    def _identity(self, name: str) -> State: ...
+    def _identity(self, name: str) -> State:
+        """See `policy_identity`."""
 
 
 Policy: TypeAlias = Callable[..., Any] | Model | LibraryPolicy
@@ -128,7 +142,7 @@ def check_policy(policy: Any, name: str) -> None:
 
 
 def is_by_side(policy: Any) -> bool:
-    """Whether it is a dict of policies. A policy may itself be a mapping, as of its layers."""
+    """Whether it is a dict of policies, and not one policy that is a mapping of its layers."""
     return isinstance(policy, Mapping) and not (callable(policy) or hasattr(policy, "predict"))
 
 
@@ -141,14 +155,17 @@ def by_side(what: str, policy: Any, sides: Iterable[Any]) -> Mapping[Any, Policy
 
 
 def policy_identity(policy: Any, name: str) -> State:
-    """What a policy must share with this one to go on from the saved state of its player."""
+    """What must be equal between the policy that saved a state and the one that loads it.
+
+    The keys are phrases for the error message, in which the policy is called `name`.
+    """
     if isinstance(policy, LibraryPolicy):
         return policy._identity(name)
     return {f"{name} as": "a model" if hasattr(policy, "predict") else "a function"}
 
 
 def bare_player(policy: Any, seats: Seats) -> Player:
-    """Seat a function or a model, which gets each request's observations as they are."""
+    """The player for a function or a model. It passes the observations on unchanged."""
     # `predict` comes first, because a model's torch module is also callable.
     if hasattr(policy, "predict"):
         return _ModelPlayer(policy.predict, seats)
@@ -162,7 +179,7 @@ class _FunctionPlayer(Player):
             self._parameters = [*inspect.signature(function).parameters.values()]
         except (TypeError, ValueError):  # written in C, so it may take anything
             self._parameters = [inspect.Parameter("any", inspect.Parameter.VAR_KEYWORD)]
-        # One with a default is left alone: in `lambda obs, rows=rows: ...` it is the user's own.
+        # A parameter with a default gets no extra: in `lambda obs, rows=rows: ...` the user set it.
         required = {
             each.name
             for each in self._parameters[1:]
@@ -178,7 +195,8 @@ class _FunctionPlayer(Player):
         extras = {name: _EXTRAS[name](request, self._seats.team) for name in self._extras}
         try:
             return self._function(request.observations, **extras, **more)
-        except TypeError as error:  # not refused earlier, since a decorator may supply them
+        except TypeError as error:
+            # Unknown parameters are not refused up front, because a decorator may supply them.
             if unknown := sorted(self._unknown - more.keys()):
                 error.add_note(f"A policy can ask for {list(_EXTRAS)}, but not for {unknown}.")
             raise
@@ -217,7 +235,7 @@ class _ModelPlayer(_FunctionPlayer):
         self._memory = state["memory"]
 
     def _merged(self, parts: Any, rows: NDArray[np.intp]) -> tuple[NDArray[Any], ...]:
-        """The state of all rows, given the new state of some."""
+        """The recurrent state of all rows, with `parts` as the new state of `rows`."""
         merged = []
         for index, part in enumerate(parts):
             if self._memory is None:

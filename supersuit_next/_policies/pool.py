@@ -33,9 +33,9 @@ class OpponentPool(LibraryPolicy):
     draw depends only on the weights, `seed`, the seed of the copy and the game, so `reset(seed=)`
     repeats a run on every backend. `add` and new `weights` apply to games that begin afterwards.
 
-    The score is of the games of views. The learner wins if its side's return is the highest, and
-    draws if it shares the highest. A game that a reset or a restart cuts short is not counted, nor
-    is one that the pool joined midway.
+    Only games that are played through a view are scored. The learner wins if its side's return is
+    the highest, and draws if it shares the highest. A game that a reset or a restart cuts short is
+    not counted, nor is one that the pool joined midway.
 
     A view's `state_dict` holds the weights, the score and the draws, but not the policies. Before
     loading it, give the pool the same ones in the same order.
@@ -43,12 +43,12 @@ class OpponentPool(LibraryPolicy):
     Args:
         policies: One or more, of any kind but a pool. A model is used as it is, and not copied.
         weights: How likely each is to be drawn, in proportion. By default all are 1.
-        seed: Another one gives other draws in the same games.
+        seed: Another seed gives other draws in the same games.
 
     Attributes:
         wins: For each policy, how many games the learner has won against it.
-        draws: Likewise, drawn.
-        losses: Likewise, lost.
+        draws: Likewise, how many it has drawn.
+        losses: Likewise, how many it has lost.
     """
 
     def __init__(
@@ -116,6 +116,7 @@ class OpponentPool(LibraryPolicy):
         return identity
 
     def _draw(self, game_seeds: NDArray[np.uint64]) -> NDArray[np.intp]:
+        """The index of the policy that plays each of these games."""
         so_far = np.cumsum(np.divide(self._weights, max(self._weights)))
         draws = uniform(mix_arrays(game_seeds, self._salt))
         return np.searchsorted(so_far / so_far[-1], draws, side="right")
@@ -133,16 +134,16 @@ class _PoolPlayer(Player):
         self._actions = [np.zeros((seats.num_rows, *leaf.shape), leaf.dtype) for leaf in leaves]
         self._live = np.zeros(seats.num_rows, np.bool_)
         self._writer = ActionWriter(seats.team, self._actions, self._live)
-        self._seat_newcomers()
+        self._add_players()
 
     def begin(self, copies: NDArray[np.intp], game_seeds: NDArray[np.uint64]) -> None:
-        self._seat_newcomers()
+        self._add_players()
         self._drawn[copies] = drawn = self._pool._draw(game_seeds)
         for index in set(drawn.tolist()):
             self._players[index].begin(copies[drawn == index], game_seeds[drawn == index])
 
     def propose(self, request: Request) -> Move:
-        self._seat_newcomers()
+        self._add_players()
         team, moves = self._seats.team, []
         drawn = self._drawn[request.rows // len(team.agents)]
         self._live[request.rows] = request.live
@@ -191,22 +192,23 @@ class _PoolPlayer(Player):
         pool.wins, pool.draws, pool.losses = saved["wins"], saved["draws"], saved["losses"]
         self._drawn, self._players = state["drawn"], {}
         for index, member in state["members"].items():
-            self._seated(index).load(member)
+            self._player_of(index).load(member)
 
-    def _seat_newcomers(self) -> None:
-        """Seat all who may be drawn, so that one who does not fit is refused before a step."""
+    def _add_players(self) -> None:
+        """Give each policy that can be drawn a player, so one that cannot play is refused early."""
         if len(self._players) < len(self._pool):
             for index, weight in enumerate(self._pool.weights):
                 if weight:
-                    self._seated(index)
+                    self._player_of(index)
 
-    def _seated(self, index: int) -> Player:
+    def _player_of(self, index: int) -> Player:
         if index not in self._players:
             seats = self._seats._replace(name=_name(index))
             self._players[index] = make_player(self._pool._policies[index], seats)
         return self._players[index]
 
     def _part(self, request: Request, places: NDArray[np.intp]) -> Request:
+        """The part of the request that is at these indices into its rows."""
         tree = self._seats.team.observation
         batches = [leaf.pick(request.observations) for leaf in tree.leaves]
         observations = tree.nest(
@@ -235,7 +237,7 @@ def _check_member(policy: Any, index: int) -> None:
 
 
 def _weight(name: str, value: Any) -> float:
-    plain = bool(value) if isinstance(value, np.bool_) else value  # a mask of those to play
+    plain = bool(value) if isinstance(value, np.bool_) else value  # a bool mask can be weights
     return number(name, plain, "0 or more, and finite", lambda weight: 0 <= weight < math.inf)
 
 

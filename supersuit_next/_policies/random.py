@@ -23,7 +23,7 @@ class RandomPolicy(LibraryPolicy):
     a run on every backend, in whatever order the copies are stepped.
 
     Args:
-        seed: Another one gives other moves in the same games.
+        seed: Another seed gives other moves in the same games.
     """
 
     def __init__(self, *, seed: int = 0) -> None:
@@ -59,8 +59,8 @@ class _RandomPlayer(Player):
 def _sample(leaf: Leaf, seeds: NDArray[np.uint64], masks: NDArray[np.bool_] | None) -> Any:
     """A batch with a value for each seed."""
     space, shape = leaf.space, (len(seeds), *leaf.shape)
-    is_range = isinstance(space, spaces.Box) and leaf.dtype.kind == "f" and space.is_bounded()
-    if not (is_range or isinstance(space, MASKABLE)):
+    is_interval = isinstance(space, spaces.Box) and leaf.dtype.kind == "f" and space.is_bounded()
+    if not (is_interval or isinstance(space, MASKABLE)):
         own = copy.deepcopy(space)
         values = []
         for seed in seeds.tolist():
@@ -70,7 +70,7 @@ def _sample(leaf: Leaf, seeds: NDArray[np.uint64], masks: NDArray[np.bool_] | No
 
     low, high = (np.broadcast_to(each, leaf.shape).reshape(-1) for each in bounds(space))
     draws = uniform(mix_arrays(seeds[:, None], np.arange(len(low), dtype=np.uint64)))
-    if is_range:
+    if is_interval:
         between = np.clip(low * (1 - draws) + high * draws, low, high)
         return between.astype(leaf.dtype).reshape(shape)
     chosen, end = np.empty(draws.shape, leaf.dtype), 0
@@ -78,7 +78,7 @@ def _sample(leaf: Leaf, seeds: NDArray[np.uint64], masks: NDArray[np.bool_] | No
         start, end = end, end + last - first + 1
         if masks is None:
             chosen[:, index] = first + np.floor(draws[:, index] * (end - start))
-        else:  # a row with no legal action gets the first
+        else:  # a row with no legal action gets the space's first action
             so_far = masks[:, start:end].cumsum(axis=1)
             chosen[:, index] = first + (so_far > draws[:, [index]] * so_far[:, -1:]).argmax(axis=1)
     return chosen.reshape(shape)

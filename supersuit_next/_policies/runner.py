@@ -27,21 +27,26 @@ _Copies: TypeAlias = Sequence[int] | NDArray[np.intp]
 class PolicyRunner:
     """Asks one policy for the actions of any of a team's rows.
 
-    Its owner calls `begin` whenever copies have begun games, `propose` and then the move's `played`
-    for each step, and `score` when games end. A game's `score` comes before the next one's `begin`.
-    It may be made in the middle of games, which it then plays but does not score.
+    The view or evaluation that owns the runner calls, in this order:
+
+    1. `begin`, when copies have begun games.
+    2. `propose` and then the move's `played`, for each step.
+    3. `score`, when games end.
+
+    A runner that is made in the middle of games plays them, but does not score them.
 
     Args:
         policy: Any kind of policy.
-        engine: The copies, whose seeds fix the policy's random draws.
+        engine: Runs the copies. The seeds of its games fix the policy's random draws.
         team: The agents and spaces. Row `c * A + j` is `team.agents[j]` of copy `c`.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
         name: What error messages call the policy.
-        shown_by: The outermost wrapper or adapter that its observations come through, if any.
+        shown_by: The outermost wrapper or adapter that the observations pass through, if any.
 
     Attributes:
-        policy: As given, and so is `name`.
-        keeps_score: Whether `score` does anything, and so whether returns need adding up.
+        policy: As given.
+        name: As given.
+        keeps_score: Whether `score` does anything. If not, the owner need not add up returns.
     """
 
     def __init__(
@@ -63,10 +68,13 @@ class PolicyRunner:
         numbers = {agent: number for number, agent in enumerate(engine.layout.agents)}
         self._agent_numbers = np.array([numbers[agent] for agent in team.agents], np.uint64)
         self._game_seeds = np.zeros(seats.num_copies, np.uint64)
-        self._following = np.zeros(seats.num_copies, np.bool_)  # it has taken up the copy's game
-        self._scored = np.zeros(seats.num_copies, np.bool_)  # and did so at the start
-        self._moves = np.zeros(seats.num_rows, np.uint64)  # each row's, in this game
-        self._known = np.zeros(seats.num_rows, np.bool_)  # its agent has acted in this episode
+        # For each copy: whether the runner has joined its game, and whether that game will be
+        # scored, which it is only if the runner joined at the start.
+        self._following = np.zeros(seats.num_copies, np.bool_)
+        self._scored = np.zeros(seats.num_copies, np.bool_)
+        # For each row: its count of moves in this game, and whether it has acted in this episode.
+        self._moves = np.zeros(seats.num_rows, np.uint64)
+        self._known = np.zeros(seats.num_rows, np.bool_)
 
     def plays_as(self, other: "PolicyRunner") -> bool:
         """Whether the two call the same policy in the same way."""
@@ -74,17 +82,17 @@ class PolicyRunner:
         return alike and self.policy is other.policy
 
     def identity(self, name: str) -> State:
-        """What a runner must share with this one to take its saved state."""
-        manner = {f"{name} having deterministic": self._seats.deterministic}
-        return policy_identity(self.policy, name) | manner
+        """What must be equal between the runner that saved a state and the one that loads it."""
+        sampling = {f"{name} having deterministic": self._seats.deterministic}
+        return policy_identity(self.policy, name) | sampling
 
     def begin(self, copies: _Copies) -> None:
-        """These copies have just begun games, and none of them has been sent a step since."""
+        """Join the games that these copies have just begun. Call it before they are stepped."""
         if len(copies):
-            self._take_up(np.asarray(copies, np.intp), from_the_start=True)
+            self._join(np.asarray(copies, np.intp), from_the_start=True)
 
     def forget(self) -> None:
-        """Steps have been missed, so take up every game afresh, as if in the middle."""
+        """Call it after steps that the runner missed. It joins each game again, unscored."""
         self._following[:] = self._scored[:] = False
 
     def propose(
@@ -99,14 +107,14 @@ class PolicyRunner:
         Args:
             observations: A batch of one row or more, which the policy may keep or change.
             action_masks: Gives a new array of the batch's masks. It is called only if needed.
-            rows: Which rows the batch holds. None is all, in every call.
-            live: For each of them: whether its action will be used. None is all.
+            rows: Which rows the batch holds. Pass None only if every call holds all the rows.
+            live: For each of those rows: whether its action will be used. None means all will.
         """
         chosen = np.arange(self._seats.num_rows) if rows is None else rows
         acting = np.ones(len(chosen), np.bool_) if live is None else live
         copies = chosen // self._width
         if not (following := self._following[copies]).all():
-            self._take_up(np.unique(copies[~following]), from_the_start=False)
+            self._join(np.unique(copies[~following]), from_the_start=False)
 
         def move_seeds() -> NDArray[np.uint64]:
             agents = self._agent_numbers[chosen % self._width]
@@ -127,7 +135,7 @@ class PolicyRunner:
         return Move(move.actions, played)
 
     def score(self, copies: _Copies, outcomes: NDArray[np.int8]) -> None:
-        """These copies' games have ended so for the learner, whether or not the policy moved."""
+        """Record how these copies' games ended for the learner, even if the policy never moved."""
         if self.keeps_score:
             ended = np.asarray(copies, np.intp)
             counted = self._scored[ended]
@@ -135,7 +143,7 @@ class PolicyRunner:
             self._player.score(ended[counted], outcomes[counted])
 
     def save(self) -> State:
-        """Where it stands in each game, and what the policy remembers."""
+        """The runner's progress in each game, and what the policy remembers."""
         return {
             "player": self._player.save(),
             "game_seeds": self._game_seeds,
@@ -146,14 +154,14 @@ class PolicyRunner:
         }
 
     def load(self, state: State) -> None:
-        """Take what `save` gave a runner of the same `identity`."""
+        """Restore what `save` returned, here or in another runner of the same `identity`."""
         require_like({**self.save(), "player": None}, state)
         self._player.load(state["player"])
         self._game_seeds = state["game_seeds"]
         self._following, self._scored = state["following"], state["scored"]
         self._moves, self._known = state["moves"], state["known"]
 
-    def _take_up(self, copies: NDArray[np.intp], *, from_the_start: bool) -> None:
+    def _join(self, copies: NDArray[np.intp], *, from_the_start: bool) -> None:
         self._game_seeds[copies] = [*map(self._episodes.game_seed, copies.tolist())]
         self._following[copies], self._scored[copies] = True, from_the_start
         self._moves.reshape(-1, self._width)[copies] = 0
@@ -162,6 +170,6 @@ class PolicyRunner:
 
 
 def outcomes(returns: NDArray[np.float64]) -> NDArray[np.int8]:
-    """From games x sides of returns: 1 for the sole highest, 0 for a shared one, and else -1."""
+    """For returns of shape (games, sides): 1 for the sole highest, 0 if tied for it, else -1."""
     highest = returns == returns.max(axis=1, keepdims=True)
     return np.where(highest, highest.sum(axis=1, keepdims=True) == 1, -1).astype(np.int8)

@@ -7,7 +7,7 @@ from supersuit_next._policies.players import LibraryPolicy, Player, Seats, bare_
 
 
 def make_player(policy: Any, seats: Seats) -> Player:
-    """Have a policy play these rows. One of this library makes its own player."""
+    """The player that plays these rows with the policy. A `LibraryPolicy` makes its own."""
     check_policy(policy, seats.name)
     if isinstance(policy, LibraryPolicy):
         return policy._player(seats)

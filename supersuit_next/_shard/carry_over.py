@@ -1,7 +1,8 @@
-"""What an env may carry from one game to the next, and a replay of its last game cannot bring back.
+"""Saving the numbers and random generators that an env keeps from one game to the next.
 
-That is its numbers, such as a count of episodes, and its random generators. Both are looked for in
-the env, in the user's wrappers, and in the objects of their own packages that they hold.
+Replaying the last game does not restore them: a count of episodes is an example. We look among the
+attributes of the env and of the user's wrappers. We also look one level down, into each attribute
+whose class comes from the same package as its owner's.
 """
 
 import random
@@ -17,12 +18,15 @@ _LIBRARY_WRAPPERS = ("supersuit_next.", "pettingzoo.utils.")
 
 
 def numbers(env: Any) -> dict[str, Any]:
-    """The env's numbers, by path."""
+    """The env's numeric attributes, by a path such as `"world.steps"`."""
     return {path: value for path, _, _, value in _attributes(env) if isinstance(value, _NUMBERS)}
 
 
 def save(env: Any, as_built: Mapping[str, Any]) -> dict[str, Any]:
-    """The env's numbers and generator states, and which numbers are still as they were built."""
+    """The env's numbers and generator states, and the paths of the numbers that are unchanged.
+
+    `as_built` is what `numbers` returned when the env was new.
+    """
     values = numbers(env)
     unchanged = _unchanged(values, as_built)
     for path, _, _, value in _attributes(env):
@@ -38,8 +42,8 @@ def save(env: Any, as_built: Mapping[str, Any]) -> dict[str, Any]:
 def load(env: Any, as_built: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     """Give the env what `save` found, wherever it has such a number or generator.
 
-    A number that has changed in neither env is left alone. It may be a port or a process id, which
-    is right only in the env that made it.
+    A number is left alone if it has not changed since construction, either in the saved env or in
+    this one. It may be a port or a process id, which is right only in the env that made it.
     """
     values = saved["values"]
     constants = set(saved["unchanged"]).intersection(_unchanged(numbers(env), as_built))

@@ -6,13 +6,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from supersuit_next._core.stacks import is_users
-from supersuit_next._vector.protocol import handle_of
 from supersuit_next.compat._shell import Shell, consecutive_seeds
 from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 from supersuit_next.sb3 import SB3VecEnv
 
-# SuperSuit's adapter passes these on to its vector env. Ours answers them itself, unless the
-# script has given the vector env its own.
+# SuperSuit's adapter passes these calls on to its vector env. Ours answers them itself, unless the
+# script has overridden the method on the vector env.
 _ANSWERED = frozenset(
     "close env_is_wrapped env_method get_attr get_images has_attr render seed set_attr".split()  # noqa: SIM905
 )
@@ -49,7 +48,7 @@ class SB3VecEnvWrapper(SB3VecEnv):
 
     def render(self, mode: str | None = None) -> NDArray[Any] | None:
         """Render the first copy, in the mode that the env was made with."""
-        frame: NDArray[Any] | None = handle_of(self._base).frames(0)[0]
+        frame: NDArray[Any] | None = self._handle.frames(0)[0]
         return frame
 
     def _plan_seed(self, seed: int) -> list[int]:

@@ -25,8 +25,10 @@ from supersuit_next.compat._subclasses import own_methods, refuse_skipped
 Infos: TypeAlias = list[dict[str, Any]]
 ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], Infos]
 
-_HOOKS = frozenset({"concat_obs", "concatenate_actions"})  # through which SuperSuit's classes batch
-_RUN_ON_COPIES = frozenset({"render", "close", "close_extras", "env_is_wrapped"})  # by SuperSuit
+# SuperSuit's classes batch through these methods. Ours do not, so an override is refused.
+_HOOKS = frozenset({"concat_obs", "concatenate_actions"})
+# SuperSuit calls these methods on each clone of a vector env. We clone only the env inside it.
+_RUN_ON_COPIES = frozenset({"render", "close", "close_extras", "env_is_wrapped"})
 
 
 class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
@@ -119,11 +121,10 @@ class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):
         if endings:
             envs = self.vector_env
             plays_on = live & ~envs.game_began[envs.row_copies[first : first + rows]]
-            # Whoever bootstraps at a time limit must not take padding for an observation.
-            unobserved = (
-                handle_of(envs).last_facts()[0].arrays.unobserved[first : first + rows]
-                & ~terminated
-            )
+            # A learner bootstraps from a truncated agent's last observation, so if that is only
+            # padding, the info leaves it out.
+            (facts,) = handle_of(envs).last_facts()
+            unobserved = facts.arrays.unobserved[first : first + rows] & ~terminated
         for row, (observation, last) in endings.items():
             if not plays_on[row]:
                 lost = {} if last.keys().isdisjoint(infos[row]) else {"final_info": last}

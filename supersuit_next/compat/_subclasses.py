@@ -1,4 +1,4 @@
-"""Finding the methods that a script has added to SuperSuit's classes, which we might skip."""
+"""Finding the methods that a script has added to SuperSuit's classes, so that none is skipped."""
 
 from typing import Any
 

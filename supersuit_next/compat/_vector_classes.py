@@ -95,9 +95,8 @@ class ProcConcatVec(Shell):
         sources = [partial(share.make, 0) for share in shares]
         envs = _start(sources, len(shares))
         with same_step.closed_on_error(envs):
-            sizes = dict(
-                zip(shares, handle_of(envs).look("size the shares", _size_of_share), strict=True)
-            )
+            counts = handle_of(envs).look("count each worker's copies", _size_of_share)
+        sizes = dict(zip(shares, counts, strict=True))
         if max(sizes.values()) > 1:
             envs.close()
             sources = [partial(share.make, i) for share in shares for i in range(sizes[share])]

@@ -30,7 +30,7 @@ class ActorHandle:
     # that has no reply yet:
     _since: float  # when it became the oldest
     _open_probe: Ref | None  # a probe that is under way
-    _probe_sent: float  # when that began
+    _probe_sent: float  # when that probe was sent
     _last_found: Progress | None  # what the last probe found
     _next_probe: float
 

@@ -34,11 +34,13 @@ class FrozenPolicy(LibraryPolicy):
     spaces it was trained on, and each place where it plays has its own stacks and memory.
 
     It carries `pad`, `agent_id`, `NormalizeObservation` and `FrameStackObservation`, and SB3's
-    `VecNormalize`, `VecTransposeImage` and `VecFrameStack`: the last only where padding rows reach
-    it as zeros, so not outside a `VecNormalize`. Any other wrapper that changes observations or
-    actions is refused. So is one of your own, unless it has `adds_preprocessing = False` to say
-    that it changes neither. What the env's factory does is a part of the env. A bare SB3 model
-    whose `get_env()` shows that it needs this gets a warning.
+    `VecNormalize`, `VecTransposeImage` and `VecFrameStack`. A `VecFrameStack` must get padding rows
+    as zeros, so it cannot be outside a `VecNormalize`. Any other wrapper that changes observations
+    or actions is refused. So is one of your own, unless it has `adds_preprocessing = False` to say
+    that it changes neither. What the env's factory does is a part of the env.
+
+    An SB3 model that plays without a `FrozenPolicy` gets a warning if its `get_env()` has
+    preprocessing that it would miss.
 
     Args:
         policy: A function or a model, as `Policy` describes them. It is not copied.
@@ -64,7 +66,7 @@ class FrozenPolicy(LibraryPolicy):
         return frozen
 
     def save(self, path: FilePath) -> None:
-        """Write the preprocessing, without the policy. If that fails, an earlier file is whole."""
+        """Write the preprocessing, without the policy. A failure leaves an earlier file intact."""
         stored.save(self._preprocessing, path)
 
     def act(
@@ -106,7 +108,7 @@ class FrozenPolicy(LibraryPolicy):
             live,
             ~self._has_acted[rows],
             lambda: self._training.legal_actions(seen, extra, expected=action_masks is None)[rows],
-            lambda: np.zeros(len(rows), np.uint64),  # only the library's own policies ask
+            lambda: np.zeros(len(rows), np.uint64),  # unused by functions and models
             whole=False,
         )
         move = self._player_for_act(deterministic).propose(request)
@@ -123,16 +125,16 @@ class FrozenPolicy(LibraryPolicy):
         return f"FrozenPolicy({brief(self.policy)}, {self._preprocessing.outline()})"
 
     def __getstate__(self) -> tuple[Any, Preprocessing]:
-        return self.policy, self._preprocessing  # a copy begins a game of its own
+        return self.policy, self._preprocessing  # without the game that `act` is in
 
     def __setstate__(self, state: tuple[Any, Preprocessing]) -> None:
         self.policy, self._preprocessing = state
         unification, team, _ = self._preprocessing
         self._training = training = Training(unification, team)
         agents = training.team.agents
-        # What `act` knows of its one game, in which each agent is a row.
+        # The state of the one game that `act` plays. Each agent is a row.
         self._rows = {agent: row for row, agent in enumerate(agents)}
-        self._has_acted = np.zeros(len(agents), np.bool_)  # in its present episode
+        self._has_acted = np.zeros(len(agents), np.bool_)  # in the agent's current episode
         self._act_player: tuple[bool, Player] | None = None
         routes = [*map(training.route_from_env, agents)]
         self._translator = Translator(training.team, len(agents), routes)

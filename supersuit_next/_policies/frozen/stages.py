@@ -10,14 +10,14 @@ from supersuit_next._preprocess.stages import Stack, Stacks, Stage
 
 
 class Preprocessing(NamedTuple):
-    """All that lay between an env and a policy."""
+    """Everything that changed an env's observations and actions while a policy learned."""
 
     unification: Unification
     team: str
     stages: list[Stage]  # innermost first
 
     def outline(self) -> list[str]:
-        """The steps in a word each, with the size of a stack."""
+        """The name of each step, such as `["pad", "stack 4"]`."""
         return [name for name in ("pad", "agent_id") if getattr(self.unification, name)] + [
             f"stack {each.size}" if isinstance(each, Stack) else type(each).__name__.lower()
             for each in self.stages
@@ -25,11 +25,12 @@ class Preprocessing(NamedTuple):
 
 
 class StagedPlayer(Player):
-    """Shows another player each request as the stages leave it."""
+    """Puts each request's observations through the stages, and then asks another player."""
 
     def __init__(self, stages: Sequence[Stage], player: Player, num_rows: int) -> None:
         self._stages, self._player, self._num_rows = stages, player, num_rows
-        self._stacks: dict[int, Stacks] = {}  # by stage, once it has played: a pool holds many
+        # The frame stacks of each stage. They are made at the first move, to save memory in a pool.
+        self._stacks: dict[int, Stacks] = {}
 
     def propose(self, request: Request) -> Move:
         new: dict[int, tuple[Stacks, Stacks]] = {}

@@ -29,15 +29,15 @@ class Route(NamedTuple):
     """What is done to one agent's observation on its way to the policy, and to its action."""
 
     observe: Sequence[Callable[[Any], Any]]  # in order
-    pad: PadAgent | None  # it narrows the action, and widens the mask
+    pad: PadAgent | None  # removes the padding from an action, and adds it to a mask
 
 
 class Training:
     """The agents, spaces and options that a policy learned with.
 
     Attributes:
-        plan: What `pad` and `agent_id` did there.
-        team: The team that it learned in, with all the agents whose spaces it can play.
+        plan: What `pad` and `agent_id` did to each agent in training.
+        team: The team that the policy learned in, and any other agents that have its spaces.
     """
 
     def __init__(self, unification: Unification, team: str) -> None:
@@ -78,7 +78,7 @@ class Training:
             )
         given_id = here[agent].find(AgentId)
         if not pad and add_id and given_id and list(here) == list(self.plan):
-            return Route([], None)  # the row has the very id that the policy saw
+            return Route([], None)  # the row already has the id that the policy was trained with
         undo = [given_id.original] if given_id else []
         return Route(undo + [step.observation for step in (pad, add_id) if step], pad)
 
@@ -101,9 +101,9 @@ class Translator:
     """Takes rows to the spaces that a policy learned in, and its actions back.
 
     Args:
-        team: The agents of the rows, with the spaces that it learned in.
-        num_rows: How many there are in all.
-        routes: One for each of those agents.
+        team: The agents of the rows, with the spaces that the policy learned in.
+        num_rows: The number of rows in all copies.
+        routes: One for each agent of `team`.
     """
 
     def __init__(self, team: Team, num_rows: int, routes: Sequence[Route]) -> None:
@@ -128,7 +128,7 @@ class Translator:
         return [pad.action(x) if pad else x for pad, x in zip(pads, values, strict=True)]
 
     def action_masks(self, request: Request) -> NDArray[np.bool_]:
-        """The request's masks, widened. Every route must pad."""
+        """The request's masks, padded to the policy's action space. Each route needs a `pad`."""
         pads: list[Any] = [route.pad for route in self._routes]
         pairs = zip(request.rows % len(pads), request.action_masks(), strict=True)
         return np.array([pads[place].legal_actions(mask) for place, mask in pairs])
@@ -152,7 +152,7 @@ class Translator:
 
 
 class RowTranslator:
-    """Translates a vector env's requests for a policy, whatever options each of them has had."""
+    """Translates a vector env's requests for a policy that learned with other options."""
 
     def __init__(self, training: Training, seats: Seats) -> None:
         self._given = given = seats.team
@@ -181,7 +181,7 @@ class RowTranslator:
         return request._replace(observations=batch, action_masks=masks)
 
     def actions(self, actions: Any, request: Request) -> Any:
-        """The policy's answer to it, in the vector env's space."""
+        """The policy's actions for the request, in the vector env's action space."""
         if not self._changes_actions:
             return actions
         own, tree = self._translator.actions(actions, request), self._given.action
@@ -202,7 +202,7 @@ def _fits(one: _HasSpaces, other: _HasSpaces) -> bool:
 
 
 def _alike(one: Space[Any], other: Space[Any]) -> bool:
-    """Whether they differ at most in the bounds of Boxes, which often follow an env's settings."""
+    """Whether the spaces are equal but for Box bounds, which often vary with an env's settings."""
 
     def form(space: Space[Any]) -> list[Any]:
         leaves = ((path, part) for path, part, keys in walk(space) if keys is None)
