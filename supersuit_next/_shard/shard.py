@@ -1,6 +1,6 @@
 """A shard is some neighbouring copies in one process. Every backend runs this same class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -112,28 +112,33 @@ class Shard:
     def _step(self, copies: Sequence[int], reply: Reply) -> None:
         """Step the copies, and reset those that are due, in their order, as a plain loop would."""
         self._zero_outcomes(copies)
-        for group in self._simulator.groups(copies):
-            if not self._idle or self._idle.isdisjoint(group):
-                self._play(group, reply)
+        groups = self._simulator.groups(copies)
+        if not self._idle:
+            return self._play(groups, reply)
+        for group in groups:
+            if self._idle.isdisjoint(group):
+                self._play([group], reply)
                 continue
             idle = [copy for copy in group if copy in self._idle]
             if playing := [copy for copy in group if copy not in self._idle]:
-                self._play(playing, reply)
+                self._play([playing], reply)
             self._step_idle(idle, reply)  # last, because a `BatchedEnv` may have stepped them too
 
-    def _play(self, group: Sequence[int], reply: Reply) -> None:
-        """Advance the games of one of the simulator's groups, all of which are under way."""
-        self._beat(group[0])
-        try:
-            ended = self._simulator.step(group, reply)
-        except VecEnvError as error:
-            self._fail(group, error, reply, reply.infos, reply.final_infos)
-            return
-        for team in self._rules.masked_teams:
-            reply.masks.append(self._read_masks(group, team))
-        if ended is not None:
-            self._render_last_frames(ended, reply)
-            self._after_finishes(group, ended, reply)
+    def _play(self, groups: Iterable[Sequence[int]], reply: Reply) -> None:
+        """Advance the games of these groups of the simulator's, all of which are under way."""
+        beat, step, masked_teams = self._beat, self._simulator.step, self._rules.masked_teams
+        for group in groups:
+            beat(group[0])
+            try:
+                ended = step(group, reply)
+            except VecEnvError as error:
+                self._fail(group, error, reply, reply.infos, reply.final_infos)
+                continue
+            for team in masked_teams:
+                reply.masks.append(self._read_masks(group, team))
+            if ended is not None:
+                self._render_last_frames(ended, reply)
+                self._after_finishes(group, ended, reply)
 
     def _cut_short(self, copies: Sequence[int], rows: RowSnapshot, reply: Reply) -> None:
         self._zero_outcomes(copies)
