@@ -38,13 +38,16 @@ def main():
     arguments = parser.parse_args()
 
     table, installed = json.loads(TABLE.read_text()), installed_digests(arguments.prefixes)
+    if not installed:
+        parser.error("The fast paths rely on no module whose name starts with these prefixes.")
     for release, digests in installed.items():
         print(release)
         for entry, digest in digests.items():
             known = any(each.get(entry) == digest for each in table.values())
             print(f"  {digest}  {'verified' if known else 'NEW':8}  {entry}")
     if arguments.write:
-        TABLE.write_text(json.dumps(table | installed, indent=2, sort_keys=True) + "\n")
+        table |= {release: table.get(release, {}) | own for release, own in installed.items()}
+        TABLE.write_text(json.dumps(table, indent=2, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class Change(NamedTuple):
         rows: An index into arrays over all rows: everything, except after `recv`.
         copies: Likewise, into arrays over all copies.
         acted: For each returned row: its action was used, so the transition is real.
-        finished: Its agent's episode ended, which a sticky flag alone does not mean.
+        finished: Its agent's episode ended on this very step, and not on an earlier one.
         started: It holds an agent's first observation, after a reset or a birth.
         live: Its next action will be used.
         observed: It holds an agent's observation, and not padding. In a reset, only the copies

@@ -1,8 +1,8 @@
 """What a family of batched games implements: a `Family`, and the `Games` that it builds.
 
 A family replaces real envs of certain classes, and must give the very bytes that they give.
-`_shard/families.py` hosts every family, and decides when a game moves. Throughout, `raw` is a real
-instance inside all its wrappers, and a *reason* is a phrase that `envs.stepping.reason` shows.
+`_shard/families.py` hosts every family, and decides when a game moves. Throughout, `raw` is the
+innermost env of a real copy, and a *reason* is a phrase that `envs.stepping.reason` shows.
 """
 
 from abc import ABC, abstractmethod

@@ -18,6 +18,7 @@ from supersuit_next._core.errors import VecEnvAttributeError, VecEnvStateError, 
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.stacks import has_own, is_users, nearest, vector_layers
+from supersuit_next._policies.frozen.layers import no_preprocessing
 from supersuit_next._resume.state_dict import SavedWrapper, must_keep_observations
 from supersuit_next._vector.copies import StaysOpen
 from supersuit_next._vector.form import ReadyBatch
@@ -43,6 +44,7 @@ else:  # it takes no type arguments before Gymnasium 1.4
     _VectorWrapper = VectorWrapper
 
 
+@no_preprocessing
 class MultiAgentVecWrapper(
     StaysOpen, Stepped[tuple[Any, InfoBatch], StepResult, ReadyBatch], _VectorWrapper, SavedWrapper
 ):

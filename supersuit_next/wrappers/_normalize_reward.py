@@ -9,12 +9,14 @@ from supersuit_next._core.arguments import number
 from supersuit_next._core.batch import Change, StepResult
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.states import State
+from supersuit_next._policies.frozen.layers import no_preprocessing
 from supersuit_next._preprocess.stages import scaled
 from supersuit_next.wrappers._base import AnyVectorEnv
 from supersuit_next.wrappers._per_team import TeamRows
 from supersuit_next.wrappers._running import Normalizer, Scaler
 
 
+@no_preprocessing
 class NormalizeReward(Normalizer["_RewardScaler"]):
     """Divides rewards by the running standard deviation of agents' discounted returns.
 

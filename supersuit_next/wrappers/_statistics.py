@@ -13,12 +13,14 @@ from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.infos import InfoBatch, spread
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.states import State
+from supersuit_next._policies.frozen.layers import no_preprocessing
 from supersuit_next._resume.state_dict import Saved
 from supersuit_next._vector.selection import team_columns
 from supersuit_next.wrappers._base import AnyVectorEnv
 from supersuit_next.wrappers._per_team import PerTeamWrapper, TeamRows
 
 
+@no_preprocessing
 class RecordEpisodeStatistics(PerTeamWrapper["_Recorder"]):
     """Reports each agent's episode when the agent finishes, and each game when it ends.
 

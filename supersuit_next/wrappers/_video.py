@@ -14,12 +14,14 @@ from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath, explained, read_path
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.states import State
+from supersuit_next._policies.frozen.layers import no_preprocessing
 from supersuit_next._vector.copies import Copies
 from supersuit_next._vector.selection import chosen_copies
 from supersuit_next.wrappers._base import AnyVectorEnv, MultiAgentVecWrapper
 from supersuit_next.wrappers._video_io import FORMATS, Clip, Frame, require_encoder, write_video
 
 
+@no_preprocessing
 class RecordVideo(MultiAgentVecWrapper):
     """Records whole games, with a tile per copy. It needs the `video` extra.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from supersuit_next import BatchedResult
+from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Family, Games
 
 

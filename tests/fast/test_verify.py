@@ -36,7 +36,7 @@ Scenario = simple_spread.Scenario
 
 def test_the_table_is_that_of_the_installed_releases_and_covers_both_paths():
     table, installed = json.loads(TABLE.read_text()), installed_digests()
-    assert len(installed) == 2
+    assert {"mpe2", "pettingzoo"} <= {release.split()[0] for release in installed}
     assert installed.items() <= table.items()
     batched = [
         WRAPPERS + MODULES_BY_CLASS[class_name(each.raw_env())]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from functools import singledispatch
-from typing import Any
+from typing import Any, TypeVar
 
 from gymnasium import vector
 from gymnasium.vector.utils import batch_space
@@ -22,10 +22,11 @@ from supersuit_next._policies.frozen.stages import Preprocessing
 from supersuit_next._policies.players import Seats
 from supersuit_next._preprocess.stages import Join, Normalize, Stack, Stage, Transpose
 
-_HARMLESS = (
+_HARMLESS: set[type] = {
     *(stock.NormalizeReward, stock.RecordEpisodeStatistics, stock.DictInfoToList),
     *(stock.RecordVideo, stock.HumanRendering),
-)
+}
+_Class = TypeVar("_Class", bound=type)
 _IF_HARMLESS = (
     "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
     "it or on its class"
@@ -46,6 +47,12 @@ class _Effect(Enum):
     CARRIED = auto()  # a FrozenPolicy can do the same, with `Stage`s
     OTHER = auto()  # it changes them in a way that a FrozenPolicy cannot
     UNKNOWN = auto()  # it keeps the spaces, but we do not know its code
+
+
+def no_preprocessing(kind: _Class) -> _Class:
+    """Marks a wrapper of ours that changes neither observations nor actions. Subclasses may."""
+    _HARMLESS.add(kind)
+    return kind
 
 
 @singledispatch
@@ -209,8 +216,7 @@ def _effect(layer: Any) -> _Effect:
     if isinstance(layer, vector.VectorObservationWrapper | vector.VectorActionWrapper):
         return _Effect.OTHER
     if isinstance(layer, vector.VectorWrapper):
-        is_ours = kind.__module__.startswith("supersuit_next.")
-        harmless = is_ours or kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
+        harmless = kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
         names = ("single_observation_space", "single_action_space")
     elif isinstance(layer, sb3.VecNormalize | sb3.VecTransposeImage):
         if layer.norm_obs if isinstance(layer, sb3.VecNormalize) else not layer.skip:

@@ -130,7 +130,9 @@ def _stage(saved: State) -> Stage:
             return Stack(tree, saved["size"], saved["before"])
         case "join":
             return Join(tree, saved["first"])
-    return Transpose(tree, saved["images"])
+        case "transpose":
+            return Transpose(tree, saved["images"])
+    raise damaged(f"it has a stage of the unknown kind {saved['kind']!r}")
 
 
 def _plain_by_agent(by_agent: Mapping[Agent, Space[Any]]) -> list[Any]:

@@ -196,3 +196,9 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
         with pytest.raises(sn.VecEnvError, match=message):
             sn.FrozenPolicy(zeros, sn.make_vec(factory)).save(file)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_new_wrapper_of_the_package_is_refused_until_it_says_what_it_does():
+    kind = type("New", (sn.wrappers.MultiAgentVecWrapper,), {"__module__": sn.wrappers.__name__})
+    with sn.make_vec(Toy) as envs, pytest.raises(TypeError, match="cannot tell what New does"):
+        sn.FrozenPolicy(lambda observations: [0] * 3, kind(envs))
