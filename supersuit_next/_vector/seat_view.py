@@ -194,11 +194,7 @@ class _SeatStepper(ViewStepper):
         self._catch_up()
 
     def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
-        if num_copies == WHOLE_STEP:
-            self._require_up_to_date("collect a step", phases.STEP_WAIT)
-        else:
-            self._require_up_to_date("receive", phases.RECV)
-        self._engine.recv(num_copies)
+        self._receive(num_copies)
         rows, own, copies = self._rows, self._rows.arrays, self._rows.log.returned
         chosen = rows.everyone if copies is None else np.array(copies, np.intp)
         rows.open()

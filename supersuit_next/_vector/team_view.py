@@ -129,11 +129,7 @@ class _TeamStepper(ViewStepper):
         self._catch_up()
 
     def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
-        if num_copies == WHOLE_STEP:
-            self._require_up_to_date("collect a step", phases.STEP_WAIT)
-        else:
-            self._require_up_to_date("receive", phases.RECV)
-        batches = self._engine.recv(num_copies)
+        batches = self._receive(num_copies)
         # `evaluate` disables autoreset, and reads the returns too.
         is_scored = any(each.keeps_score for each in self._runners())
         if is_scored or self._engine.batcher.mode is AutoresetMode.DISABLED:

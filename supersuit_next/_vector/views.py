@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose
-from supersuit_next._core.batch import Batch
+from supersuit_next._core.batch import WHOLE_STEP, Batch
 from supersuit_next._core.errors import VecEnvStateError
 from supersuit_next._core.states import State, require_like, require_same
 from supersuit_next._engine import phases
@@ -106,6 +106,14 @@ class ViewStepper:
     def _catch_up(self) -> None:
         """Record that the view has taken in all that the engine has done. It ends each call."""
         self._calls_seen = self._engine.calls
+
+    def _receive(self, num_copies: int | None) -> list[Batch]:
+        """The engine's batches, of a step that this view sent."""
+        if num_copies == WHOLE_STEP:
+            self._require_up_to_date("collect a step", phases.STEP_WAIT)
+        else:
+            self._require_up_to_date("receive", phases.RECV)
+        return self._engine.recv(num_copies)
 
     def _require_up_to_date(self, doing: str, allowed: Sequence[Phase]) -> None:
         self._engine.require(doing, allowed)

@@ -113,6 +113,9 @@ class SB3VecEnv(VecEnv):
     def __setstate__(self, state: dict[str, Any]) -> None:
         envs = state["vector_env"]
         vars(self).update(state, _handle=handle_of(envs), _stepper=stepper_of(envs))
+        # The first release's pickles lack these two.
+        self._keeps_observations = must_keep_observations(envs)
+        self._observations = state.get("_observations")
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next `reset`, as `reset(seed=seed)` would, and return each row's copy's seed.

@@ -22,7 +22,10 @@ def policy(observations):
 
 
 def plain_games(factory, seeds, games, see=lambda history: history[-1], choose=policy, once=False):
-    """The returns and lengths of the games, dealt out in turn to a fresh env for each seed."""
+    """The returns and lengths of the games, dealt out in turn to a fresh env for each seed.
+
+    With `once`, only each copy's first game is seeded, as under SuperSuit's names.
+    """
     envs, returns, lengths = [factory() for _ in seeds], [], []
     for game in range(games):
         number, copy = divmod(game, len(envs))

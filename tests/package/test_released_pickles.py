@@ -14,7 +14,7 @@ import supersuit_next as sn
 from supersuit_next import compat, wrappers
 from tests.package.pickles_script import objects, spread
 from tests.package.results_script import results
-from tests.package.wrappers_script import played, stack
+from tests.package.wrappers_script import adapter, played, stack
 from tests.reference import assert_same
 
 FILE = Path(__file__).with_name("released_results.pkl")
@@ -84,8 +84,14 @@ def test_vector_envs_of_one_copy(new, name):
 
 def test_vector_wrappers_keep_their_settings_and_statistics():
     loaded = pickle.loads(FILE.with_name("released_wrappers.pkl").read_bytes())
-    loaded = pickle.loads(pickle.dumps(loaded))
-    assert_same(played(loaded), played(stack()))
+    envs, adapted = pickle.loads(pickle.dumps(loaded))
+    assert_same(played(envs), played(stack()))
+
+    def play(envs):
+        envs.seed(0)
+        return [envs.reset(), *(envs.step(np.arange(3))[:3] for _ in range(6))]
+
+    assert_same(play(adapted), play(adapter()))
 
 
 def test_a_model_file_goes_on_learning():

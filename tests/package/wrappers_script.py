@@ -1,4 +1,4 @@
-"""Pickles a stack of vector wrappers. Run with the release, it wrote `released_wrappers.pkl`."""
+"""Pickles vector wrappers and an adapter. Run with the release, it wrote the stored file."""
 
 import pickle
 import sys
@@ -26,5 +26,11 @@ def stack():
     return envs
 
 
+def adapter():
+    from supersuit_next import sb3
+
+    return sb3.make_vec(spread, reseed_episodes=False)
+
+
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(pickle.dumps(stack(), protocol=4))
+    Path(sys.argv[1]).write_bytes(pickle.dumps((stack(), adapter()), protocol=4))
