@@ -209,7 +209,7 @@ class Supervisor:
         return self._last_good
 
     def keep_rows(self, copies: list[int]) -> None:
-        """Take these copies' present rows for their last good ones."""
+        """Store these copies' present rows as their last good ones."""
         if copies:
             self.last_good.restore(self._buffers.snapshot(copies, Part.CURRENT, shared=True))
 

@@ -1,4 +1,4 @@
-"""The way of a step and of a reset, from the caller's actions to a batch per team.
+"""How a step and a reset run, from the caller's actions to a batch per team.
 
 `send` writes the actions into the buffers, and submits a `PendingStep` to each shard. `recv` waits
 until those have finished, and has the batcher make batches of the rows that the shards wrote.
@@ -177,11 +177,11 @@ class StepLoop(ABC):
     def _wait_for(self, count: int | None) -> list[PendingStep]:
         """Take `count` finished steps. With None, wait for one, and take all that are finished."""
         self.phase = UNSETTLED
-        landed = self._finished
-        self._take_answers(block=count is not None and len(landed) < count)
-        while len(landed) < (1 if count is None else count):
+        finished = self._finished
+        self._take_answers(block=count is not None and len(finished) < count)
+        while len(finished) < (1 if count is None else count):
             self._take_answers(block=True)
-        return [landed.popleft() for _ in range(len(landed) if count is None else count)]
+        return [finished.popleft() for _ in range(len(finished) if count is None else count)]
 
     def _take_answers(self, *, block: bool) -> None:
         """Take the answers that have come. Each step then gets its next command, or is finished."""

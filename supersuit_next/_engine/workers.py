@@ -110,7 +110,7 @@ class Workers:
         """Record that a worker has died, unless that is known."""
         if shard not in self._dead_shards:
             self.lose(error, error.copies)
-            # Last, so that an interrupt never leaves a dead shard with copies that seem sound.
+            # Last, so that an interrupt never leaves a dead shard with copies that are not lost.
             self._dead_shards.add(shard)
 
     def newly_lost(self) -> set[int]:

@@ -62,7 +62,7 @@ STATISTICS = Format("supersuit_next running statistics", 2, "a normalising wrapp
 
 _LONGEST_HEADER = 1 << 20  # bytes. A structured array's header names each of its fields.
 _SMALL = 4096  # bytes of an entry that an outline holds in full
-_MOST_DEFLATION = 1100  # no zip file's entries are more times its own size
+_MOST_DEFLATION = 1100  # deflate cannot shrink anything by a larger factor
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
@@ -77,23 +77,28 @@ def pack(kind: Format, value: Any) -> State:
     return {"format": kind.name, "version": kind.version, "data": data, "sha256": _digest(data)}
 
 
-def unpack(kind: Format, stored: Any, read: Callable[[Any, int], Any]) -> Any:
+def unpack(kind: Format, stored: Any, read: Callable[[Any, int], Any], extra_tree: int = 0) -> Any:
     """What `read` makes of the value in an envelope, or an error that says what is wrong.
 
     Args:
         read: Takes the value and its version, converts it if need be, and raises unless it fits.
-            It must change nothing, since it may first get an outline of the value.
+            It may first get an outline, whose large arrays are all zeros. So it must change
+            nothing, and refuse nothing because of a zero in an array.
+        extra_tree: Bytes of JSON that the caller has reason to expect, beyond the usual limit.
     """
     version, data = kind.version_of(stored), stored.get("data")
     with refusing_damage():
         if not isinstance(data, bytes) or stored.get("sha256") != _digest(data):
             raise damaged("it fails its checksum")
-        archive = _Archive(data)
+        archive = _Archive(data, _longest_tree(data) + extra_tree)
         outline = read(archive.decode(outline=True), version)
         if not archive.left_out:
             return outline
         if archive.left_out > available_memory():
-            raise damaged(f"it holds {archive.left_out:,} bytes, which do not fit in the memory")
+            raise VecEnvValueError(
+                f"The saved data holds {archive.left_out:,} bytes, which is more than the free "
+                "memory. Free some, or if the data is damaged, load an earlier one."
+            )
         return read(archive.decode(outline=False), version)
 
 
@@ -167,13 +172,13 @@ class _Archive:
         left_out: The bytes of the arrays that the outline does not hold.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, longest_tree: int) -> None:
         self._zip = zipfile.ZipFile(io.BytesIO(data))
         entries = self._zip.infolist()
         if (
             any(x.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for x in entries)
             or sum(x.file_size for x in entries) > _MOST_DEFLATION * len(data)
-            or self._zip.getinfo("tree.npy").file_size > _longest_tree(data)
+            or self._zip.getinfo("tree.npy").file_size > longest_tree
         ):
             raise damaged("it would unpack to far more than its size")
         self.left_out, self._is_outline = 0, False

@@ -246,7 +246,8 @@ class Variables(TypedDict):
     variables: dict[str, Any]
 
 
-Memory: TypeAlias = OwnState | Variables  # what the code that is not ours remembers
+# What code that is not ours remembers. It is `Nothing` where version 1 left that out.
+Memory: TypeAlias = OwnState | Variables | Nothing
 
 
 class WrapperPart(TypedDict):

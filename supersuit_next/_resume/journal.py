@@ -129,11 +129,12 @@ class Journal:
         require_like({"lengths": self.lengths, "returns": self.returns, **flags}, state)
         lengths, logs = state["lengths"], state["actions"]
         require_like([log[:0] for log in self.actions], [log[:0] for log in logs], "'actions'")
-        steps = [(x["step"], lengths[copy]) for copy, own in state["events"].items() for x in own]
+        room = min(map(len, logs))
+        steps = [event["step"] for own in state["events"].values() for event in own]
         if (
             len(state["starts"]) != len(lengths)
-            or not 0 <= lengths.min() <= lengths.max() <= min(map(len, logs))
-            or not all(0 <= step <= length for step, length in steps)
+            or not 0 <= lengths.min() <= lengths.max() <= room
+            or not all(0 <= step <= room for step in steps)
         ):
             raise damaged("the record of its games does not add up")
 

@@ -3,6 +3,7 @@
 # ruff: noqa: SLF001  (the methods that save are hidden from users, and not from this module)
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from gymnasium import Space
@@ -17,6 +18,8 @@ from supersuit_next._resume import fields, version_1
 from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._resume.envelope import STATE, pack, refusing_damage, unpack
 from supersuit_next._resume.wrapper_memory import Memory
+
+_TREE_PER_COPY = 256 << 10  # bytes of JSON, for a copy's options, edits and `get_state`
 
 
 class Resumable:
@@ -140,7 +143,10 @@ class SavedStack:
     def load_state_dict(self, state: State, *, on_mismatch: str) -> Any:
         """As `Resumable.load_state_dict`."""
         truncate = choose("on_mismatch", on_mismatch, ("raise", "truncate")) == "truncate"
-        saved = unpack(STATE, state, self._read)
+        identity = self._identity()
+        # Version 1 was compressed however well, so the size of this env sets the limit too.
+        extra_tree = _TREE_PER_COPY * self._env.num_copies + 3 * len(repr(identity))
+        saved = unpack(STATE, state, partial(self._read, identity), extra_tree)
         with self.engine.loading(), refusing_damage():
             result = self._env._load(saved["env"], truncate=truncate)
             for wrapper, own in zip(self._wrappers, saved["wrappers"], strict=True):
@@ -158,9 +164,8 @@ class SavedStack:
                 identity[f"{key} in wrapper {number}, {wrapper.name},"] = value
         return identity
 
-    def _read(self, saved: Any, version: int) -> Any:
+    def _read(self, identity: State, saved: Any, version: int) -> Any:
         """The state in its present form, or an error unless it fits. Nothing is loaded."""
-        identity = self._identity()
         if version == 1:
             memories = [part.memory for each in self._wrappers for part in each.parts.values()]
             saved = version_1.state(saved, identity, self.engine, memories)
@@ -183,7 +188,7 @@ def must_keep_observations(envs: Any) -> bool:
 
 
 class _Part:
-    """Saves a wrapper without its teams' parts, or one of those."""
+    """One thing that is saved: a wrapper itself, or its part for one team."""
 
     def __init__(self, owner: Any) -> None:
         self.ours = owner if isinstance(owner, Saved) else Saved()
@@ -247,7 +252,7 @@ class _Wrapper:
             for part, own in parts:  # again, since it may have taken that for a real reset
                 part.memory.load(own["memory"])
         finally:
-            wrapper.env = inner
+            object.__setattr__(wrapper, "env", inner)  # Ctrl-C could land in its `__setattr__`
             self.ours._after_loading()
         return observations if saved["observations"] is None else saved["observations"], infos
 

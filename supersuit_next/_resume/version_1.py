@@ -7,6 +7,7 @@ from typing import Any
 
 from supersuit_next._core.errors import notify
 from supersuit_next._core.states import State, require_same
+from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._resume.fields import engine_part
 from supersuit_next._resume.wrapper_memory import Memory
@@ -20,9 +21,15 @@ def state(old: State, identity: State, engine: Engine, memories: Sequence[Memory
     require_same(saved, identity)  # before the envs are asked anything
 
     env, wrappers = old["state"], list[State]()
-    while "env" in env:  # each wrapper held the state of what was inside it
+    # Each wrapper held the state of what was inside it, so the outermost comes first.
+    for number, name in reversed([*enumerate(identity.get("the wrappers", ()), start=1)]):
         parts = env["teams"] if "teams" in env else {None: env["wrapper"]}
-        new_parts = {team: _wrapper_part(part) for team, part in parts.items()}
+        new_parts = {}
+        for team, part in parts.items():
+            whose = "" if team is None else f"{team}'s "
+            had_get_state = old["identity"][f"{whose}get_state in wrapper {number}, {name},"]
+            memory = {"get_state": part["get_state"]} if had_get_state else {}
+            new_parts[team] = {"attributes": part["attributes"], "memory": memory}
         wrappers.insert(0, {"parts": new_parts, "observations": None})
         env = env["env"]
     _warn_of(memories)
@@ -34,19 +41,12 @@ def state(old: State, identity: State, engine: Engine, memories: Sequence[Memory
 def checkpoint(old: State, memories: Sequence[Memory]) -> State:
     """A checkpoint, for a model with these wrappers. The state in it has a version of its own."""
     _warn_of(memories)
-    return {**old, "memories": [{"variables": {}} for _ in old["progress"][1:]]}
+    return {**old, "memories": [{} for _ in old["progress"][1:]]}
 
 
 def statistics(old: State, settings: Mapping[str, State]) -> State:
     """Running statistics by name. They had no settings, so they get those of their wrapper."""
     return {name: settings.get(name, {}) | entry for name, entry in old.items()}
-
-
-def _wrapper_part(old: State) -> State:
-    memory: State = (
-        {"variables": {}} if old["get_state"] is None else {"get_state": old["get_state"]}
-    )
-    return {"attributes": old["attributes"], "memory": memory}
 
 
 def _warn_of(memories: Sequence[Memory]) -> None:
@@ -61,13 +61,18 @@ def _warn_of(memories: Sequence[Memory]) -> None:
 def _sticky_copies(engine: Engine) -> list[int]:
     """The copies that have `sticky_actions_v0`, whose agents then always stuck together."""
     copies = range(engine.layout.num_copies)
+    engine.require("load a state", phases.RESET)
     engine.finish_steps()
     is_sticky = engine.apply("load", partial(queries.has_attribute, "agents_stick_apart"), copies)
     return [copy for copy in copies if is_sticky[copy]]
 
 
 def _convert_engine(engine: State, sticky: Sequence[int]) -> None:
-    """Change it in place. It recorded `set_attr` by name, no calls, and one state for a game."""
+    """Convert an engine's state in place.
+
+    Version 1 listed each `set_attr` under its name, and no `call`. It kept the result of an env's
+    `get_state` as the base of a game, and counted the game's steps from there.
+    """
     supervisor = engine.pop("supervisor")
     together = {copy: [_set_attr("agents_stick_apart", False)] for copy in sticky}
     edits = defaultdict(list, {copy: list(own) for copy, own in together.items()})
@@ -93,7 +98,7 @@ def _convert_engine(engine: State, sticky: Sequence[int]) -> None:
         "unreported": supervisor["unreported"],
         "times_lost": supervisor["times_lost"],
     }
-    # It did not say which of an env's ints had changed, so any of them may be a constant.
+    # Version 1 did not say which of an env's ints had changed, so any of them may be a constant.
     counters = engine.pop("counters")
     engine["carry_over"] = [{"values": own, "unchanged": list(own)} for own in counters]
 

@@ -66,6 +66,8 @@ class Memory:
         if "get_state" in state:
             wrapper.set_state(state["get_state"])
             return
+        if "variables" not in state:  # nothing is known, so the wrapper stays as it is
+            return
         variables = state["variables"]
         for name in self._variables().keys() - variables.keys():
             if hasattr(type(wrapper), name):  # at the save, it still had its class's value

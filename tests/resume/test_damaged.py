@@ -155,6 +155,16 @@ def test_a_state_that_compresses_very_well_still_loads():
         assert_bytes(envs.load_state_dict(envs.state_dict())[0], observations)
 
 
+def test_an_edit_in_mid_game_loads_when_even_the_arrays_by_copy_are_large():
+    with sn.make_vec(Race, 520, resumable=True) as envs:
+        envs.reset(seed=0)
+        envs.step(actions := [0] * envs.num_envs)
+        envs.set_attr("boost", 3)
+        state, expected = envs.state_dict(), envs.step(actions)[:4]
+        envs.load_state_dict(state)
+        assert_bytes(envs.step(actions)[:4], expected)
+
+
 def test_a_spoiled_field_changes_nothing_or_leaves_an_env_that_refuses():
     games = sn.make_turn_based(Nim, resumable=True)
     envs = sn.wrappers.FrameStackObservation(games.view("first", sn.RandomPolicy()), 2)

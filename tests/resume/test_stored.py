@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import supersuit_next as sn
 from tests.reference import assert_bytes
 from tests.resume.runs import shown
-from tests.resume.stored import runs, sticky
+from tests.resume.stored import runs, sticky, unusual
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -50,3 +50,21 @@ def test_agents_that_stuck_together_in_version_1_go_on_so():
         again.load_state_dict(envs.state_dict())
         assert sticky.play(envs, range(11, 31)) == stored["next"]
         assert sticky.play(again, range(11, 31)) == stored["next"]
+
+
+@pytest.mark.filterwarnings("ignore:.*left out what Scaled remembers")
+@pytest.mark.parametrize("name", unusual.RUNS)
+def test_an_unusual_state_of_version_1(name):
+    stored = torch.load(unusual.FILE, weights_only=True)[name]
+    assert stored["state"]["version"] == 1
+    with unusual.RUNS[name]() as envs:
+        envs.load_state_dict(stored["state"])
+        assert unusual.play(envs) == stored["next"]
+
+
+def test_a_state_of_version_1_does_not_open_a_closed_env():
+    state = torch.load(runs.FOLDER / "sticky_v1.pt", weights_only=True)["state"]
+    (envs := sticky.make()).close()
+    for call in (lambda: envs.load_state_dict(state), envs.reset):
+        with pytest.raises(sn.VecEnvError, match="closed"):
+            call()
