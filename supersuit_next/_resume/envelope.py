@@ -183,7 +183,9 @@ class _Archive:
             raise damaged("it would unpack to far more than its size")
         self.left_out, self._is_outline = 0, False
         self._named: set[str] = set()
+        self._unpacked: dict[str, NDArray[Any]] = {}  # so the outline's are not unpacked again
         self._tree = json.loads(self._array("tree").item())
+        self._unpacked.clear()
 
     def decode(self, *, outline: bool) -> Any:
         """The value that was given to `_encode`."""
@@ -220,6 +222,8 @@ class _Archive:
         if name in self._named:
             raise damaged("it names an array twice")
         self._named.add(name)
+        if name in self._unpacked:
+            return self._unpacked[name]
         entry = self._zip.getinfo(f"{name}.npy")
         with self._zip.open(entry) as file:
             start = io.BytesIO(file.read(_SMALL))
@@ -239,4 +243,6 @@ class _Archive:
                 self.left_out += entry.file_size
                 return np.broadcast_to(np.zeros((), dtype if dtype.itemsize < 64 else "V1"), shape)
             file.seek(0)
-            return npy.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
+            array = npy.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)
+        self._unpacked[name] = array
+        return array

@@ -10,12 +10,13 @@ earlier version as `version_1.py` does. A new wrapper or player only adds its ow
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from types import UnionType
 from typing import (
     Any,
     Literal,
+    NamedTuple,
     NewType,
     TypeAlias,
     TypedDict,
@@ -344,22 +345,27 @@ _CLASSES: dict[Any, Any] = {
     float: float | int | np.floating | np.integer,
     Sequence: list | tuple | deque,
 }
-_fields_of: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
+
+
+class _Form(NamedTuple):
+    """A declaration that is no union, taken apart."""
+
+    kind: Any  # its class, or `Literal`
+    inner: tuple[Any, ...]  # what stands in its brackets
+    fields: dict[str, Any] | None  # of a `TypedDict`
 
 
 def check(declared: Any, value: Any, num_copies: int = 0, name: str = "it") -> None:
     """Raise unless the value is as declared, with every `Copy` in it below `num_copies`."""
     if declared is Any:
         return
-    is_union = get_origin(declared) in (Union, UnionType)
-    choices = get_args(declared) if is_union else (declared,)
-    declared = next((each for each in choices if _looks_like(each, value)), None)
-    if declared is None or (declared is Copy and not 0 <= value < num_copies):
+    form = next((each for each in _forms(declared) if _looks_like(each, value)), None)
+    if form is None or (form.kind is Copy and not 0 <= value < num_copies):
         found = f"the fields {brief(list(value))}" if isinstance(value, dict) else brief(value)
         raise damaged(f"{name} holds {found}, which the format does not have there")
-    kind, inner = get_origin(declared), get_args(declared)
-    if is_typeddict(declared):
-        for key, field in _fields_of(declared).items():
+    kind, inner, fields = form
+    if fields is not None:
+        for key, field in fields.items():
             check(field, value[key], num_copies, f"its field {key!r}")
     elif kind is dict:
         for pair in value.items():
@@ -370,13 +376,22 @@ def check(declared: Any, value: Any, num_copies: int = 0, name: str = "it") -> N
             check(inner[place if kind is tuple else 0], each, num_copies, name)
 
 
-def _looks_like(declared: Any, value: Any) -> bool:
-    """Whether the value itself is as declared, whatever is inside it."""
-    if is_typeddict(declared):
-        return isinstance(value, dict) and value.keys() == _fields_of(declared).keys()
-    kind = get_origin(declared) or declared
+@cache  # since most declarations are met once for each copy
+def _forms(declared: Any) -> list[_Form]:
+    """The forms that a declaration allows. Only a union has several."""
+    if get_origin(declared) in (Union, UnionType):
+        return [form for each in get_args(declared) for form in _forms(each)]
+    fields = get_type_hints(declared) if is_typeddict(declared) else None
+    return [_Form(get_origin(declared) or declared, get_args(declared), fields)]
+
+
+def _looks_like(form: _Form, value: Any) -> bool:
+    """Whether the value itself has this form, whatever is inside it."""
+    kind, inner, fields = form
+    if fields is not None:
+        return isinstance(value, dict) and value.keys() == fields.keys()
     if kind is Literal:
-        return isinstance(value, str) and value in get_args(declared)
+        return isinstance(value, str) and value in inner
     if kind is tuple:
-        return isinstance(value, tuple) and len(value) == len(get_args(declared))
+        return isinstance(value, tuple) and len(value) == len(inner)
     return isinstance(value, _CLASSES.get(kind, kind))
