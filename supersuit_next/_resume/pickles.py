@@ -35,6 +35,7 @@ _MODULES = {
     "_api.turn_based.env": "",
     "_api.turn_based.view": "",
     "_api.vector_env": "",
+    "_checkpoints": "sb3",
     "_data.infos": "_core.infos",
     "_data.layout": "_core.layout",
     "_data.spaces": "_core.spaces",

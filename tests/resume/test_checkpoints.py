@@ -110,7 +110,10 @@ torch.set_num_threads({torch.get_num_threads()})  # the weights' last bits depen
 model = ours(resumable=True, num_workers=1).learn(ROLLOUT)
 sn.sb3.save_checkpoint({str(path)!r}, model)
 model.learn(ROLLOUT, reset_num_timesteps=False)
-torch.save = lambda _, draft: (draft.write_bytes(b"half"), os.kill(os.getpid(), signal.SIGKILL))
+def killed_halfway(content, draft, **options):
+    draft.write_bytes(b"half")
+    os.kill(os.getpid(), signal.SIGKILL)
+torch.save = killed_halfway
 sn.sb3.save_checkpoint({str(path)!r}, model)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -9
