@@ -185,7 +185,9 @@ class _PoolPlayer(Player):
 
     def load(self, state: State) -> None:
         pool, saved = self._pool, state["pool"]
-        require_like({**self.save(), "members": None}, state)
+        require_like({"drawn": self._drawn}, state)
+        if any(saved[key].shape != (len(pool),) for key in ("wins", "draws", "losses")):
+            raise damaged("it does not have a score for each policy of the pool")
         if not {*state["drawn"].tolist(), *state["members"]} <= set(range(len(pool))):
             raise damaged("it names a policy that the pool does not have")
         pool.weights = saved["weights"]

@@ -31,6 +31,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
+from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.states import damaged
 
 Array: TypeAlias = NDArray[Any]
@@ -353,6 +354,17 @@ class _Form(NamedTuple):
     kind: Any  # its class, or `Literal`
     inner: tuple[Any, ...]  # what stands in its brackets
     fields: dict[str, Any] | None  # of a `TypedDict`
+
+
+def check_before_saving(declared: Any, value: Any, num_copies: int = 0) -> None:
+    """Raise if a load would refuse what is about to be saved."""
+    try:
+        check(declared, value, num_copies)
+    except VecEnvValueError as error:
+        raise VecEnvValueError(
+            "Nothing was saved, because a load would refuse it with the error above. If you have "
+            "added a field or a wrapper to this package, declare it in _resume/fields.py."
+        ) from error
 
 
 def check(declared: Any, value: Any, num_copies: int = 0, name: str = "it") -> None:

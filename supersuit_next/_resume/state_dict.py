@@ -137,7 +137,7 @@ class SavedStack:
             "wrappers": [wrapper.save() for wrapper in self._wrappers],
             "generators": [*map(_generators, self._layers)],
         }
-        fields.check(fields.State, saved, self._env.num_copies)
+        fields.check_before_saving(fields.State, saved, self._env.num_copies)
         return pack(STATE, saved)
 
     def load_state_dict(self, state: State, *, on_mismatch: str) -> Any:

@@ -70,7 +70,7 @@ def save_checkpoint(path: FilePath, model: BaseAlgorithm) -> None:
         "numpy": np.random.get_state(),
         "torch": _as_arrays([torch.get_rng_state(), *torch.cuda.get_rng_state_all()]),
     }
-    fields.check(fields.Checkpoint, state)
+    fields.check_before_saving(fields.Checkpoint, state)
     with replacing(path) as draft:
         torch.save(pack(CHECKPOINT, state), draft, pickle_protocol=2)
 

@@ -19,6 +19,7 @@ from supersuit_next._resume.envelope import CHECKPOINT, PREPROCESSING, STATE, pa
 from tests.reference import assert_bytes
 from tests.resume.stored import runs
 from tests.resume.stored.games import Nim, Race
+from tests.toys import Toy
 
 BOMB = 60 * 10**6  # bytes
 
@@ -215,3 +216,14 @@ def test_spoiled_fields_and_huge_spaces_in_a_preprocessing_file(tmp_path):
     ):
         with refused("damaged"):
             load(saved | change)
+
+
+def test_an_undeclared_field_is_refused_as_it_is_saved():
+    class New(sn.wrappers.MultiAgentVecWrapper):
+        def _save_attributes(self):
+            return {"undeclared": 1}
+
+    with New(sn.make_vec(Toy, resumable=True)) as envs:
+        envs.reset(seed=0)
+        with pytest.raises(ValueError, match=r"declare it in _resume/fields\.py"):
+            envs.state_dict()

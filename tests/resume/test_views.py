@@ -203,6 +203,14 @@ def test_a_game_that_does_not_replay_is_truncated_at_the_learners_turn():
         assert_bytes(np.stack([x["observation"] for x in infos["final_obs"]]), seen["observation"])
 
 
+def test_a_pool_whose_scores_were_decayed_is_loaded():
+    with seats(games())() as view, seats(games())() as other:
+        view.reset(seed=0)
+        view.pool.wins = (view.pool.wins + 1) * 0.9
+        other.load_state_dict(view.state_dict())
+        assert other.pool.wins.tolist() == view.pool.wins.tolist()
+
+
 def test_a_grown_pool_is_refused_until_it_has_grown_here_too():
     with seats(games())() as view, games()().view(("p0", "p2"), small := pool(2)) as other:
         view.reset(seed=0), other.reset(seed=1)
