@@ -101,11 +101,11 @@ def test_a_clone_has_the_edits_and_options_and_an_env_of_its_own(clone):
 
 
 @pytest.mark.parametrize("clone", CLONERS)
-def test_a_clone_that_loses_an_edit_names_it(clone):
+def test_a_clone_keeps_an_edit(clone):
     envs = sn.make_vec(simple_spread_v4)
     envs.set_attr("max_cycles", 3)
-    with pytest.warns(UserWarning, match="max_cycles"):
-        clone(envs)
+    (other := clone(envs)).reset(seed=0)
+    assert [other.step([0] * 3)[3].all() for _ in range(3)] == [False, False, True]
 
 
 @pytest.mark.parametrize(

@@ -49,11 +49,11 @@ def test_an_interrupt_ends_a_forgotten_command_and_no_other(ray, rig):
     rig.plant(0, "build", "hang")
     backend = Actors(2, 1, None, None)
     try:
-        backend.send(0, Build([0], rig.factories(1), {}, None))
+        backend.send(0, Build([0], rig.factories(1), {}))
         wait_until(lambda: rig.copies("hang"))
         backend.forget()
         # Interrupts keep coming while this one runs.
-        backend.send(0, Build([1], [None, lambda: time.sleep(1) or Toy()], {}, None))
+        backend.send(0, Build([1], [None, lambda: time.sleep(1) or Toy()], {}))
         wait_until(answers)
     finally:
         backend.close()
