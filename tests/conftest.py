@@ -4,6 +4,7 @@ import zlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from supersuit_next._backends import patches, survey
 from tests.local_ray import SETTINGS, local_ray
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -69,6 +70,19 @@ def _backend_of(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     chosen = params.get("backend", params.get("workers"))
     return chosen if isinstance(chosen, str) else None
+
+
+@pytest.fixture(autouse=True, scope="module")
+def survey_no_other_test_module(request):
+    """Starting workers surveys the user's modules, which here would be hundreds of test files."""
+
+    def surveyed_modules():
+        found = survey.surveyed_modules()
+        return {k: v for k, v in found.items() if ".test_" not in k or v is request.module}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(patches, "surveyed_modules", surveyed_modules)
+        yield
 
 
 @pytest.fixture(params=["in_process", "processes", "ray"])
