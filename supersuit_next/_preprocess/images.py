@@ -78,7 +78,7 @@ class ResizeBilinear(Transform):
         rows, columns = (_centres(new) * np.float32((old - 1) / new) for old, new in sizes)
         self._x, self._y = np.meshgrid(columns, rows)
         self._dtype = space.low.dtype
-        self._remap_is_exact = int(import_extra("cv2", "image").__version__.split(".")[0]) >= 5
+        self._remap_is_exact = remap_is_exact()
         self._low = self._bound(space.low, space.low.min())
         self._high = self._bound(space.high, space.high.max())
         self.observation_space = box_between(self._low, self._high)
@@ -127,3 +127,8 @@ def _blend(image: NDArray[Any], places: NDArray[np.float32], axis: int) -> NDArr
 
 def _centres(size: int) -> NDArray[np.float32]:
     return np.arange(size, dtype=np.float32) + np.float32(0.5)
+
+
+def remap_is_exact() -> bool:
+    """Whether the installed OpenCV interpolates exactly. It does from version 5."""
+    return int(import_extra("cv2", "image").__version__.split(".")[0]) >= 5

@@ -362,8 +362,8 @@ def check_before_saving(declared: Any, value: Any, num_copies: int = 0) -> None:
         check(declared, value, num_copies)
     except VecEnvValueError as error:
         raise VecEnvValueError(
-            "Nothing was saved, because a load would refuse it with the error above. If you have "
-            "added a field or a wrapper to this package, declare it in _resume/fields.py."
+            "Nothing was saved, because a load would refuse it. If you have added "
+            "a field or a wrapper to this package, declare it in _resume/fields.py."
         ) from error
 
 

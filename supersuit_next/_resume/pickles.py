@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from supersuit_next._core.agents import agents_in
-from supersuit_next._core.errors import import_extra
+from supersuit_next._preprocess.images import remap_is_exact
 from supersuit_next._preprocess.stages import Stack
 
 _PACKAGE = "supersuit_next"
@@ -77,7 +77,7 @@ def _known_agents(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _exact_remap(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {"_remap_is_exact": not import_extra("cv2", "image").__version__.startswith("4.")}
+    return {"_remap_is_exact": remap_is_exact()}
 
 
 # For classes of those modules: the attributes that an old instance lacks, from those that it has.
@@ -88,29 +88,40 @@ _NEW_ATTRIBUTES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "_envs.transforms.images:ResizeBilinear": _exact_remap,
 }
 
-# The wrappers that did their own work in the release, and the class of the part that does it now.
+# The wrappers that did their own work in the release. For each: the class of the part that does it
+# now, and the public attributes that move there. Any others are a subclass's, and stay.
 _PARTS = {
-    "FrameStackObservation": "_frame_stack:_Stacker",
-    "NormalizeObservation": "_normalize_observation:_ObservationScaler",
-    "NormalizeReward": "_normalize_reward:_RewardScaler",
-    "RecordEpisodeStatistics": "_statistics:_Recorder",
+    "FrameStackObservation": ("_frame_stack:_Stacker", "stack_size"),
+    "NormalizeObservation": (
+        "_normalize_observation:_ObservationScaler",
+        "update_running_mean epsilon clip obs_rms",
+    ),
+    "NormalizeReward": (
+        "_normalize_reward:_RewardScaler",
+        "update_running_mean epsilon clip gamma return_rms accumulated_reward",
+    ),
+    "RecordEpisodeStatistics": (
+        "_statistics:_Recorder",
+        "stats_key episode_count return_queue length_queue time_queue episode_returns "
+        "episode_lengths episode_start_times game_count game_return_queue game_length_queue "
+        "team_return_queues",
+    ),
 }
 
 
 def with_one_part(kind: type, old: dict[str, Any]) -> dict[str, Any]:
     """The attributes of such a wrapper, from those that the release pickled."""
     name = next(each.__name__ for each in kind.__mro__[::-1] if each.__name__ in _PARTS)
-    module, part_name = _PARTS[name].split(":")
+    (module, part_name), moved = _PARTS[name][0].split(":"), _PARTS[name][1].split()
     part = object.__new__(getattr(sys.modules[f"{_PACKAGE}.wrappers.{module}"], part_name))
     own = vars(part)
-    if name.startswith("Normalize"):
+    if "update_running_mean" in moved:
         own["update_running_mean"] = True
     if name == "FrameStackObservation":
         own["_stage"] = Stack(old["_tree"], old["stack_size"], old["_before"])
     own |= {"_num_rows": old["_width"], "_num_copies": 1}  # only one copy could be pickled
-    own |= {key: value for key, value in old.items() if key not in ("env", "_base")}
-    private = {key: value for key, value in old.items() if key.startswith("_")}
-    return private | {"env": old["env"], "by_team": {"": part}}
+    own |= {key: old[key] for key in old if key in moved or key.startswith("_")}
+    return {key: old[key] for key in old if key not in moved} | {"by_team": {"": part}}
 
 
 def use_public_names(module: str) -> None:

@@ -232,7 +232,7 @@ class FamilySimulator:
     def _try(self, copy: int) -> _Game | str:
         """The game of a new or released copy, or the reason why it must stay in its instance."""
         if family_for(self._built[copy]) is None:
-            return ""  # no family has batched code for it, so no reason is owed
+            return ""  # no family has batched code for it, so there is nothing to explain
         if reason := self._obstacle(copy):
             return reason
         self._parallel.remove(copy)  # its references to the instance would count as outside ones

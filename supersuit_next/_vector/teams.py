@@ -76,11 +76,15 @@ class TeamPart(MultiAgentVecEnv):
         self.single_observation_space = whole.single_observation_space[team]
         self.single_action_space = whole.single_action_space[team]
 
-    @property  # type: ignore[misc]
+    @property
     def np_random(self) -> np.random.Generator:
         """The generator of the env of teams."""
         generator: np.random.Generator = self.whole.unwrapped.np_random
         return generator
+
+    @np_random.setter
+    def np_random(self, generator: np.random.Generator) -> None:
+        self.whole.unwrapped.np_random = generator
 
     def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
         """The legal actions of the team's rows."""
@@ -156,6 +160,10 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
         if self._np_random is None:
             self._np_random = np.random.default_rng()
         return self._np_random
+
+    @np_random.setter
+    def np_random(self, generator: np.random.Generator) -> None:
+        self._np_random = generator
 
     @property
     def unwrapped(self) -> Self:

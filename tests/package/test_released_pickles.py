@@ -86,6 +86,7 @@ def test_vector_wrappers_keep_their_settings_and_statistics():
     loaded = pickle.loads(FILE.with_name("released_wrappers.pkl").read_bytes())
     envs, adapted = pickle.loads(pickle.dumps(loaded))
     assert_same(played(envs), played(stack()))
+    assert envs.env.bonus == 3
 
     def play(envs):
         envs.seed(0)

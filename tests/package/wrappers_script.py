@@ -1,7 +1,6 @@
-"""Pickles vector wrappers and an adapter. Run with the release, it wrote the stored file."""
+"""Pickles vector wrappers and an adapter. With the release, `write` made the stored file."""
 
 import pickle
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,14 @@ import numpy as np
 import supersuit_next as sn
 from supersuit_next import wrappers
 from tests.package.pickles_script import LastChange, spread
+
+
+class WithBonus(wrappers.NormalizeReward):
+    bonus = 0
+
+    def __init__(self, envs):
+        super().__init__(envs, gamma=0.9)
+        self.bonus = 3
 
 
 def played(envs):
@@ -21,7 +28,7 @@ def stack():
     envs = sn.make_vec(spread, reseed_episodes=False)
     envs = wrappers.NormalizeObservation(LastChange(envs), clip=2.0)
     envs = wrappers.FrameStackObservation(envs, 2, padding_type="zero")
-    envs = wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(envs, gamma=0.9), 7)
+    envs = wrappers.RecordEpisodeStatistics(WithBonus(envs), 7)
     played(envs)
     return envs
 
@@ -32,5 +39,5 @@ def adapter():
     return sb3.make_vec(spread, reseed_episodes=False)
 
 
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(pickle.dumps((stack(), adapter()), protocol=4))
+def write(path):
+    Path(path).write_bytes(pickle.dumps((stack(), adapter()), protocol=4))

@@ -7,6 +7,7 @@ import weakref
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import pytest
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as stock
@@ -140,6 +141,9 @@ def test_np_random_of_teams_is_seeded_and_saved(wrap):
         state, expected = envs.state_dict(), envs.np_random.random()
         envs.load_state_dict(state)
         assert envs.np_random.random() == expected
+        for wrapper in getattr(envs, "by_team", {"": envs}).values():
+            wrapper.np_random = generator = np.random.default_rng(1)
+            assert envs.unwrapped.np_random is generator
 
 
 @pytest.mark.parametrize("wrap", [lambda envs: envs, wrappers.NormalizeReward])

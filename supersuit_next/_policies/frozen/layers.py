@@ -50,7 +50,7 @@ class _Effect(Enum):
 
 
 def no_preprocessing(kind: _Class) -> _Class:
-    """Marks a wrapper of ours that changes neither observations nor actions. Subclasses may."""
+    """Marks a wrapper of ours that changes neither observations nor actions, but no subclass."""
     _HARMLESS.add(kind)
     return kind
 
