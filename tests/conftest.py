@@ -49,14 +49,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _sample_for_ray(items):
-    """Actors are slow to start, so Ray gets each module's first `backend` and `workers` test.
+    """Actors are slow to start, so Ray gets each folder's first `backend` and `workers` test.
 
     It gets one case of each, drawn by the test's name so that the modes are spread over the tests.
     """
     cases, firsts = {}, {}
     for item in items:
         cases.setdefault(item.function, []).append(item)
-        firsts.setdefault((item.path, "workers" in item.fixturenames), item.function)
+        firsts.setdefault((item.path.parent, "workers" in item.fixturenames), item.function)
     chosen = set()
     for test, each in cases.items():
         if test.__name__ in EVERY_CASE_ON_RAY:
