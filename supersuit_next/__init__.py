@@ -93,8 +93,8 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Load `sb3`, `compat` and SuperSuit's names when they are first asked for."""
-        if name in ("compat", "sb3") or _aliases.is_alias(f"{__name__}.{name}"):
+        """Load the trainers' modules and SuperSuit's names when they are first asked for."""
+        if name in ("compat", "sb3", "skrl", "torchrl") or _aliases.is_alias(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
         if not name.rpartition("_v")[2].isdecimal() and name != "DeprecatedWrapper":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
