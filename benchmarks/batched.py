@@ -1,4 +1,4 @@
-"""Batched mpe2 beside SuperSuit, JaxMARL and VMAS: python -m benchmarks.batched
+"""Batched games beside SuperSuit, JaxMARL and VMAS: python -m benchmarks.batched
 
 JaxMARL and VMAS are timed only if they are installed. They play their own simple_spread, and are
 called from Python once a step, with actions that are already in their own arrays.
@@ -14,13 +14,15 @@ from importlib.util import find_spec
 import numpy as np
 from mpe2 import simple_spread_v4
 from mpe2.all_modules import mpe_environments
+from pettingzoo.sisl import pursuit_v6
 
 import supersuit_next as sn
 from benchmarks.rivals import Rivals
-from benchmarks.timing import print_table, time_runs
+from benchmarks.timing import print_table, time_interleaved, time_runs
 
 SPREAD = simple_spread_v4.parallel_env
 GAME = 25  # steps, after which every scenario but one ends
+PURSUIT_GAME = 500
 BUILD = """
 import psutil, time
 from mpe2 import simple_spread_v4 as spread
@@ -31,11 +33,32 @@ envs = sn.make_vec({}, 4096)
 envs.reset(seed=0)
 print(f"{{time.perf_counter() - began:.2f}} {{memory() - before:,.0f}}")
 """
+# One whole game, and the reset after it. The first env pays for the imports.
+PURSUIT_AT_SCALE = """
+import numpy as np, psutil, time
+import supersuit_next as sn
+memory = lambda: psutil.Process().memory_info().rss / 2**10
+make = lambda copies: sn.make_vec("sisl/pursuit-v6", copies, env_kwargs={{"max_cycles": 100}})
+make(1).reset(seed=0)
+before, began = memory(), time.perf_counter()
+envs = make({0})
+envs.reset(seed=0)
+built, rng = time.perf_counter(), np.random.default_rng(0)
+for _ in range(101):
+    result = envs.step(rng.integers(5, size=envs.num_envs))
+figures = (built - began) * 1e6, (time.perf_counter() - built) * 1e6 / 101, memory() - before
+print(*(f"{{each / {0}:,.0f}}" for each in figures))
+"""
 
 
 def per_step(steps, rounds):
     """The seconds per step, timed over whole games so that the resets count."""
     return time_runs(steps, GAME, rounds=rounds, round_seconds=0.1)
+
+
+def repeat(step, count):
+    for _ in range(count):
+        step()
 
 
 def padded(library, module):
@@ -69,6 +92,32 @@ def scenarios(rounds):
         ratio = f"{t['SuperSuit'] / t['ours']:.0f}x"
         rows.append([name, copies, *cells, f"{t['ours'] * 1e6:,.0f}", ratio])
     print_table(["µs per step", "copies", "SuperSuit", "direct drive", "batched", "ratio"], rows)
+
+
+def pursuit(rounds):
+    """Each round of ours is a whole game and its reset.
+
+    SuperSuit would take minutes over one, so it plays a few steps a round, and pays for no reset.
+    """
+    with Rivals(pursuit_v6.parallel_env, 16) as rivals:
+        runs = {"SuperSuit": (rivals.supersuit(), 4), "ours": (rivals.ours(), PURSUIT_GAME + 1)}
+        calls = {name: partial(repeat, *run) for name, run in runs.items()}
+        seconds = time_interleaved(calls, rounds=rounds, round_seconds=0)
+    t = {name: seconds[name] / count for name, (_, count) in runs.items()}
+    cells = [f"{each * 1e6:,.0f}" for each in t.values()]
+    ratio = f"{t['SuperSuit'] / t['ours']:.0f}x"
+    print_table(["µs per step", *t, "ratio"], [["pursuit, 16 copies", *cells, ratio]])
+
+
+def pursuit_at_scale(rounds):
+    rows = [[f"{n:,}", *figures_of(PURSUIT_AT_SCALE.format(n), 3)] for n in (100, 1000, 10_000)]
+    header = ["µs to build and reset a copy", "µs to step a copy", "KiB a copy"]
+    print_table(["copies of pursuit", *header], rows)
+
+
+def figures_of(script, count):
+    """The last words that a script prints, in a process of its own."""
+    return subprocess.check_output([sys.executable, "-c", script], text=True).split()[-count:]
 
 
 def jaxmarl_step(copies):
@@ -117,20 +166,22 @@ def simulators(rounds):
         with Rivals(SPREAD, copies) as rivals:
             steps = {"ours": rivals.ours()} | {name: make(copies) for name, make in peers.items()}
             t = per_step(steps, rounds)
-        rows.append([copies, *(f"{each * 1e6:,.0f}" for each in t.values())])
-    print_table(["µs per step of so many copies", "ours", *peers], rows)
+        cells = [f"{each * 1e6:,.0f}" for each in t.values()]
+        ratios = [f"{t[name] / t['ours']:.2f}x" for name in peers]
+        rows.append([f"simple_spread, {copies:,} copies", *cells, *ratios])
+    print_table(["µs per step", "ours", *peers, *(f"over {name}" for name in peers)], rows)
 
 
 def building(rounds):
     rows = []
     for source in ("spread.parallel_env", "lambda: spread.parallel_env()"):
-        figures = subprocess.check_output([sys.executable, "-c", BUILD.format(source)], text=True)
-        rows.append([source, *figures.split()[-2:]])
+        rows.append([source, *figures_of(BUILD.format(source), 2)])
     print_table(["building and resetting 4,096 copies of", "seconds", "MiB"], rows)
 
 
 def main():
-    parts = {part.__name__: part for part in (scenarios, simulators, building)}
+    every = scenarios, pursuit, pursuit_at_scale, simulators, building
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)

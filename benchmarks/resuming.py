@@ -18,15 +18,19 @@ from mpe2 import simple_spread_v4
 from pettingzoo.atari import pong_v3
 from pettingzoo.butterfly import knights_archers_zombies_v11
 from pettingzoo.sisl import pursuit_v6
+from pettingzoo.sisl.pursuit.utils.controllers import SingleActionPolicy
 
 import supersuit_next as sn
 from benchmarks.rivals import Rivals
 from benchmarks.soak import Walk
 from benchmarks.timing import print_table, time_runs
 
+# A slow env to replay. Pursuit never asks this controller to act, but is not batched with one.
+UNBATCHED_PURSUIT = partial(pursuit_v6.parallel_env, pursuer_controller=SingleActionPolicy(4))
 ENVS = {  # name: (copies, factory, the steps after which it is saved)
     "knights_archers_zombies": (4, knights_archers_zombies_v11.parallel_env, 100),
-    "pursuit": (4, pursuit_v6.parallel_env, 250),
+    "pursuit, direct drive": (4, UNBATCHED_PURSUIT, 250),
+    "pursuit, batched": (4, pursuit_v6.parallel_env, 250),
     "simple_spread, batched": (16, simple_spread_v4.parallel_env, 12),
     "simple_spread, more": (256, simple_spread_v4.parallel_env, 12),
     "simple_spread, many": (4096, simple_spread_v4.parallel_env, 12),

@@ -5,9 +5,11 @@ from typing import Any
 
 from supersuit_next._fast.family import Family
 from supersuit_next._fast.mpe2.family import Mpe2
+from supersuit_next._fast.pursuit.family import Pursuit
 
 FAMILIES: list[Family] = [
     Mpe2(),
+    Pursuit(),
 ]
 
 
