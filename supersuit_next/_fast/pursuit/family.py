@@ -91,7 +91,7 @@ class PursuitGames(PursuitRules):
             return "agents share a position"
         if raw.agents and (game.frames >= game.max_cycles or game.evaders_gone.all()):
             return "its game will end in the middle of a step"
-        self.draw_grid(np.zeros(1, np.intp))
+        self.draw_grid()
         self.frames[0], self.steps[0], self.is_over[0] = game.frames, raw.steps, not raw.agents
         self.rngs[0], self.last_paid[0] = game.np_random, game.latest_reward_state
         self.unclaimed[0] = [raw._cumulative_rewards.get(a, 0) for a in self.possible_agents]

@@ -1,11 +1,10 @@
 """The rules of pursuit, for many copies at once."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from supersuit_next._envs.batched import BatchedResult
@@ -64,7 +63,7 @@ class PursuitRules(Games):
         self.rngs = np.full(num_copies, None)
 
     def _chart(self, walls: NDArray[np.bool_]) -> None:
-        """Make the tables that say, for each cell, where moves lead and what makes a catch."""
+        """Make the tables, by direction and cell, of where moves lead and what makes a catch."""
         self._size = x_size, y_size = walls.shape
         blocked = np.pad(walls.T, self._margin, constant_values=True)
         self._shape, self._blocked = blocked.shape, blocked.ravel()
@@ -75,8 +74,8 @@ class PursuitRules(Games):
         here, there = self.cell(x, y), self.cell(to_x, to_y)
 
         def by_cell(values: NDArray[Any]) -> Ints:
-            table = np.full((blocked.size, values.shape[1]), CAUGHT, np.intp)
-            table[here[:, 0]] = values
+            table = np.full((values.shape[1], blocked.size), CAUGHT, np.intp)
+            table[:, here[:, 0]] = values.T
             return table
 
         self._leads_to = by_cell(np.where(self._blocked[there], here, there))
@@ -88,7 +87,7 @@ class PursuitRules(Games):
         counts = (to_x > 0) & (to_x < x_size) & (to_y > 0) & (to_y < y_size)
         walled = (counts & self._blocked[there])[:, :STAY].sum(1, keepdims=True)
         sides = 4 - walled - np.isin(x, (0, x_size - 1)) - np.isin(y, (0, y_size - 1))
-        self._open_sides = by_cell(sides)[:, 0]
+        self._open_sides = by_cell(sides)[0]
 
     def cell(self, x: Any, y: Any) -> Any:
         """The cell at these coordinates of the map."""
@@ -111,15 +110,17 @@ class PursuitRules(Games):
         self, copies: Ints, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]
     ) -> BatchedResult:
         """Start a game in each of `copies`. Options are ignored, as they are by PettingZoo."""
-        for slot, seed in zip(copies.tolist(), seeds, strict=True):
-            if seed is not None or self.rngs[slot] is None:
-                self.rngs[slot] = np.random.default_rng(seed)
-            self.cells[slot] = self._scatter(self.rngs[slot])
-        self.previous[copies] = self.cell(0, 0)
-        for array in (self.frames, self.steps, self.is_over, self.last_paid, self.unclaimed):
-            array[copies] = 0
-        self.draw_grid(copies)
-        return BatchedResult(self._observe(copies))
+        games = self._select(copies)
+        for slot, seed in enumerate(seeds):
+            if seed is not None or games.rngs[slot] is None:
+                games.rngs[slot] = np.random.default_rng(seed)
+            games.cells[slot] = self._scatter(games.rngs[slot])
+        games.previous.fill(self.cell(0, 0))
+        for array in (games.frames, games.steps, games.is_over, games.last_paid, games.unclaimed):
+            array.fill(0)
+        games.draw_grid()
+        self.commit(copies, games)
+        return BatchedResult(games._observe())
 
     def _scatter(self, rng: np.random.Generator) -> list[int]:
         """Draw everyone's first cell. Nobody starts on or beside one of its own kind."""
@@ -135,96 +136,106 @@ class PursuitRules(Games):
                 cell = self.cell(int(rng.integers(*xs)), int(rng.integers(*ys)))
                 if not (cell in taken or self._blocked[cell]):
                     cells.append(cell)
-                    taken.update(self._leads_to[cell].tolist())
+                    taken.update(self._leads_to[:, cell].tolist())
         return cells
 
-    def draw_grid(self, copies: Ints) -> None:
-        """Make the grids of these copies agree with their `cells`."""
-        self.grid[copies] = self._empty
-        for who, channel in ((self.pursuers, _PURSUERS), (self.evaders, _EVADERS)):
-            self._count(self._entries(copies, self.cells[copies, who], channel))
-
     def step(self, copies: Ints, actions: Ints) -> BatchedResult:
-        """Play each pursuer's turn, remove the evaders that are caught, and move the rest."""
-        before = self._tags(copies)
-        self._move(copies, self.pursuers, _PURSUERS, actions)
-        # PettingZoo pays everyone after each pursuer's turn, so this is (turns, copies, pursuers).
-        paid = np.where(self._has_moved, self._tags(copies), before)
-        paid[-1] += self._catch * self._remove_caught(copies)
-        paid[-1] += self._urgency
-        mean = paid.sum(2, keepdims=True) / len(paid)
-        paid = self._local_ratio * paid + (1 - self._local_ratio) * mean
-        self.last_paid[copies] = paid[-1]
-        self.unclaimed[copies] = paid.sum(0, where=self._has_moved)
-
-        free = self.cells[copies, self.evaders] != CAUGHT
-        left, moves = free.sum(1), np.full(free.shape, STAY)
-        if self._evaders_move:  # one call gives the same numbers as a call for each evader
-            draws = zip(self.rngs[copies], left.tolist(), strict=True)
-            moves[free] = np.concatenate([rng.integers(len(MOVES), size=n) for rng, n in draws])
-        self._move(copies, self.evaders, _EVADERS, moves)
-
-        self.steps[copies] += len(paid)
-        self.frames[copies] += 1
-        truncated = self.frames[copies] >= self._max_cycles
-        over = self.is_over[copies] = truncated | (left == 0)
-        flags = (over & ~truncated, truncated) if over.any() else ()
-        # PettingZoo adds the rewards to zero, which clears the sign of a negative zero.
-        return BatchedResult(self._observe(copies), paid.sum(0) + 0.0, *flags)
-
-    def _tags(self, copies: Ints) -> NDArray[np.float64]:
-        """What one turn pays each pursuer for the evaders beside it."""
-        tagged = self._tagged.take(self.cells[copies, self.pursuers], 0)
-        evaders = self.grid.take(self._entries(copies, tagged, _EVADERS))
-        paid: NDArray[np.float64] = self._tag * evaders.sum(2, dtype=np.float64)
-        return paid / len(self.possible_agents)
-
-    def _move(self, copies: Ints, who: slice, channel: int, actions: Ints) -> None:
-        old = self.cells[copies, who]
-        new = self.cells[copies, who] = self._leads_to[old, actions]
-        is_blocked = (new == old) & (actions != STAY)
-        self.previous[copies, who] = np.where(is_blocked, self.previous[copies, who], old)
-        self.grid.put(self._entries(copies, old, channel), 0)
-        self._count(self._entries(copies, new, channel))
-
-    def _remove_caught(self, copies: Ints) -> NDArray[np.bool_]:
-        """Take the caught evaders off the map, and return which pursuers had a part in that."""
-        cells = self.cells[copies]
-        pursuers, evaders = cells[:, self.pursuers], cells[:, self.evaders]
-        catchers = self._entries(copies, self._catchers.take(evaders, 0), _PURSUERS)
-        present = self.grid.take(catchers)
-        if self._must_surround:
-            caught = (present > 0).sum(2) == self._open_sides[evaders]
-        else:
-            caught = present[..., 0] >= self._n_catch
-        caught &= evaders != CAUGHT
-        if not caught.any():
-            return np.zeros(pursuers.shape, bool)
-        self.grid.put(self._entries(copies, evaders, _EVADERS)[caught], 0)
-        self.cells[copies, self.evaders] = np.where(caught, CAUGHT, evaders)
-        return np.isin(self._entries(copies, pursuers, _PURSUERS), catchers[caught])
-
-    def _entries(self, copies: Ints, cells: Ints, channel: int) -> Ints:
-        """The flat indices in `grid` of one channel of `cells`, which has a row for each copy."""
-        firsts = copies * self._empty.size + channel
-        return cells * len(_WALL) + firsts.reshape(-1, *[1] * (cells.ndim - 1))
-
-    def _count(self, entries: Ints) -> None:
-        # `add.at` is quick only with flat indices and a value of the array's own dtype.
-        np.add.at(self.grid.reshape(-1), entries.ravel(), np.float32(1))
-
-    def _observe(self, copies: Ints) -> NDArray[np.float32]:
-        size = self._range
-        grids = self.grid.reshape(self.num_copies, *self._shape, -1)
-        windows = sliding_window_view(grids, (size, size, len(_WALL)), (1, 2, 3))
-        y, x = np.divmod(self.cells[copies, self.pursuers], self._shape[1])
-        reach = self._margin - 1
-        seen: NDArray[np.float32] = windows[copies[:, None], y - reach, x - reach, 0]
-        if size % 2 == 0:  # PettingZoo fills in a window of odd size, and leaves the rest as wall
-            seen[:, :, -1] = seen[:, :, :, -1] = _WALL
-        return seen
+        games = self._select(copies)
+        result = games._step_all(actions)
+        self.commit(copies, games)
+        return result
 
     def state(self, copies: Ints) -> NDArray[np.float32]:
         """The whole map of each of `copies`."""
         inside = slice(self._margin, -self._margin)
         return self.grid.reshape(self.num_copies, *self._shape, -1)[copies, inside, inside]
+
+    def _select(self, copies: Ints) -> Self:
+        """A batch of just these games, so that the methods below need not deal in subsets."""
+        return self if len(copies) == self.num_copies else self.extract(copies)
+
+    def _step_all(self, actions: Ints) -> BatchedResult:
+        """Play each pursuer's turn, remove the evaders that are caught, and move the rest."""
+        before = self._tags()
+        self._move(self.pursuers, _PURSUERS, actions)
+        # PettingZoo pays everyone after each pursuer's turn, so this is (turns, copies, pursuers).
+        paid = np.where(self._has_moved, self._tags(), before)
+        paid[-1] += self._catch * self._remove_caught()
+        paid[-1] += self._urgency
+        mean = paid.sum(2, keepdims=True) / len(paid)
+        paid = self._local_ratio * paid + (1 - self._local_ratio) * mean
+        self.last_paid[:] = paid[-1]
+        (paid * self._has_moved).sum(0, out=self.unclaimed)
+
+        free = self.cells[:, self.evaders] != CAUGHT
+        left, moves = free.sum(1), np.full(free.shape, STAY)
+        if self._evaders_move:  # one call gives the same numbers as a call for each evader
+            draws = zip(self.rngs, left, strict=True)
+            moves[free] = np.concatenate([rng.integers(len(MOVES), size=n) for rng, n in draws])
+        self._move(self.evaders, _EVADERS, moves)
+
+        self.steps += len(paid)
+        self.frames += 1
+        truncated = self.frames >= self._max_cycles
+        self.is_over = truncated | (left == 0)
+        flags = (self.is_over & ~truncated, truncated) if np.count_nonzero(self.is_over) else ()
+        # PettingZoo adds the rewards to zero, which clears the sign of a negative zero.
+        return BatchedResult(self._observe(), paid.sum(0) + 0.0, *flags)
+
+    def _tags(self) -> NDArray[np.float64]:
+        """What one turn pays each pursuer for the evaders beside it."""
+        tagged = self._tagged.take(self.cells[:, self.pursuers], 1)
+        evaders = self.grid.take(self._entries(tagged, _EVADERS)).sum(0).astype(np.float64)
+        paid: NDArray[np.float64] = self._tag * evaders / len(self.possible_agents)
+        return paid
+
+    def _move(self, who: slice, channel: int, actions: Ints) -> None:
+        old = self.cells[:, who]
+        new = self._leads_to[actions, old]
+        np.copyto(self.previous[:, who], old, where=(new != old) | (actions == STAY))
+        self.grid.reshape(-1)[self._entries(old, channel)] = 0
+        self._count(self._entries(new, channel))
+        self.cells[:, who] = new
+
+    def _remove_caught(self) -> NDArray[np.bool_]:
+        """Take the caught evaders off the map, and return which pursuers had a part in that."""
+        pursuers, evaders = self.cells[:, self.pursuers], self.cells[:, self.evaders]
+        catchers = self._entries(self._catchers.take(evaders, 1), _PURSUERS)
+        present = self.grid.take(catchers)
+        if self._must_surround:
+            caught = np.minimum(present, 1).sum(0) == self._open_sides.take(evaders)
+        else:
+            caught = present[0] >= self._n_catch
+        caught &= evaders != CAUGHT
+        if not np.count_nonzero(caught):
+            return np.zeros(pursuers.shape, bool)
+        self.grid.reshape(-1)[self._entries(evaders, _EVADERS)[caught]] = 0
+        evaders[caught] = CAUGHT
+        return np.isin(self._entries(pursuers, _PURSUERS), catchers[:, caught], kind="sort")
+
+    def draw_grid(self) -> None:
+        """Make `grid` agree with `cells`."""
+        self.grid[:] = self._empty
+        self._count(self._entries(self.cells[:, self.pursuers], _PURSUERS))
+        self._count(self._entries(self.cells[:, self.evaders], _EVADERS))
+
+    def _entries(self, cells: Ints, channel: int) -> Ints:
+        """The flat indices in `grid` of a channel of `cells`, which is `(..., copies, agents)`."""
+        return cells * len(_WALL) + np.arange(channel, self.grid.size, self._empty.size)[:, None]
+
+    def _count(self, entries: Ints) -> None:
+        # `add.at` is quick only with flat indices and a value of the array's own dtype.
+        np.add.at(self.grid.reshape(-1), entries.ravel(), np.float32(1))
+
+    def _observe(self) -> NDArray[np.float32]:
+        size, width, (_, cell_bytes, item_bytes) = self._range, self._shape[1], self.grid.strides
+        # A view with the window whose first corner is each cell. NumPy's `sliding_window_view`
+        # takes longer to make one than it takes to copy the observations out of it.
+        corners = self.num_copies * len(self._empty) - (size - 1) * (width + 1)
+        shape, strides = (size, size, len(_WALL)), (width * cell_bytes, cell_bytes, item_bytes)
+        windows = np.ndarray((corners, *shape), np.float32, self.grid, 0, (cell_bytes, *strides))
+        centres = self._entries(self.cells[:, self.pursuers], 0) // len(_WALL)
+        seen: NDArray[np.float32] = windows[centres - (self._margin - 1) * (width + 1)]
+        if size % 2 == 0:  # PettingZoo fills in a window of odd size, and leaves the rest as wall
+            seen[:, :, -1] = seen[:, :, :, -1] = _WALL
+        return seen
