@@ -1,6 +1,6 @@
 """A nested space as a flat list of leaves, each stored in one array, and the form of its masks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,7 +148,19 @@ def _repeat_padding(space: Space[Any], count: int) -> Any:
 
 
 MASKABLE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-MASK_KEYS = ("action_mask", "action_masks")  # as a key of an observation or info, or as a method
+MASK_KEYS = ("action_mask", "action_masks")  # as a key of an observation or info
+MASK_METHODS = ("action_masks", "action_mask", "get_avail_actions")  # the last is SMAC's
+
+
+def is_maskable(space: Space[Any]) -> bool:
+    """Whether masks apply to an action space, or to some part of a Tuple or Dict one."""
+    return any(isinstance(part, MASKABLE) for _, part, _ in walk(space))
+
+
+def mask_paths(space: Space[Any]) -> list[tuple[Any, ...]]:
+    """The keys that lead to each mask that an observation space declares, outermost first."""
+    paths = (path for path, _, _ in walk(space) if path and path[-1] in MASK_KEYS)
+    return sorted(paths, key=len)
 
 
 def mask_key(space: Space[Any]) -> str | None:
@@ -165,24 +177,64 @@ def observed_mask(tree: SpaceTree) -> int | None:
 
 def mask_width(space: Space[Any]) -> int:
     """How many choices a row's mask covers."""
+    if not is_maskable(space):
+        raise VecEnvTypeError(
+            "Action masks need a Discrete, MultiDiscrete or MultiBinary action space, or a Tuple "
+            f"or Dict that holds one, got {space}."
+        )
+    return _width(space)
+
+
+def mask_columns(space: Space[Any]) -> dict[tuple[Any, ...], slice]:
+    """By the path of each maskable leaf of an action space: its columns in a flat mask."""
+    columns, end = {}, 0
+    for path, part, _ in walk(space):
+        if isinstance(part, MASKABLE):
+            columns[path] = slice(end, end := end + _width(part))
+    return columns
+
+
+def _width(space: Space[Any]) -> int:
     if isinstance(space, spaces.Discrete):
         return int(space.n)
     if isinstance(space, spaces.MultiDiscrete):
         return int(space.nvec.sum())
     if isinstance(space, spaces.MultiBinary):
         return 2 * int(np.prod(space.shape))
-    raise VecEnvTypeError(
-        f"Action masks need a Discrete, MultiDiscrete or MultiBinary action space, got {space}."
-    )
+    if isinstance(space, spaces.Dict):
+        return sum(map(_width, space.values()))
+    return sum(map(_width, space)) if isinstance(space, spaces.Tuple) else 0
 
 
 def flat_mask(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
-    """A flat mask from a flat one, or from one in the form that `space.sample` takes."""
-    array = as_numbers(mask)
+    """A flat mask from a flat one, or from one in the form that `space.sample` takes.
+
+    Raises:
+        ValueError: It is no mask for this space.
+    """
+    flags = _flatten(mask, space)
+    if flags.size != _width(space):
+        raise ValueError("the wrong width")
+    return flags
+
+
+def fits_mask(mask: Any, space: Space[Any]) -> bool:
+    """Whether `flat_mask` takes it."""
+    try:
+        flat_mask(mask, space)
+    except ValueError:
+        return False
+    return True
+
+
+def _flatten(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
+    array = None if isinstance(mask, Mapping) else as_numbers(mask)
+    if isinstance(space, spaces.Dict | spaces.Tuple) and (array is None or array.ndim > 1):
+        return _join_parts(mask, space)
     if array is None:  # MultiDiscrete's has an array per dimension, of any lengths
         if not isinstance(mask, tuple | list):
             raise ValueError("not numbers")
-        return np.concatenate([flat_mask(each, space) for each in mask])
+        return np.concatenate([_flatten(each, space) for each in mask])
     if isinstance(space, spaces.MultiBinary) and array.shape == space.shape:
         # Each entry is 0 or 1 to force that value, or 2 to leave the choice free.
         free = array == 2
@@ -195,3 +247,18 @@ def flat_mask(mask: Any, space: Space[Any]) -> NDArray[np.bool_]:
     if (flags != array).any():
         raise ValueError("not 0 or 1")
     return flags.reshape(-1)
+
+
+def _join_parts(mask: Any, space: Any) -> NDArray[np.bool_]:
+    """The flat mask of a Dict or Tuple, from one for each part. None leaves a part free."""
+    if isinstance(space, spaces.Dict):
+        if not isinstance(mask, Mapping) or not mask.keys() <= space.keys():
+            raise ValueError("not a dict with the space's keys")
+        pairs = [(mask.get(key), part) for key, part in space.items()]
+    elif isinstance(mask, Mapping) or not np.iterable(mask):
+        raise ValueError("not a sequence")
+    else:
+        pairs = list(zip(mask, space, strict=True))
+    return np.concatenate(
+        [np.ones(_width(part), np.bool_) if x is None else flat_mask(x, part) for x, part in pairs]
+    )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import count
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.seeds import mix, mix_arrays, uniform
-from supersuit_next._core.spaces import MASKABLE, Leaf, bounds, mask_width
+from supersuit_next._core.spaces import MASKABLE, Leaf, bounds, mask_columns
 from supersuit_next._core.states import State
 from supersuit_next._policies.players import LibraryPolicy, Move, Player, Request, Seats
 
@@ -18,9 +18,10 @@ from supersuit_next._policies.players import LibraryPolicy, Move, Player, Reques
 class RandomPolicy(LibraryPolicy):
     """Plays each legal action with equal chance. Pass it to a `view` or to `evaluate`.
 
-    An action space with no masks is sampled as Gymnasium does it. A draw depends only on `seed`,
-    the seed of the copy, the game, the agent and the number of its move. So `reset(seed=)` repeats
-    a run on every backend, in whatever order the copies are stepped.
+    It obeys masks in each part of a Tuple or Dict action too. A space that cannot be masked is
+    sampled as Gymnasium does it. A draw depends only on `seed`, the seed of the copy, the game, the
+    agent and the number of its move. So `reset(seed=)` repeats a run on every backend, in whatever
+    order the copies are stepped.
 
     Args:
         seed: Another seed gives other moves in the same games.
@@ -41,44 +42,68 @@ class RandomPolicy(LibraryPolicy):
 
 class _RandomPlayer(Player):
     def __init__(self, seed: int, seats: Seats) -> None:
-        self._tree = seats.team.action
-        self._salts = [mix("moves", seed, which) for which in range(len(self._tree.leaves))]
+        self._tree = tree = seats.team.action
+        columns = mask_columns(tree.space)
+        self._width = max((each.stop for each in columns.values()), default=0)
+        self._samplers = [
+            _Sampler(leaf, mix("moves", seed, which), columns.get(leaf.path))
+            for which, leaf in enumerate(tree.leaves)
+        ]
 
     def propose(self, request: Request) -> Move:
-        masks = request.action_masks() if isinstance(self._tree.space, MASKABLE) else None
-        if masks is not None and masks.shape[1] != mask_width(self._tree.space):
+        masks = request.action_masks() if self._width else None
+        if masks is not None and masks.shape[1] != self._width:
             raise VecEnvValueError(
                 f"Expected action masks for {self._tree.space}, but they are {masks.shape[1]} "
                 "wide. Give the wrapper that changes the actions an action_masks() of its own."
             )
-        seeds, leaves = request.move_seeds(), zip(self._tree.leaves, self._salts, strict=True)
-        parts = [_sample(leaf, mix_arrays(seeds, salt), masks) for leaf, salt in leaves]
-        return Move(self._tree.nest(parts))
+        seeds = request.move_seeds()
+        return Move(self._tree.nest([each.sample(seeds, masks) for each in self._samplers]))
 
 
-def _sample(leaf: Leaf, seeds: NDArray[np.uint64], masks: NDArray[np.bool_] | None) -> Any:
-    """A batch with a value for each seed."""
-    space, shape = leaf.space, (len(seeds), *leaf.shape)
-    is_interval = isinstance(space, spaces.Box) and leaf.dtype.kind == "f" and space.is_bounded()
-    if not (is_interval or isinstance(space, MASKABLE)):
-        own = copy.deepcopy(space)
-        values = []
+class _Sampler:
+    """Draws one leaf of the actions. `columns` is its part of a mask, if it can be masked."""
+
+    def __init__(self, leaf: Leaf, salt: int, columns: slice | None) -> None:
+        self._leaf, self._salt, self._columns = leaf, salt, columns
+        space = leaf.space
+        is_float_box = isinstance(space, spaces.Box) and leaf.dtype.kind == "f"
+        self._in_arrays = isinstance(space, MASKABLE) or (is_float_box and space.is_bounded())  # type: ignore[attr-defined]
+        self._low, self._high = (np.broadcast_to(x, leaf.shape).reshape(-1) for x in bounds(space))
+        self._dimensions = np.arange(len(self._low), dtype=np.uint64)
+
+    def sample(self, move_seeds: NDArray[np.uint64], masks: Any) -> Any:
+        """A batch with a value for each seed."""
+        leaf, low, high = self._leaf, self._low, self._high
+        seeds = mix_arrays(move_seeds, self._salt)
+        if not self._in_arrays:
+            return self._one_by_one(seeds)
+        draws = uniform(mix_arrays(seeds[:, None], self._dimensions))
+        if self._columns is None:
+            values = np.clip(low * (1 - draws) + high * draws, low, high).astype(leaf.dtype)
+        else:
+            values, end = np.empty(draws.shape, leaf.dtype), self._columns.start
+            for index, (first, last) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+                start, end = end, end + last - first + 1
+                values[:, index] = first + _pick_legal(masks[:, start:end], draws[:, index])
+        return values.reshape((len(seeds), *leaf.shape))
+
+    def _one_by_one(self, seeds: NDArray[np.uint64]) -> Any:
+        space, values = copy.deepcopy(self._leaf.space), []
         for seed in seeds.tolist():
-            own.seed(seed)
-            values.append(own.sample())
-        return np.array(values, leaf.dtype) if leaf.fixed else tuple(values)
+            space.seed(seed)
+            values.append(space.sample())
+        return np.array(values, self._leaf.dtype) if self._leaf.fixed else tuple(values)
 
-    low, high = (np.broadcast_to(each, leaf.shape).reshape(-1) for each in bounds(space))
-    draws = uniform(mix_arrays(seeds[:, None], np.arange(len(low), dtype=np.uint64)))
-    if is_interval:
-        between = np.clip(low * (1 - draws) + high * draws, low, high)
-        return between.astype(leaf.dtype).reshape(shape)
-    chosen, end = np.empty(draws.shape, leaf.dtype), 0
-    for index, (first, last) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        start, end = end, end + last - first + 1
-        if masks is None:
-            chosen[:, index] = first + np.floor(draws[:, index] * (end - start))
-        else:  # a row with no legal action gets the space's first action
-            so_far = masks[:, start:end].cumsum(axis=1)
-            chosen[:, index] = first + (so_far > draws[:, [index]] * so_far[:, -1:]).argmax(axis=1)
-    return chosen.reshape(shape)
+
+def _pick_legal(masks: NDArray[np.bool_], draws: NDArray[np.float64]) -> NDArray[np.intp]:
+    """For each row, the legal column that its draw from [0, 1) picks, or 0 if none is legal."""
+    # Listing the legal cells is far quicker than a cumulative sum along each row.
+    legal = np.flatnonzero(masks)
+    row_starts = np.arange(0, masks.size + 1, masks.shape[1])
+    firsts = legal.searchsorted(row_starts)
+    counts = firsts[1:] - firsts[:-1]
+    if not len(legal):
+        return counts
+    picked = legal.take(firsts[:-1] + (draws * counts).astype(np.intp), mode="clip")
+    return np.where(counts, picked - row_starts[:-1], 0)

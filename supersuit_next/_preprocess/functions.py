@@ -2,11 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict, Discrete, Tuple
+from numpy.typing import NDArray
 
+from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.spaces import (
+    SpaceTree,
+    bounds,
+    fits_mask,
+    flat_mask,
+    is_maskable,
+    mask_columns,
+    mask_paths,
+)
 from supersuit_next._preprocess.transform import AgentSpec, Transform, box_between
 
 Function = Callable[..., Any]
@@ -24,19 +38,36 @@ class MapObservation(Transform):
         self._own, self._name = agent.observation_space, _agent_argument(change, 2, agent)
         if change_space is None:
             space = agent.box("Leaving out change_obs_space_fn")
-            bounds = (self.observation(bound.copy()) for bound in (space.low, space.high))
-            self.observation_space = box_between(*bounds)
+            corners = (self.observation(bound.copy()) for bound in (space.low, space.high))
+            self.observation_space = box_between(*corners)
         else:
             self.observation_space = _new_space(change_space, agent.observation_space, agent)
 
+    @cached_property
+    def drops_masks(self) -> bool:  # type: ignore[override]
+        """Whether observations that could hold a mask become ones that declare none."""
+        return isinstance(self._own, Dict | Tuple) and not mask_paths(self.observation_space)
+
     def observation(self, observation: Any) -> Any:
+        if self.drops_masks:  # First, since the function may take the mask out in place.
+            masks = self.masks_in(observation)
+            # Several masks side by side are not one agent's, so none of them is carried.
+            outermost = [mask for path, mask in masks.items() if len(path) == min(map(len, masks))]
+            self.dropped_mask = snapshot(outermost[0]) if len(outermost) == 1 else None
         if self._name:
             return self._change(observation, self._own, *self._name)
         return self._change(observation, self._own)  # A starred call is slower.
 
 
 class MapAction(Transform):
-    """Offers `change_space(space[, agent])`, and applies `change(action, space[, agent])`."""
+    """Offers `change_space(space[, agent])`, and applies `change(action, space[, agent])`.
+
+    To carry a mask, it tries `change` once on each action of a Discrete space. From then on it
+    checks each action that is played against that table, which a function with state would spoil.
+    """
+
+    _table: NDArray[np.intp] | None = None  # for each action offered: `_choices` of the env's
+    _varies = False
 
     def __init__(self, agent: AgentSpec, change: Function, change_space: Function) -> None:
         super().__init__(agent)
@@ -45,7 +76,61 @@ class MapAction(Transform):
         self.action_space = _new_space(change_space, agent.action_space, agent)
 
     def action(self, action: Any) -> Any:
-        return self._change(action, self._own, *self._name)
+        if self._table is None:
+            return self._change(action, self._own, *self._name)
+        place = int(np.asarray(action).item() - bounds(self.action_space)[0])
+        changed = self._change(action, self._own, *self._name)
+        if 0 <= place < len(self._table):
+            self._varies |= self._choices(changed) != self._table[place].tolist()
+        return changed
+
+    def mask(self, mask: Any) -> Any:
+        own, offered = self._own, self.action_space
+        is_own, is_offered = fits_mask(mask, own), fits_mask(mask, offered)
+        if not is_maskable(own) or (is_offered and not is_own):
+            return mask  # It was made for the new actions, outside this wrapper.
+        if not isinstance(offered, Discrete):
+            raise _cannot_carry(f"it offers {offered}, and only a Discrete space can be tried out")
+        if self._table is None:
+            actions = np.arange(offered.n, dtype=offered.dtype) + offered.start
+            changed = (self._change(action, own, *self._name) for action in actions)
+            self._table = np.array([*map(self._choices, changed)], np.intp)
+        if self._varies:
+            raise _cannot_carry("its function does not always turn an action into the same one")
+        # Such a mask may have been reordered to match already, as when a board is mirrored.
+        if is_offered and not np.array_equal(self._table, np.arange(offered.n)[:, None]):
+            raise _cannot_carry("it reorders the actions, and a mask could be in either order")
+        return np.append(flat_mask(mask, own), False)[self._table].all(axis=1)
+
+    def _choices(self, action: Any) -> list[int]:
+        """The columns of the env's mask that an action of its needs. -1 is one that it lacks."""
+        found = []
+        for leaf, start, lows, sizes in self._dimensions:
+            values = np.ravel(leaf.pick(action)).tolist()
+            for value, low, size in zip(values, lows, sizes, strict=True):
+                found.append(start + int(value) - low if 0 <= value - low < size else -1)
+                start += size
+        return found
+
+    @cached_property
+    def _dimensions(self) -> list[tuple[Any, int, list[int], list[int]]]:
+        """For each maskable leaf: itself, its first column, and its lowest values and sizes."""
+        columns, found = mask_columns(self._own), []
+        for leaf in SpaceTree(self._own).leaves:
+            if leaf.path in columns:
+                low, high = (np.broadcast_to(x, leaf.shape).ravel() for x in bounds(leaf.space))
+                found.append(
+                    (leaf, columns[leaf.path].start, low.tolist(), (high - low + 1).tolist())
+                )
+        return found
+
+
+def _cannot_carry(reason: str) -> VecEnvTypeError:
+    return VecEnvTypeError(
+        f"action_lambda_v1 cannot carry the env's action masks, because {reason}. Give the env "
+        "that it returns a method for the masks of the new actions, as in "
+        "env.action_masks = lambda agent: ..."
+    )
 
 
 class MapReward(Transform):

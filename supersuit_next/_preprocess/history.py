@@ -2,6 +2,7 @@
 
 import functools
 from collections import deque
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose, count
 from supersuit_next._core.copying import snapshot
+from supersuit_next._preprocess.placement import Keys
 from supersuit_next._preprocess.transform import (
     AgentSpec,
     Transform,
@@ -128,7 +130,7 @@ class MaxObservation(_Recent):
 
 
 class DelayObservation(_Recent):
-    """Gives the observation of `delay` steps ago, or a blank one that allows every action."""
+    """Gives the observation of `delay` steps ago, or a blank one. A mask in it stays current."""
 
     def __init__(self, agent: AgentSpec, delay: int) -> None:
         super().__init__(agent)
@@ -140,4 +142,18 @@ class DelayObservation(_Recent):
         recent = self.memory
         # Without a copy, an env that reuses its array would not be delayed at all.
         recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))
-        return recent.popleft() if len(recent) > self._delay else snapshot(self._blank)
+        delayed = recent.popleft() if len(recent) > self._delay else snapshot(self._blank)
+        if type(observation) is not ndarray:
+            for path, mask in self.masks_in(observation).items():
+                delayed = _with_entry(delayed, path, snapshot(mask))
+        return delayed
+
+
+def _with_entry(value: Any, path: Keys, entry: Any) -> Any:
+    """A nested value like this one, but with `entry` at `path`."""
+    if not path:
+        return entry
+    key, rest = path[0], path[1:]
+    if isinstance(value, Mapping):
+        return {**value, key: _with_entry(value.get(key), rest, entry)}
+    return (*value[:key], _with_entry(value[key], rest, entry), *value[key + 1 :])

@@ -1,7 +1,8 @@
 """Padding: one space that holds several agents' spaces, and the transforms into and out of it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,17 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arrays import cast
 from supersuit_next._core.errors import VecEnvValueError
-from supersuit_next._core.spaces import MASK_KEYS, SpaceTree, bounds, mask_key
+from supersuit_next._core.spaces import (
+    MASK_KEYS,
+    SpaceTree,
+    bounds,
+    flat_mask,
+    is_maskable,
+    mask_columns,
+    mask_key,
+    mask_paths,
+    mask_width,
+)
 from supersuit_next._preprocess.placement import Keys, Placement, Placements, corner
 from supersuit_next._preprocess.transform import AgentSpec, Role, Transform, mask_flags, subject
 
@@ -35,6 +46,24 @@ class PadObservation(Transform):
     def placements(self) -> Placements:
         """Where each array that grows goes."""
         return _corners(self.agent.observation_space, self.observation_space)
+
+    def own_mask(self, mask: Any) -> Any:
+        return mask if self._mask_path is None else self._cut_back(mask, self._mask_path)
+
+    @cached_property
+    def _mask_path(self) -> Keys | None:
+        return next(iter(mask_paths(self.agent.observation_space)), None)
+
+    def _cut_back(self, mask: Any, path: Keys) -> Any:
+        """Undo `_widen`, for each array of the mask that has the padded shape."""
+        if placement := self.placements.get(path):
+            is_padded = getattr(mask, "shape", None) == placement.template.shape
+            return placement.read(mask) if is_padded else mask
+        if not any(each[: len(path)] == path for each in self.placements):
+            return mask
+        if isinstance(mask, Mapping):
+            return {key: self._cut_back(part, (*path, key)) for key, part in mask.items()}
+        return tuple(self._cut_back(part, (*path, i)) for i, part in enumerate(mask))
 
     def _widen(self, value: Any, common: Space[Any], path: Keys) -> Any:
         if placement := self.placements.get(path):
@@ -62,6 +91,21 @@ class PadAction(Transform):
     def action(self, action: Any) -> Any:
         return narrow(self.agent, action, self.action_space, self.agent.action_space)
 
+    def mask(self, mask: Any) -> Any:
+        return (
+            self.layout.widen(mask, self.agent.action_space, self.action_space)
+            if self.layout
+            else mask
+        )
+
+    @cached_property
+    def layout(self) -> "MaskLayout | None":
+        """None if its actions cannot be masked."""
+        own = self.agent.action_space
+        return (
+            MaskLayout(own, self.action_space, self.observation_space) if is_maskable(own) else None
+        )
+
     @property
     def placements(self) -> Placements:
         """It leaves observations as they are."""
@@ -78,24 +122,45 @@ class MaskLayout:
             narrower than the common one. Otherwise None.
     """
 
-    def __init__(self, own: Space[Any], common: Space[Any], observed: Any) -> None:
-        sizes = _choices(common).ravel()
-        own_sizes = pad(_choices(own), common.shape or ()).ravel()
-        # For each cell of the mask: its choice within its dimension, and how many the agent has.
-        choice = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        limit = np.repeat(own_sizes, sizes)
-        cells, allowed = np.flatnonzero(choice < limit), choice < np.maximum(limit, 1)
+    def __init__(self, own: Any, common: Any, observed: Any) -> None:
+        allowed, parts = np.empty(mask_width(common), np.bool_), []
+        common_columns = mask_columns(common)
+        for path in mask_columns(own):
+            own_part, common_part = (reduce(getitem, path, space) for space in (own, common))
+            sizes = _choices(common_part).ravel()
+            own_sizes = pad(_choices(own_part), common_part.shape or ()).ravel()
+            # For each cell: its choice within its dimension, and how many the agent has there.
+            choice = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+            limit = np.repeat(own_sizes, sizes)
+            allowed[common_columns[path]] = choice < np.maximum(limit, 1)
+            parts.append(common_columns[path].start + np.flatnonzero(choice < limit))
+        cells = np.concatenate(parts)
         in_corner = np.array_equal(cells, np.arange(cells.size))  # A slice is quicker.
         self.placement = Placement(allowed, corner(cells.shape) if in_corner else (cells,))
         self.own_width = cells.size
 
-        key, wide = mask_key(observed), allowed.shape
+        # The observed mask of a Tuple or Dict action is padded like any other array.
+        key, wide = None if isinstance(own, Dict | Tuple) else mask_key(observed), allowed.shape
         old = key and observed[key]
         self.observation_space, self.observed_key = observed, None
         if isinstance(old, Box | MultiBinary) and old.shape == cells.shape != wide:
             new = Box(0, 1, wide, old.dtype.type) if isinstance(old, Box) else MultiBinary(wide[0])
             self.observation_space = Dict(list({**observed.spaces, key: new}.items()))
             self.observed_key = key
+
+    def widen(self, mask: Any, own: Space[Any], common: Space[Any]) -> NDArray[np.bool_]:
+        """A new flat mask of `common`, from one of either space. Padded choices are False.
+
+        In a dimension that the agent lacks altogether the first choice stays True, because a
+        policy must choose something there.
+        """
+        allowed, cells, _ = self.placement
+        legal: NDArray[np.bool_] = allowed.copy()
+        try:
+            legal[cells] = flat_mask(mask, own)
+        except ValueError:  # The env may pad its masks itself.
+            legal[cells] = flat_mask(mask, common)[cells]
+        return legal
 
 
 class PadAgent(PadObservation):
@@ -125,22 +190,19 @@ class PadAgent(PadObservation):
     def action(self, action: Any) -> Any:
         return narrow(self.agent, action, self.action_space, self.agent.action_space)
 
+    def mask(self, mask: Any) -> Any:
+        return (
+            self.layout.widen(mask, self.agent.action_space, self.action_space)
+            if self.layout
+            else mask
+        )
+
     def legal_actions(self, own_mask: Any) -> NDArray[np.bool_]:
-        """A new flat mask over the common action space, in which padded actions are False.
-
-        It is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete and `2 * n` for MultiBinary. In
-        a dimension that the agent lacks altogether the first choice stays True, because a policy
-        must choose something there.
-
-        Args:
-            own_mask: The env's flat mask, in the agent's own width or the common one, or None.
-        """
+        """`mask`, but None stands for a mask that allows every action that the agent has."""
         layout: Any = self.layout
-        allowed, cells, _ = layout.placement
-        legal: NDArray[np.bool_] = allowed.copy()
-        if own_mask is not None:
-            flags = mask_flags(self.agent, own_mask, layout.own_width, legal.size)
-            legal[cells] = flags[cells] if flags.size == legal.size else flags
+        legal: NDArray[np.bool_] = (
+            layout.placement.template.copy() if own_mask is None else self.mask(own_mask)
+        )
         return legal
 
     @cached_property

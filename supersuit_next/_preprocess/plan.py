@@ -13,7 +13,7 @@ from gymnasium import Space
 from pettingzoo import AECEnv
 
 from supersuit_next._core.layout import Agent, Unification
-from supersuit_next._core.spaces import MASKABLE, SpaceTree, mask_width
+from supersuit_next._core.spaces import SpaceTree, is_maskable, mask_width
 from supersuit_next._preprocess.identity import AgentId, AgentIndicator
 from supersuit_next._preprocess.padding import (
     MaskLayout,
@@ -129,7 +129,7 @@ def _pad_steps(agents: Sequence[AgentSpec], unification: Unification) -> dict[Ag
     layouts = {
         name: MaskLayout(space, actions[name], own_observations[name])
         for name, space in own_actions.items()
-        if isinstance(space, MASKABLE)
+        if is_maskable(space)
     }
     with_masks = {name: layout.observation_space for name, layout in layouts.items()}
     observations = common(own_observations | with_masks, "observation")

@@ -2,7 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from operator import getitem
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,8 +15,9 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
-from supersuit_next._core.spaces import Leaf, SpaceTree, mask_key
+from supersuit_next._core.spaces import MASK_KEYS, Leaf, SpaceTree, mask_paths
 from supersuit_next._core.writers import Misfit, NestCheck, conform, pick_all
+from supersuit_next._preprocess.placement import Keys
 
 Role = Literal["observation", "action"]
 
@@ -74,12 +77,12 @@ def blank(space: Space[Any]) -> Any:
 
 def blank_observation(space: Space[Any]) -> Any:
     """`blank`, but with an action mask that allows everything, since a policy must still choose."""
-    observation = blank(space)
-    if key := mask_key(space):
-        mask = observation[key]
-        is_tuple = isinstance(mask, tuple)
-        observation[key] = tuple(map(np.ones_like, mask)) if is_tuple else np.ones_like(mask)
-    return observation
+    tree = SpaceTree(space)
+    zeros = blank(space)
+    return tree.nest(
+        leaf.pick(zeros) if set(MASK_KEYS).isdisjoint(leaf.path) else np.ones_like(leaf.padding)
+        for leaf in tree.leaves
+    )
 
 
 def mask_flags(agent: AgentSpec, mask: Any, *widths: int) -> NDArray[np.bool_]:
@@ -103,6 +106,10 @@ class Transform:
 
     A hook that would broadcast or cast an observation checks it first. Otherwise bad data would
     come out looking good, or raise an error that `on_failure="restart"` mistakes for a crash.
+
+    A transform never loses an action mask. If it changes what actions mean, it overrides `mask`.
+    If it moves the cells of a mask in an observation, it overrides `own_mask`, and if it takes a
+    mask out, it sets `dropped_mask`. A vector env uses those three when it is asked for masks.
     """
 
     has_memory: ClassVar[bool] = False
@@ -111,6 +118,10 @@ class Transform:
     """Whether it repeats actions at random, so that each agent needs a seed of its own."""
     memory: Any = None
     """The state that `observation` changes in place. `fork` copies it."""
+    drops_masks = False
+    """Whether `observation` may leave out a mask that it is given."""
+    dropped_mask: Any = None
+    """A copy of the mask that it left out of the last observation."""
 
     def __init__(self, agent: AgentSpec) -> None:
         self.agent = agent
@@ -147,6 +158,26 @@ class Transform:
     def reward(self, reward: Any) -> Any:
         """Turn the env's reward into the agent's."""
         return reward
+
+    def mask(self, mask: Any) -> Any:
+        """Turn a mask of the env's actions into one of the agent's. Raise ValueError if bad."""
+        return mask
+
+    def own_mask(self, mask: Any) -> Any:
+        """Undo what `observation` did to the mask in an observation. Leave any other as it is."""
+        return mask
+
+    def masks_in(self, observation: Any) -> dict[Keys, Any]:
+        """The masks in an observation of the env's, outermost first, by the keys that lead there.
+
+        One at the top need not be declared by the space. They are not copies.
+        """
+        found = {}
+        if isinstance(observation, dict | tuple | list | Mapping):
+            for path in self._mask_paths:
+                with suppress(LookupError, TypeError):
+                    found[path] = functools.reduce(getitem, path, observation)
+        return found
 
     def check(self, observation: Any) -> None:
         """Refuse an observation that the shapes and dtypes of the env's own space cannot hold."""
@@ -189,6 +220,11 @@ class Transform:
             f"{subject(self.agent.name)}: the observation {problem}. Make the env and its "
             "observation_space agree."
         )
+
+    @functools.cached_property
+    def _mask_paths(self) -> list[Keys]:
+        at_top = [(key,) for key in MASK_KEYS]
+        return list(dict.fromkeys(at_top + mask_paths(self.agent.observation_space)))
 
     @functools.cached_property
     def _parts(self) -> tuple[tuple[Leaf, ...], NestCheck]:

@@ -55,6 +55,13 @@ def runs(layer: object, kind: type[Transform]) -> bool:
     return isinstance(layer, _PerAgent | TransformedGym) and issubclass(layer._kind, kind)
 
 
+def transforms_in(layer: object) -> Mapping[Hashable, Transform]:
+    """The transforms that this layer of an env runs, by agent. A Gymnasium env's is under None."""
+    if isinstance(layer, TransformedGym):
+        return {None: layer._transform}
+    return layer._transforms if isinstance(layer, _PerAgent) else {}
+
+
 def not_an_env(
     thing: object, expected: str = "a PettingZoo parallel or AEC env, or a Gymnasium env"
 ) -> VecEnvTypeError:

@@ -14,7 +14,7 @@ from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.options import Options
-from supersuit_next._core.spaces import MASKABLE
+from supersuit_next._core.spaces import is_maskable
 from supersuit_next._core.states import State
 from supersuit_next._engine.engine import Engine
 from supersuit_next._policies.frozen.layers import origin_of
@@ -216,9 +216,7 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
         known = list(self.teams)
         given = known if teams is None else [teams] if isinstance(teams, str) else teams
         names = [choose("the team", name, known) for name in given]
-        maskable = [
-            name for name, space in self.single_action_space.items() if isinstance(space, MASKABLE)
-        ]
+        maskable = [name for name, space in self.single_action_space.items() if is_maskable(space)]
         for name in names:
             if maskable and name not in maskable:
                 raise VecEnvTypeError(

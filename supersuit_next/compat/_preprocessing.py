@@ -91,7 +91,8 @@ def max_observation_v0(env: EnvT, memory: int) -> EnvT:
 def delay_observations_v0(env: EnvT, delay: int) -> EnvT:
     """Observe what happened `delay` steps ago, and zeros until then.
 
-    Discrete and nested spaces work too. An `"action_mask"` in the observation is delayed with it.
+    Discrete and nested spaces work too. An `"action_mask"` in the observation is not delayed,
+    since it must say what is legal now.
     """
     return wrap(env, history.DelayObservation, delay)
 
@@ -107,7 +108,10 @@ def scale_actions_v0(env: EnvT, scale: float) -> EnvT:
 
 
 def sticky_actions_v0(env: EnvT, repeat_action_probability: float) -> EnvT:
-    """Repeat an agent's last action instead of its new one, with this probability."""
+    """Repeat an agent's last action instead of its new one, with this probability.
+
+    It does so even if the env's mask no longer allows that action.
+    """
     return wrap(env, actions.StickyAction, repeat_action_probability)
 
 
@@ -137,7 +141,8 @@ def clip_reward_v0(env: EnvT, lower_bound: float = -1, upper_bound: float = 1) -
 def frame_skip_v0(env: EnvT, num_frames: int | tuple[int, int], default_action: Any = None) -> EnvT:
     """Hold each action for `num_frames` steps, and add up the rewards.
 
-    The env needs no `np_random`, and may change the actions that it gets.
+    The env needs no `np_random`, and may change the actions that it gets. An action is held even
+    if the env's mask no longer allows it.
 
     Args:
         env: The env to wrap.
@@ -170,8 +175,8 @@ def observation_lambda_v0(
     """Observe `change_observation_fn(observation, old_space[, agent])`.
 
     The new space is `change_obs_space_fn(old_space[, agent])`. For a Box it may be left out, and
-    is then the Box between the changed bounds. If it leaves out the `"action_mask"`,
-    `action_masks()` warns.
+    is then the Box between the changed bounds. If it leaves out the `"action_mask"`, a vector
+    env's `action_masks()` still gives it.
 
     The agent is passed if the function has a parameter for it: one with no default, a default of
     None, or "agent" in its name. So `lambda obs, space, k=k: ...` keeps its `k`.
@@ -186,6 +191,10 @@ def action_lambda_v1(
 
     The new space is `change_space_fn(old_space[, agent])`. The agent is passed as in
     `observation_lambda_v0`.
+
+    If the env has masks, a vector env's `action_masks()` gives those of the new actions. For that,
+    the new space must be Discrete, and the function is tried once on each of its actions. If that
+    cannot settle what is legal, asking is an error until the result has an `action_masks` method.
     """
     return wrap(env, functions.MapAction, change_action_fn, change_space_fn)
 
@@ -217,8 +226,8 @@ def pad_observations_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Pad every agent's observations with zeros, to one common space.
 
     Nested spaces and mixed dtypes work. An `"action_mask"` is kept even if the space does not
-    declare it. It is padded at its end, so MultiDiscrete actions of unequal sizes need the vector
-    env's `pad=True` instead.
+    declare it. One that it declares is padded at its end, which a vector env's `action_masks()`
+    allows for.
     """
     spaces = {agent: env.observation_space(agent) for agent in possible_agents(env)}
     return wrap(env, padding.PadObservation, padding.common_space(spaces, "observation"))
@@ -228,7 +237,8 @@ def pad_action_space_v0(env: MultiAgentEnvT) -> MultiAgentEnvT:
     """Give every agent one action space. Extra cells are dropped; extra choices mean the first.
 
     Nested spaces work. Box actions arrive in the agent's dtype, or as they are if it cannot hold
-    them. An array of neither the padded shape nor the agent's is an error.
+    them. An array of neither the padded shape nor the agent's is an error. If the env has masks, a
+    vector env's `action_masks()` widens them, with False for the extra choices.
     """
     spaces = {agent: env.action_space(agent) for agent in possible_agents(env)}
     return wrap(env, padding.PadAction, padding.common_space(spaces, "action"))

@@ -27,8 +27,8 @@ ListStep: TypeAlias = tuple[Any, NDArray[np.float32], NDArray[np.bool_], NDArray
 
 # SuperSuit's classes batch through these methods. Ours do not, so an override is refused.
 _HOOKS = frozenset({"concat_obs", "concatenate_actions"})
-# SuperSuit calls these methods on each clone of a vector env. We clone only the env inside it.
-_RUN_ON_COPIES = frozenset({"render", "close", "close_extras", "env_is_wrapped"})
+# These methods would be called on each clone of a vector env. We clone only the env inside it.
+_RUN_ON_COPIES = frozenset({"render", "close", "close_extras", "env_is_wrapped", "action_masks"})
 
 
 class Shell(StaysOpen, VectorEnv[Any, Any, NDArray[Any]]):

@@ -130,15 +130,6 @@ def test_padding_keeps_a_mask_that_the_space_does_not_declare(option):
         assert envs.action_masks().tolist() == [[False, True, False]] * 3
 
 
-def test_a_function_that_drops_the_mask_is_warned_of():
-    env = toy("parallel", Dict(x=VECTOR, action_mask=MultiBinary(3)), Discrete(3))
-    env = compat.observation_lambda_v0(env, lambda value, _: value["x"], lambda space: space["x"])
-    envs = sn.pettingzoo_env_to_vec_env(env)
-    envs.reset()
-    with pytest.warns(UserWarning, match="every action is reported legal"):
-        envs.action_masks()
-
-
 def test_a_mask_of_logits_is_not_turned_round():
     def make(actions):
         space = Dict(action_mask=Box(-np.inf, 0, (2,)))
@@ -279,10 +270,11 @@ def test_padding_keeps_a_mask_in_place_under_either_key(key, declared):
 
 @pytest.mark.parametrize("key", ["action_mask", "action_masks"])
 def test_a_blank_observation_allows_every_action_under_either_key(key):
-    env = toy("parallel", Dict({key: MultiBinary(2)}), Discrete(2))
-    with sn.make_vec(compat.delay_observations_v0(env, 1)) as envs:
+    space = Dict(inner=Dict({key: MultiBinary(2)}))
+    env = toy("parallel", space, Discrete(2), lives={"blue_0": []})
+    with sn.make_vec(compat.black_death_v3(env)) as envs:
         envs.reset(seed=0)
-        assert envs.action_masks().all()
+        assert envs.action_masks()[AGENTS.index("blue_0")].all()
 
 
 def test_integer_actions_stay_integers_when_scaled():
