@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
         if old and not (target.is_file() and os.access(target, os.W_OK)):
             raise OSError("it is not a regular, writable file.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.parent / f".{secrets.token_hex(8)}{path.suffix}"
+        draft = target.parent / f"{_draft_prefix(target)}{secrets.token_hex(8)}{path.suffix}"
         try:
             draft.touch()
             if old:  # before it is written, so that a private file is never on show
@@ -56,6 +57,19 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete the drafts of this file that killed processes left. Nobody may be writing it."""
+    target = Path(os.path.realpath(path))
+    with suppress(OSError):
+        for draft in target.parent.glob(f"{_draft_prefix(target)}*"):
+            draft.unlink()
+
+
+def _draft_prefix(target: Path) -> str:
+    """How the names of a file's drafts begin. With its own name in them, they might be too long."""
+    return f".draft-{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -56,7 +56,7 @@ class Format(NamedTuple):
 
 
 STATE = Format("supersuit_next state", 2, "state_dict()")
-CHECKPOINT = Format("supersuit_next checkpoint", 2, "save_checkpoint()")
+CHECKPOINT = Format("supersuit_next checkpoint", 3, "save_checkpoint()")
 PREPROCESSING = Format("supersuit_next preprocessing", 1, "FrozenPolicy.save")
 STATISTICS = Format("supersuit_next running statistics", 2, "a normalising wrapper's save")
 
@@ -100,6 +100,15 @@ def unpack(kind: Format, stored: Any, read: Callable[[Any, int], Any], extra_tre
                 "memory. Free some, or if the data is damaged, load an earlier one."
             )
         return read(archive.decode(outline=False), version)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether `pack` can store it."""
+    try:
+        _encode(value, {})
+    except VecEnvTypeError:
+        return False
+    return True
 
 
 @contextmanager

@@ -279,15 +279,51 @@ class Envelope(TypedDict):
     sha256: str
 
 
+class ReplayBuffer(TypedDict):  # its arrays are entries of the file, beside the envelope
+    pos: int
+    full: bool
+    memory: Memory
+
+
+class Buffer(TypedDict):
+    padding: dict[str, Array] | None
+    replay: ReplayBuffer | None
+
+
+class ActionNoise(TypedDict):
+    progress: dict[str, Any] | None
+    memory: Memory
+
+
+class Noise(TypedDict):
+    sde: list[dict[Literal["tensor"], Array]] | None  # if the next rollout has drawn it already
+    actions: list[ActionNoise]  # for each row
+
+
+class Callback(TypedDict):
+    attributes: dict[str, tuple[str, Any]]  # the kind of each, and its value
+    changed: list[str]
+    own: OwnState | Nothing
+
+
+class Job(TypedDict):
+    run: str | None  # TensorBoard's folder, within `tensorboard_log`
+    callbacks: dict[str, Callback]
+
+
 class Checkpoint(TypedDict):
     identity: Identity
     env: Envelope  # of a state
     progress: list[dict[str, Any] | None]  # for the model, and then SB3's wrappers from the outside
     memories: list[Memory]  # for those wrappers
     parameters: dict[str, Any]
+    buffer: Buffer
+    noise: Noise
+    action_space: dict[str, Any] | None  # its generator
     random: Sequence[Any]
     numpy: Sequence[Any]
     torch: list[dict[Literal["tensor"], Array]]
+    job: Job | None  # if `sb3.learn` saved it
 
 
 Space: TypeAlias = Sequence[Any]  # its kind, and then its arguments

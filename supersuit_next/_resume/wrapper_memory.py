@@ -9,7 +9,7 @@ import dis
 import inspect
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
@@ -35,10 +35,19 @@ class Memory:
     Args:
         wrapper: A vector wrapper of Gymnasium's kind, or of Stable-Baselines3's.
         is_covered: Whether the caller takes care of the attributes that a class sets.
+        noun: What errors call it, if it is no wrapper but, say, a replay buffer.
+        saved_apart: Other attributes that the caller takes care of.
     """
 
-    def __init__(self, wrapper: Any, is_covered: Callable[[type], bool]) -> None:
+    def __init__(
+        self,
+        wrapper: Any,
+        is_covered: Callable[[type], bool],
+        noun: str = "wrapper",
+        saved_apart: Collection[str] = (),
+    ) -> None:
         self._wrapper, self._is_covered = wrapper, is_covered
+        self._noun, self._saved_apart = noun, saved_apart
         self.name = type(wrapper).__name__
 
     def save(self) -> State:
@@ -56,8 +65,8 @@ class Memory:
         """Raise unless `load` could take it. A wrapper may gain `get_state`, but not lose it."""
         if "get_state" in state and not keeps_state(self._wrapper):
             raise VecEnvValueError(
-                f"The state was saved by the get_state() of the wrapper {self.name}, which here "
-                "lacks that or set_state(state). Give it both again. Nothing was changed."
+                f"The state was saved by the get_state() of the {self._noun} {self.name}, which "
+                "here lacks that or set_state(state). Give it both again. Nothing was changed."
             )
 
     def load(self, state: State) -> None:
@@ -86,6 +95,7 @@ class Memory:
         if self._is_covered(kind):
             return {}
         covered = {name for base in filter(self._is_covered, kind.__mro__) for name in _sets(base)}
+        covered.update(self._saved_apart)
         if any(map(_is_gymnasiums, kind.__mro__)):
             covered.update(_GYMNASIUMS_SCRATCH)
         own = {name: value for name, value in vars(self._wrapper).items() if name not in covered}
@@ -96,11 +106,12 @@ class Memory:
             return vars(value)
         if _is_data(value) or (type(value) is deque and all(map(_is_data, value))):
             return self._on_other_clock(name, value)
+        give = "Use a wrapper from sn.wrappers, or give" if self._noun == "wrapper" else "Give"
         raise VecEnvTypeError(
-            f"Cannot save the wrapper {self.name}, because its {name!r}, a "
-            f"{type(value).__name__}, may remember something between steps. Use a wrapper from "
-            "sn.wrappers, or give it get_state() and set_state(state), in a subclass if need be. "
-            "get_state returns what the wrapper remembers as plain data, or None."
+            f"Cannot save the {self._noun} {self.name}, because its {name!r}, a "
+            f"{type(value).__name__}, may remember something between steps. {give} it get_state() "
+            "and set_state(state), in a subclass if need be. get_state returns what the "
+            f"{self._noun} remembers as plain data, or None."
         )
 
     def _on_other_clock(self, name: str, value: Any) -> Any:

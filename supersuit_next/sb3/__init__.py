@@ -10,7 +10,8 @@ if not TYPE_CHECKING:
 
 from supersuit_next.sb3._adapter import SB3VecEnv, make_vec
 from supersuit_next.sb3._checkpoints import load_checkpoint, save_checkpoint
+from supersuit_next.sb3._learn import learn
 
-__all__ = ["SB3VecEnv", "load_checkpoint", "make_vec", "save_checkpoint"]
+__all__ = ["SB3VecEnv", "learn", "load_checkpoint", "make_vec", "save_checkpoint"]
 
 _pickles.use_public_names(__name__)

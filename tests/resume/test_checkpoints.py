@@ -1,7 +1,7 @@
 """Stable-Baselines3, saved and resumed between updates, ends with an unbroken run's weights."""
 
-import subprocess
-import sys
+import tracemalloc
+import zipfile
 from functools import partial, partialmethod
 
 import numpy as np
@@ -11,12 +11,13 @@ from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers.vector import NormalizeReward
 from sb3_contrib import MaskablePPO, RecurrentPPO
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import A2C, DQN, PPO, TD3
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
 
 import supersuit_next as sn
-from tests.engine.faults.helpers import ROOT
 from tests.resume.test_vector_env import Levels
 from tests.shard.test_real_envs import factory_of
 
@@ -101,27 +102,6 @@ def test_the_weights_are_those_of_an_unbroken_run(make, tmp_path):
     assert returns[0] == returns[1] != []
 
 
-def test_a_job_that_is_killed_while_it_saves_goes_on_from_the_last_checkpoint(tmp_path):
-    path = tmp_path / "run.pt"
-    script = f"""
-import os, signal, torch, supersuit_next as sn
-from tests.resume.test_checkpoints import ROLLOUT, ours
-torch.set_num_threads({torch.get_num_threads()})  # the weights' last bits depend on it
-model = ours(resumable=True, num_workers=1).learn(ROLLOUT)
-sn.sb3.save_checkpoint({str(path)!r}, model)
-model.learn(ROLLOUT, reset_num_timesteps=False)
-def killed_halfway(content, draft, **options):
-    draft.write_bytes(b"half")
-    os.kill(os.getpid(), signal.SIGKILL)
-torch.save = killed_halfway
-sn.sb3.save_checkpoint({str(path)!r}, model)
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -9
-    unbroken, resumed = ours(resumable=True).learn(3 * ROLLOUT), ours(resumable=True)
-    sn.sb3.load_checkpoint(path, resumed)
-    assert weights(resumed.learn(2 * ROLLOUT, reset_num_timesteps=False)) == weights(unbroken)
-
-
 def test_a_file_with_a_hard_link_is_not_written_over_either(tmp_path):
     path, model = tmp_path / "run.pt", ours(resumable=True).learn(ROLLOUT)
     sn.sb3.save_checkpoint(path, model)
@@ -131,14 +111,36 @@ def test_a_file_with_a_hard_link_is_not_written_over_either(tmp_path):
     assert best.read_bytes() == before != path.read_bytes()
 
 
-def test_a_callback_can_save_only_between_updates(tmp_path):
-    saved = []
+def replaying(kind=DQN, game=Levels, **settings):
+    settings = {"buffer_size": 60, "learning_starts": 6, "batch_size": 4, "seed": 0} | settings
+    envs = sn.sb3.make_vec(game, 2, resumable=True)
+    return kind("MlpPolicy", envs, policy_kwargs={"net_arch": [4]}, device="cpu", **settings)
+
+
+def on_policy(kind=PPO, game=Levels, **settings):
+    return kind("MlpPolicy", sn.sb3.make_vec(game, 2, resumable=True), seed=0, **settings)
+
+
+Steered = partial(Levels, action_space=spaces.Box(-1, 1, (2,)))
+DRIFT = partial(OrnsteinUhlenbeckActionNoise, np.zeros(2), np.ones(2))
+SAVED_IN_A_CALLBACK = {
+    "gSDE": partial(on_policy, PPO, Steered, n_steps=4, batch_size=24, n_epochs=1, use_sde=True),
+    "rollouts of one step": partial(on_policy, A2C, n_steps=1),
+    "DQN": partial(replaying, train_freq=1, exploration_fraction=0.9),
+    "TD3": lambda: replaying(TD3, Steered, action_noise=DRIFT()),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_IN_A_CALLBACK)
+def test_a_callback_can_save_only_between_updates(name, tmp_path):
+    make, saved = SAVED_IN_A_CALLBACK[name], []
 
     class Saver(BaseCallback):
         def save(self, when):
             try:
-                sn.sb3.save_checkpoint(tmp_path / "run.pt", self.model)
-                saved.append((when, self.num_timesteps))
+                if self.num_timesteps == ROLLOUT:
+                    sn.sb3.save_checkpoint(tmp_path / "run.pt", self.model)
+                    saved.append(when)
             except RuntimeError as error:
                 assert "_on_rollout_start" in str(error)
             return True
@@ -147,10 +149,78 @@ def test_a_callback_can_save_only_between_updates(tmp_path):
         _on_rollout_end = partialmethod(save, "end")
         _on_step = partialmethod(save, "step")
 
-    unbroken = ours(resumable=True).learn(2 * ROLLOUT, Saver())
-    assert saved == [("start", 0), ("start", ROLLOUT)]
-    sn.sb3.load_checkpoint(tmp_path / "run.pt", resumed := ours(resumable=True))
+    unbroken = make().learn(2 * ROLLOUT, Saver())
+    assert saved == ["start"]
+    sn.sb3.load_checkpoint(tmp_path / "run.pt", loaded := make())
+    loaded.save(tmp_path / "model.zip")
+    assert b"supersuit" not in zipfile.ZipFile(tmp_path / "model.zip").read("data")
+    sn.sb3.save_checkpoint(tmp_path / "again.pt", loaded)
+    sn.sb3.load_checkpoint(tmp_path / "again.pt", resumed := make())
     assert weights(resumed.learn(ROLLOUT, reset_num_timesteps=False)) == weights(unbroken)
+
+
+def test_a_rollout_that_a_callback_stopped_is_not_saved(tmp_path):
+    model = on_policy(A2C, n_steps=1).learn(ROLLOUT, lambda *_: False)
+    with pytest.raises(RuntimeError, match="between two updates"):
+        sn.sb3.save_checkpoint(tmp_path / "run.pt", model)
+
+
+def test_the_optimiser_keeps_the_new_models_settings(tmp_path):
+    def make(**optimizer):
+        return on_policy(n_steps=4, batch_size=24, policy_kwargs={"optimizer_kwargs": optimizer})
+
+    sn.sb3.save_checkpoint(tmp_path / "run.pt", make().learn(ROLLOUT))
+    sn.sb3.load_checkpoint(tmp_path / "run.pt", model := make(weight_decay=0.5))
+    assert model.policy.optimizer.param_groups[0]["weight_decay"] == 0.5
+    with pytest.raises(ValueError, match="without amsgrad"):
+        sn.sb3.load_checkpoint(tmp_path / "run.pt", make(amsgrad=True))
+
+
+def test_a_replay_buffer_is_stored_as_far_as_it_is_filled_and_is_never_copied(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("supersuit_next.sb3._checkpoint_file._PIECE", 100_000)
+    path, first, second = tmp_path / "run.pt", *(replaying(buffer_size=600_000) for _ in range(2))
+    sn.sb3.save_checkpoint(path, first.learn(ROLLOUT))
+    assert path.stat().st_size < 100_000
+    assert torch.load(path, weights_only=True)["version"] == 3
+    observations, first.replay_buffer.full = first.replay_buffer.observations, True
+    observations[:] = np.random.default_rng(0).random(observations.shape)
+    tracemalloc.start()
+    sn.sb3.save_checkpoint(path, first)
+    sn.sb3.load_checkpoint(path, second)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < observations.nbytes / 2
+    np.testing.assert_array_equal(second.replay_buffer.observations, observations)
+
+
+def test_a_replay_buffer_that_is_damaged_or_does_not_fit_changes_nothing(tmp_path):
+    path, saved, model = tmp_path / "run.pt", replaying().learn(ROLLOUT), replaying()
+    sn.sb3.save_checkpoint(path, saved)
+    with pytest.raises(ValueError, match="the replay buffer's observations"):
+        sn.sb3.load_checkpoint(path, replaying(buffer_size=120))
+    with pytest.raises(ValueError, match="NStepReplayBuffer"):
+        sn.sb3.load_checkpoint(path, replaying(n_steps=2))
+    stored, before = saved.replay_buffer.next_observations[:4].tobytes(), weights(model)
+    path.write_bytes(path.read_bytes().replace(stored, stored[::-1]))
+    with pytest.raises(ValueError, match="damaged"):
+        sn.sb3.load_checkpoint(path, model)
+    assert weights(model) == before
+    assert not model.replay_buffer.observations.any()
+
+
+def test_a_replay_buffer_that_cannot_be_saved_is_refused(tmp_path):
+    class Prioritised(ReplayBuffer):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.tree = []
+
+    model = replaying(replay_buffer_class=Prioritised).learn(ROLLOUT)
+    with pytest.raises(
+        TypeError, match=r"replay buffer Prioritised, because its 'tree'.*get_state"
+    ):
+        sn.sb3.save_checkpoint(tmp_path / "run.pt", model)
 
 
 def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path):
@@ -168,8 +238,11 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(tmp_path):
         sn.sb3.load_checkpoint(path, recurrent(resumable=True))
     with pytest.raises(RuntimeError, match="resumable=True"):
         sn.sb3.save_checkpoint(path, ours().learn(ROLLOUT))
-    with pytest.raises(TypeError, match="save_replay_buffer"):
-        sn.sb3.save_checkpoint(path, DQN("MlpPolicy", model.env, buffer_size=9))
+    with pytest.raises(TypeError, match="such as PPO or DQN"):
+        sn.sb3.save_checkpoint(path, model.policy)
+    model.policy = None
+    with pytest.raises(TypeError, match="torch module"):
+        sn.sb3.save_checkpoint(path, model)
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,8 @@ def test_a_spoiled_field_changes_nothing_or_leaves_an_env_that_refuses():
 
 
 def test_a_checkpoint_that_fails_after_its_games_leaves_an_env_that_refuses(tmp_path):
-    saved = opened(CHECKPOINT, torch.load(runs.FOLDER / "checkpoint_v2.pt", weights_only=True))
+    sn.sb3.save_checkpoint(tmp_path / "run.pt", runs.model().learn(runs.ROLLOUT))
+    saved = opened(CHECKPOINT, torch.load(tmp_path / "run.pt", weights_only=True))
     torch.save(pack(CHECKPOINT, saved | {"random": ()}), tmp_path / "run.pt")
     with pytest.raises(sn.VecEnvError, match="damaged"):
         sn.sb3.load_checkpoint(tmp_path / "run.pt", model := runs.model())

@@ -1,0 +1,198 @@
+"""What callbacks remember, and the settings of the model that they change.
+
+Only an attribute that has changed since training began is loaded. Any other is a setting, such as
+`eval_freq`, which is left as the script now makes it.
+"""
+
+import hashlib
+import pickle
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+
+from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.stacks import vector_layers
+from supersuit_next._core.states import State, keeps_state
+from supersuit_next._resume.envelope import is_plain
+from supersuit_next._resume.state_dict import Resumable, SavedStack
+from supersuit_next.sb3._adapter import SB3VecEnv
+from supersuit_next.sb3._checkpoints import wrappers_and_env
+from supersuit_next.sb3._progress import Weights, as_arrays, as_tensors
+
+_SET_BY_SB3 = ("model", "locals", "globals", "parent")
+_TORCH = torch.nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler
+
+
+class CallbackState:
+    """Saves and loads the callbacks of a model. Make it just after `on_training_start`.
+
+    A callback is known by its class, and by its place among those of that class. So a later run
+    may add or drop one.
+    """
+
+    def __init__(self, model: BaseAlgorithm, callbacks: list[BaseCallback]) -> None:
+        self._model, self._callbacks = model, callbacks
+        self._unchanged = {  # for each holder, the digests of the values that it began with
+            key: {name: _digest(value) for name, value in self._attributes(holder).items()}
+            for key, holder in self._holders()
+        }
+
+    def save(self) -> State:
+        """Plain data, which need not be copies."""
+        saved = {}
+        for key, holder in self._holders():
+            attributes, first = self._attributes(holder), self._unchanged.get(key, {})
+            changed = [name for name, x in attributes.items() if _digest(x) != first.get(name)]
+            has_own = holder is not self._model and keeps_state(holder)
+            own = {"get_state": as_arrays(holder.get_state())} if has_own else {}
+            saved[key] = {"attributes": attributes, "changed": changed, "own": own}
+        return saved
+
+    def load(self, saved: State) -> None:
+        """Take what `save` gave."""
+        # The very callbacks that ran on past the save, as in a notebook, go back to it in full.
+        are_ahead = any(
+            isinstance(holder, BaseCallback)
+            and key in saved
+            and holder.n_calls > saved[key]["attributes"]["n_calls"][1]
+            for key, holder in self._holders()
+        )
+        for key, holder in self._holders():
+            if key not in saved:
+                continue
+            attributes, changed = saved[key]["attributes"], saved[key]["changed"]
+            if saved[key]["own"] and keeps_state(holder):
+                holder.set_state(as_tensors(saved[key]["own"]["get_state"]))
+            goes_back = are_ahead and holder is not self._model
+            for name in self._attributes(holder).keys() - attributes.keys() if goes_back else ():
+                if hasattr(type(holder), name):  # at the save, it still had its class's value
+                    del vars(holder)[name]
+            for name in attributes if goes_back else changed:
+                _load_attribute(holder, name, *attributes[name])
+            for name in changed:
+                self._unchanged.get(key, {}).pop(name, None)
+
+    def _holders(self) -> Iterator[tuple[str, Any]]:
+        """The model, the callbacks and the user's objects in them, each with its stored name."""
+        yield "the model", self._model
+        counts = Counter[str]()
+        for holder in _holders_in(self._callbacks, "", {id(self._model)}):
+            counts[name := type(holder).__name__] += 1
+            yield f"{name} {counts[name]}", holder
+
+    def _attributes(self, holder: Any) -> dict[str, tuple[str, Any]]:
+        """The kind and the plain form of each attribute that can be saved."""
+        own = _variables(holder)
+        if holder is self._model:  # the rest of it is in the checkpoint anyway
+            own = {name: x for name, x in own.items() if isinstance(x, int | float | np.number)}
+        return {name: form for name, value in own.items() if (form := self._form(value))}
+
+    def _form(self, value: Any) -> tuple[str, Any] | None:
+        if isinstance(value, np.random.Generator):
+            return "generator", value.bit_generator.state
+        if isinstance(value, np.random.RandomState):
+            return "RandomState", value.get_state()
+        if type(value) is random.Random:
+            return "Random", value.getstate()
+        if isinstance(value, _TORCH):
+            return "state_dict", as_arrays(value.state_dict())
+        if isinstance(value, BaseAlgorithm):
+            return None if value is self._model else ("weights", Weights(value).save())
+        if (engine := _engine_of(value)) is not None:
+            # An env for evaluation is reset before each use, so its seeds decide its games.
+            return (
+                None if engine is _engine_of(self._model.env) else ("seeds", engine.episodes.save())
+            )
+        return ("data", data) if is_plain(data := as_arrays(value)) else None
+
+
+def _load_attribute(holder: Any, name: str, kind: str, saved: Any) -> None:
+    """Give an attribute what `CallbackState._form` took from it."""
+    here = vars(holder).get(name)
+    if kind == "data":
+        vars(holder)[name] = _refilled(here, as_tensors(saved))
+    elif here is None:  # the callback makes it on first use
+        raise VecEnvValueError(
+            f"The checkpoint has the state of {type(holder).__name__}'s {name!r}, which does not "
+            "exist yet. Make it in __init__ or _on_training_start, or in a set_state(state)."
+        )
+    elif kind == "generator":
+        here.bit_generator.state = saved
+    elif kind == "RandomState":
+        here.set_state(saved)
+    elif kind == "Random":
+        here.setstate(saved)
+    elif kind == "state_dict":
+        here.load_state_dict(as_tensors(saved))
+    elif kind == "weights":
+        Weights(here).load(saved)
+    elif (engine := _engine_of(here)) and len(engine.episodes.roots) == len(saved["roots"]):
+        engine.episodes.load(saved)
+        if (
+            isinstance(adapter := wrappers_and_env(here)[1], SB3VecEnv)
+            and max(saved["numbers"]) >= 0
+        ):
+            vars(adapter)["_seed"] = None  # its first reset has used that up
+
+
+def _refilled(here: Any, saved: Any) -> Any:
+    """The saved value. It goes into the present container, which the script may hold too."""
+    if isinstance(here, dict) and isinstance(saved, dict):
+        is_default = isinstance(here, defaultdict)
+        items = {k: _refilled(here[k] if is_default else here.get(k), x) for k, x in saved.items()}
+        here.clear()
+        for key, value in items.items():
+            here[key] = value
+    elif isinstance(here, list | deque) and isinstance(saved, list | deque):
+        values = [*map(_refilled, here, saved)] if len(here) == len(saved) else saved
+        here.clear()
+        here.extend(values)
+    elif isinstance(here, torch.Tensor) and isinstance(saved, torch.Tensor):
+        here.data = saved.to(here.device)
+    else:
+        return saved
+    return here
+
+
+def _holders_in(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
+    """The callbacks within a value, and the objects that come from the same package as theirs."""
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _holders_in(each, package, seen)
+        return
+    own_package = _package_of(value)
+    is_users = own_package == package and not package.startswith(("stable_baselines3", "sb3_"))
+    is_object = hasattr(value, "__dict__") and not isinstance(value, Enum | BaseAlgorithm | _TORCH)
+    if (isinstance(value, BaseCallback) or (is_users and is_object)) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        yield from _holders_in(_variables(value), own_package, seen)
+        if isinstance(value, ConvertCallback):  # of an object that can be called, or its method
+            owner = getattr(value.callback, "__self__", value.callback)
+            yield from _holders_in(owner, _package_of(owner), seen)
+
+
+def _package_of(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _variables(holder: Any) -> State:
+    return {name: value for name, value in vars(holder).items() if name not in _SET_BY_SB3}
+
+
+def _engine_of(value: Any) -> Any:
+    """The engine of a vector env of this library, under any wrappers. Else None."""
+    _, env = wrappers_and_env(value)
+    *_, base = vector_layers(env.vector_env if isinstance(env, SB3VecEnv) else env)
+    return SavedStack(base).engine if isinstance(base, Resumable) else None
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.sha256(pickle.dumps(value)).digest()
