@@ -15,6 +15,7 @@ Index: TypeAlias = slice | NDArray[np.intp]
 StepResult: TypeAlias = tuple[Any, NDArray[np.float32], Flags, Flags, InfoBatch]
 """What `step` returns: observations, rewards, terminated, truncated and infos."""
 
+_NONE = np.zeros((), np.bool_)
 ALL = slice(None)
 WHOLE_STEP = 0  # in place of a number of copies to receive: the step of all of them together
 
@@ -69,6 +70,8 @@ class Change(NamedTuple):
         lost: Its game ended because its env crashed, or did not replay in a load.
         team: The name of the team whose rows these are, or `""` if the env has no teams.
         unplayed: On a view of a seat: the games that ended before the learner's first move.
+        played: For each returned row: its agent acted or waited, so the reward is its own.
+        waits: Its agent is in the game, but sits out the next step. Its row holds padding.
     """
 
     rows: Index
@@ -82,9 +85,12 @@ class Change(NamedTuple):
     repeated: Flags
     began: Flags
     ended: Flags
-    lost: Flags = np.zeros((), np.bool_)  # the default is for pickles that lack it
+    # The defaults are for pickles that lack these fields.
+    lost: Flags = _NONE
     team: str = ""
     unplayed: Sequence[Unplayed] = ()
+    played: Flags = _NONE
+    waits: Flags = _NONE
 
 
 @dataclass(slots=True, eq=False)
@@ -101,6 +107,7 @@ class Facts:
     copies: Index  # those that the call returned
     rows: Index  # and their rows
     acted: Flags  # for each returned row: whether its action was sent to its env
+    played: Flags  # whether its agent was in the game before the step: it acted, or waited
     arrays: TeamBuffers  # for all rows: who is in the game, who acts next, and who has finished
     began: list[int]  # the copies that began a game
     ended: list[int]  # those whose game ended
@@ -110,6 +117,10 @@ class Facts:
 
     sides: Sides | None = None  # only in a view
     unplayed: Sequence[Unplayed] = ()  # only in the view of a seat
+
+    def transitions(self) -> Flags:
+        """For each returned row: whether its action was played. It was not if its env crashed."""
+        return self.acted > self.by_copy(self.lost).repeat(self.width) if self.lost else self.acted
 
     def by_copy(self, copies: list[int]) -> Flags:
         """For each returned copy: whether it is one of these."""
@@ -137,24 +148,26 @@ class Batch(NamedTuple):
         nobody, no_copy = np.zeros_like(live), np.zeros_like(began)
         started = live & began.repeat(facts.width)
         by_row = nobody, nobody, started, live, started, nobody, nobody
-        return Change(ALL, ALL, *by_row, began, no_copy, no_copy, facts.team, facts.unplayed)
+        by_copy, waits = (began, no_copy, no_copy), facts.arrays.in_game > live
+        return Change(ALL, ALL, *by_row, *by_copy, facts.team, facts.unplayed, nobody, waits)
 
     def step_change(self) -> Change:
         """The `Change` of a step. Agents finish where this batch's own flags say that they do."""
         facts = self.facts
-        acted, live = facts.acted, facts.arrays.acts_next[facts.rows].copy()
-        finished = (self.terminated | self.truncated) & acted
-        started, observed = live > (acted ^ finished), live
+        played, live = facts.played, facts.arrays.acts_next[facts.rows].copy()
+        finished = (self.terminated | self.truncated) & played
+        started, observed = live > (played ^ finished), live
         began, ended, lost = map(facts.by_copy, (facts.began, facts.ended, facts.lost))
         vanished = repeated = np.zeros(len(live), np.bool_)
         if facts.lost:
             lost &= ended
             repeated = finished & lost.repeat(facts.width)
-            acted = acted > repeated
+            played = played > repeated
         if np.count_nonzero(finished):
             vanished = finished & facts.arrays.unobserved[facts.rows]
             if not facts.same_step:
                 observed = live | (finished > vanished)
-        by_row = acted, finished, started, live, observed, vanished, repeated
-        by_copy = began, ended, lost
-        return Change(facts.rows, facts.copies, *by_row, *by_copy, facts.team, facts.unplayed)
+        by_row = facts.transitions(), finished, started, live, observed, vanished, repeated
+        rest = began, ended, lost, facts.team, facts.unplayed
+        waits = facts.arrays.in_game[facts.rows] > live
+        return Change(facts.rows, facts.copies, *by_row, *rest, played, waits)

@@ -1,9 +1,10 @@
 """The preallocated arrays through which actions reach the copies and results come back."""
 
+import copy
 import enum
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from mmap import mmap
 from typing import Any, NamedTuple
 
@@ -28,29 +29,46 @@ class Part(enum.Flag):
 
 
 @dataclass(slots=True)
+class Lives:
+    """With `finish="together"`: how a team's agents really fare, while all stay in the game."""
+
+    in_game: NDArray[np.bool_]
+    acts_next: NDArray[np.bool_]
+    terminated: NDArray[np.bool_]  # these two are the flags with which it last fell in this game
+    truncated: NDArray[np.bool_]
+    unpaid: NDArray[np.bool_]  # the env left it out of the last step's rewards
+
+
+@dataclass(slots=True)
 class TeamBuffers:
     """One team's arrays. Each has a row per agent per copy; lists have an array per leaf."""
 
     actions: list[NDArray[Any]]
     observations: list[NDArray[Any]]
     in_game: NDArray[np.bool_]  # a game is over once none of its agents is
-    acts_next: NDArray[np.bool_]  # its next action will be used; only a row in the game can be
+    acts_next: NDArray[
+        np.bool_
+    ]  # its next action will be used; a row in the game that does not, waits
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     finished: NDArray[np.bool_]  # its agent finished on the last step
     unobserved: NDArray[np.bool_]  # it finished with no last observation, so it has padding
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
+    lives: Lives | None
 
     def by_agent(self, num_copies: int) -> "TeamBuffers":
         """Views of the same arrays, of shape `(copies, agents, ...)`."""
 
         def split(rows: Any) -> Any:
-            if isinstance(rows, list):
-                return [*map(split, rows)]
-            return rows.reshape(num_copies, len(rows) // num_copies, *rows.shape[1:])
+            if isinstance(rows, np.ndarray):
+                return rows.reshape(num_copies, len(rows) // num_copies, *rows.shape[1:])
+            if isinstance(rows, TeamBuffers | Lives):
+                return type(rows)(*(split(getattr(rows, x.name)) for x in fields(rows)))
+            return rows and [*map(split, rows)]
 
-        return TeamBuffers(*(split(getattr(self, each.name)) for each in fields(self)))
+        views: TeamBuffers = split(self)
+        return views
 
 
 class RowSnapshot(NamedTuple):
@@ -99,6 +117,17 @@ class Buffers:
 
         self.teams, self.state, self.final_state = _lay_out(layout, allocate)
         self.all_shared = not self._private
+
+    def as_played(self) -> "Buffers":
+        """The same arrays for a simulator, whose `in_game` and `acts_next` are those of `Lives`."""
+        played = copy.copy(self)
+        played.teams = [
+            replace(team, in_game=own.in_game, acts_next=own.acts_next)
+            if (own := team.lives)
+            else team
+            for team in self.teams
+        ]
+        return played
 
     def of(self, parts: Part) -> list[NDArray[Any]]:
         """The arrays of these parts, each with one flat row per copy."""
@@ -161,6 +190,10 @@ def _lay_out(
     for team in layout.teams:
         rows = layout.num_copies * len(team.agents)
         final = team.observation if layout.keeps_final_obs else None
+        lives = None
+        if layout.together and not team.takes_turns:
+            parts = (*[Part.CURRENT] * 4, Part.OUTCOME)
+            lives = Lives(*(allocate(part, (rows,), np.bool_) for part in parts))
         teams.append(
             TeamBuffers(
                 actions=per_leaf(Part.ACTIONS, team.action, rows),
@@ -173,6 +206,7 @@ def _lay_out(
                 finished=allocate(Part.OUTCOME, (rows,), np.bool_),
                 unobserved=allocate(Part.OUTCOME, (rows,), np.bool_),
                 final_observations=per_leaf(Part.FINAL_OBS, final, rows),
+                lives=lives,
             )
         )
     state = per_leaf(Part.CURRENT, layout.state, layout.num_copies)

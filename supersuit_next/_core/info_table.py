@@ -174,15 +174,18 @@ class InfoTable(dict[Any, Column]):
         if self.setdefault(key, column) is not column:
             self[key].extend(column)
 
-    def drop(self, rows: Container[int]) -> None:
-        """Forget these rows' values."""
+    def drop(self, rows: Container[int]) -> list[tuple[int, dict[Any, Any]]]:
+        """Take out these rows' values. Return each with its row, as an info of one key."""
+        dropped: list[tuple[int, dict[Any, Any]]] = []
         for key, column in list(self.items()):
+            kept: list[tuple[int, dict[Any, Any]]] = []
             # A `BadInfo` leaves the values that came before it without rows.
-            pairs = zip(column.rows, column.unpack(), strict=False)
-            kept = [(row, {key: value}) for row, value in pairs if row not in rows]
+            for row, value in zip(column.rows, column.unpack(), strict=False):
+                (dropped if row in rows else kept).append((row, {key: value}))
             del self[key]
             if kept:
                 self.add(*zip(*kept, strict=True))
+        return dropped
 
     def renumber(self, new_rows: Mapping[int, int]) -> None:
         """Move each value to another row, for a batch that holds only some copies."""

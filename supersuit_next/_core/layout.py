@@ -46,6 +46,7 @@ class CopySpec:
     batched: bool  # it is one of the copies of a user's `BatchedEnv`
     lockstep: bool  # and that one can step only all its copies at once
     turn_based: bool  # it is an `AECEnv`
+    may_wait: bool  # it is a parallel env whose agents may sit out a step
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,9 @@ class Layout:
     state: SpaceTree | None
     keeps_final_obs: bool
     old_names: bool = False  # it was made under SuperSuit's names, and ends episodes as that does
+    may_wait: bool = False  # an agent of a parallel env may be in the game and not act
+    together: bool = False  # `finish="together"`
+    sharing: tuple[tuple[Agent, ...], ...] = ()  # with `team_reward`: the agents who share one
 
 
 def select(copies: Sequence[int]) -> slice | list[int]:
@@ -106,7 +110,12 @@ def name_copies(copies: Sequence[int]) -> str:
 
 
 def make_layout(
-    specs: Sequence[CopySpec], *, keeps_final_obs: bool, old_names: bool = False
+    specs: Sequence[CopySpec],
+    *,
+    keeps_final_obs: bool,
+    old_names: bool = False,
+    together: bool = False,
+    team_reward: bool | TeamRule = False,
 ) -> Layout:
     """The layout of these copies, which must agree with each other."""
     first = specs[0]
@@ -125,7 +134,20 @@ def make_layout(
         for name, agents in first.teams.items()
     )
     state = None if first.state_space is None else SpaceTree(first.state_space)
-    return Layout(len(specs), first.agents, teams, state, keeps_final_obs, old_names)
+    sharing = first.teams if team_reward is True else {}
+    if not isinstance(team_reward, bool):
+        sharing = group_agents(first.agents, team_reward, "team_reward")
+    return Layout(
+        len(specs),
+        first.agents,
+        teams,
+        state,
+        keeps_final_obs,
+        old_names,
+        may_wait=any(spec.may_wait for spec in specs),
+        together=together,
+        sharing=tuple(sharing.values()),
+    )
 
 
 def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
@@ -156,18 +178,20 @@ def check_same(first: CopySpec, other: CopySpec, copy: int) -> None:
         compared.add((id(expected), id(found)))
 
 
-def group_agents(agents: Sequence[Agent], rule: TeamRule | None) -> dict[str, tuple[Agent, ...]]:
+def group_agents(
+    agents: Sequence[Agent], rule: TeamRule | None, option: str = "teams"
+) -> dict[str, tuple[Agent, ...]]:
     """Sort agents into teams, both in the order of `agents`. With no rule, all are in one team."""
     if rule is None:
         return {"": tuple(agents)}
-    team_of = _team_by_agent(rule, agents).get if isinstance(rule, Mapping) else rule
+    team_of = _team_by_agent(rule, agents, option).get if isinstance(rule, Mapping) else rule
     teams: dict[str, list[Agent]] = {}
     for agent in agents:
         name = team_of(agent)
         if not isinstance(name, str) or not name:
             raise VecEnvValueError(
-                f"teams= must give each of {list(agents)} a team name (a non-empty str), but agent "
-                f"{agent!r} got {name!r}."
+                f"{option}= must give each of {list(agents)} a team name (a non-empty str), but "
+                f"agent {agent!r} got {name!r}."
             )
         teams.setdefault(name, []).append(agent)
     return {name: tuple(members) for name, members in teams.items()}
@@ -184,7 +208,9 @@ def _comparable(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name != "autoreset_options"}
 
 
-def _team_by_agent(rule: Mapping[Any, Any], agents: Sequence[Agent]) -> dict[Agent, Any]:
+def _team_by_agent(
+    rule: Mapping[Any, Any], agents: Sequence[Agent], option: str
+) -> dict[Agent, Any]:
     """Read a mapping either way round: agent to team, or team to agents."""
     if all(isinstance(value, list | tuple | set | frozenset) for value in rule.values()):
         pairs = [(agent, team) for team, members in rule.items() for agent in members]
@@ -195,7 +221,7 @@ def _team_by_agent(rule: Mapping[Any, Any], agents: Sequence[Agent]) -> dict[Age
         if agent not in agents or agent in team_of:
             problem = "twice" if agent in team_of else "but the env has no such agent"
             raise VecEnvValueError(
-                f"teams= names {agent!r} {problem}. Name each of {list(agents)} once."
+                f"{option}= names {agent!r} {problem}. Name each of {list(agents)} once."
             )
         team_of[agent] = team
     return team_of

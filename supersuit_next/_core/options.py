@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from supersuit_next._core.arguments import brief, choose, count, seconds
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.layout import TeamRule
 
 ResetOptions: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 AutoresetOptions: TypeAlias = ResetOptions | Callable[[int, int], Mapping[str, Any] | None]
@@ -24,6 +25,13 @@ class Options(TypedDict, total=False):
             function `(copy, episode) -> dict | None`. By default they get none.
         done_signal: `"once"` (the default) flags a row only on the step its agent finishes.
             `"sticky"` keeps `terminated` True on the padding that follows.
+        finish: With `"alone"` (the default), an agent's episode ends when it leaves the game. With
+            `"together"`, every agent's episode is the whole game. While it is out, it sees padding,
+            its action is not passed on, and it gets whatever the env pays it. `infos["alive"]`
+            marks the others. Its flag comes with the last step, and is the one that it fell with.
+        team_reward: True gives each member of a team the mean reward of those members that the env
+            paid on the step, and implies `finish="together"`. Without `make_teams`, all agents are
+            one team. To name the teams, pass a rule as for `teams=` instead. Default: False.
         copy: True (the default) returns arrays that belong to the caller. False returns views
             that last until the next call.
         check: True reports the first NaN, and the first observation or Box action outside its
@@ -52,6 +60,8 @@ class Options(TypedDict, total=False):
     autoreset_mode: AutoresetMode | str
     autoreset_options: AutoresetOptions
     done_signal: Literal["once", "sticky"]
+    finish: Literal["alone", "together"]
+    team_reward: bool | TeamRule
     copy: bool
     check: bool
     step_timeout: float | None
@@ -75,6 +85,8 @@ class Settings:
     autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP
     autoreset_options: AutoresetOptions = None
     done_signal: str = "once"
+    finish: str = "alone"
+    team_reward: bool | TeamRule = False
     copy: bool = True
     check: bool = False
     step_timeout: float | None = None
@@ -102,6 +114,7 @@ OLD_NAMES = "_old_names"
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "done_signal": ("once", "sticky"),
+    "finish": ("alone", "together"),
     "on_failure": ("raise", "restart"),
     "backend": ("processes", "ray"),
     "direct": (None, True, False),
@@ -128,6 +141,17 @@ def read_options(options: Mapping[str, Any]) -> Settings:
         raise VecEnvValueError(
             "resumable=True replays each game from a seed of its own. Drop reseed_episodes=False."
         )
+    if (team_reward := given.get("team_reward", False)) is not False:
+        if not (team_reward is True or callable(team_reward) or isinstance(team_reward, Mapping)):
+            raise VecEnvTypeError(
+                "Expected team_reward to be True, False, or a dict or function that gives each "
+                f"agent's team, got {brief(team_reward)}."
+            )
+        if given.setdefault("finish", "together") != "together":
+            raise VecEnvValueError(
+                'team_reward also pays those who have fallen, so it needs finish="together". '
+                "Leave finish out."
+            )
     settings = Settings(**given)
     count("max_restarts", settings.max_restarts, least=0)
     if settings.step_timeout is not None:

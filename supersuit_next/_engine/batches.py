@@ -23,7 +23,6 @@ from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
-_RESERVED = frozenset(_OURS) | {f"_{key}" for key in _OURS}
 _SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
 
 MaskSource: TypeAlias = Callable[[int, Sequence[int]], Flags]  # takes a team and copies
@@ -57,9 +56,14 @@ class Batcher:
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
         # For sticky flags: the rows whose agents have finished in the game under way.
         self._gone = [~each for each in self._everyone] if settings.done_signal == "sticky" else []
-        # By team: the rows whose next action will be used, and those whose last one was.
+        # By team: the rows whose next action will be used, and those that were in the game under
+        # way before the last step.
         self._acting = [~each for each in self._everyone]
         self._acted = [~each for each in self._everyone]
+        # The rows that are in the game. They differ from `_acting` only if an agent may wait.
+        self._in_game = [~each for each in self._everyone] if layout.may_wait else []
+        self._own_keys = (*_OURS, "alive") if buffers.teams[0].lives else _OURS
+        self._reserved = frozenset(self._own_keys) | {f"_{key}" for key in self._own_keys}
         self._seeds_shown: list[int | None] = []
         self._seed_columns: list[tuple[NDArray[Any], NDArray[np.bool_]]] = []  # by team
         self._warned: set[str] = set()
@@ -90,12 +94,15 @@ class Batcher:
             team = self.teams[index]
             tree = team.observation
             rows = ALL if copies is None else team.row_numbers(copies)
+            acts_next = arrays.acts_next[rows].copy()
+            acted = played = self._acting[index][rows].copy() if stepped else acts_next & False
+            self._acting[index][rows] = acts_next
+            if self._in_game:
+                played = self._in_game[index][rows] & stepped
+                self._in_game[index][rows] = arrays.in_game[rows]
             if stepped:
-                self._acted[index][rows] = self._acting[index][rows]
-            self._acting[index][rows] = acts_next = arrays.acts_next[rows].copy()
-            acted = self._acted[index][rows]
+                self._acted[index][rows] = played
             if self.began:
-                acted = acted.copy()
                 self._acted[index].reshape(-1, len(team.agents))[self.began] = False
             if self._gone:
                 self._stick_flags(index, rows, stepped)
@@ -114,6 +121,7 @@ class Batcher:
                 returned,
                 rows,
                 acted,
+                played,
                 arrays,
                 self.began,
                 self.ended,
@@ -210,6 +218,9 @@ class Batcher:
                 (finals if same_step else tables).append(reply.final_infos[index])
         infos = self._batch(index, tables, rows) if tables else InfoBatch()
         infos["agent_mask"], infos["_agent_mask"] = acts_next, self._everyone[index][rows].copy()
+        if lives := self._buffers[index].lives:
+            infos["alive"] = lives.in_game[rows] & self._buffers[index].in_game[rows]
+            infos["_alive"] = self._everyone[index][rows].copy()
         if restarted:
             marks = self._by_row(index, restarted)[rows]
             infos["restarted"], infos["_restarted"] = marks, marks.copy()
@@ -256,12 +267,12 @@ class Batcher:
     def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
         """The env's own infos for these rows of a team."""
         table = tables[0] if len(tables) == 1 else merge(tables)
-        if not _RESERVED.isdisjoint(table):
-            key = next(key for key in table if key in _RESERVED)
+        if not self._reserved.isdisjoint(table):
+            key = next(key for key in table if key in self._reserved)
             raise VecEnvValueError(
                 f"The info of {self.teams[index].who(table[key].rows[0])} has the key {key!r}, "
-                f"which the vector env needs for itself. Rename it: {list(_OURS)} and their masks "
-                "are taken."
+                f"which the vector env needs for itself. Rename it: {list(self._own_keys)} and "
+                "their masks are taken."
             )
         if isinstance(rows, slice):
             return batch_table(table, len(self._everyone[index]))

@@ -274,7 +274,13 @@ def _allocate(
 ) -> tuple[Layout, Buffers]:
     """Lay out the rows of these copies, and make the buffers that hold them."""
     same_step = settings.autoreset_mode is AutoresetMode.SAME_STEP
-    layout = make_layout(specs, keeps_final_obs=same_step, old_names=settings.old_names)
+    layout = make_layout(
+        specs,
+        keeps_final_obs=same_step,
+        old_names=settings.old_names,
+        together=settings.finish == "together",
+        team_reward=settings.team_reward,
+    )
     check_fits(buffer_size(layout))
     buffers = backend.allocate(layout)
     for which, leaf in enumerate(layout.state.leaves if layout.state else ()):

@@ -13,7 +13,7 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Agent, CopySpec, Unification, group_agents
 from supersuit_next._envs.batched import CopyOfBatch
-from supersuit_next._envs.from_gymnasium import as_parallel
+from supersuit_next._envs.from_gymnasium import NamedAgents, as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._envs.state_space import state_space
 from supersuit_next._preprocess.actions import ReplaceNan
@@ -107,6 +107,7 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
         batched=batched,
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
         turn_based=isinstance(source, AECEnv),
+        may_wait=isinstance(bare, NamedAgents),
     )
     return Built(source, env, env, plan, spec, None if batched else options.get("direct"))
 

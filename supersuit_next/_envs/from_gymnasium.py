@@ -1,6 +1,6 @@
 """A Gymnasium env as a parallel env: whole, as one agent, or split into the agents in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,14 @@ _SPLIT_IT = "For a row per agent, use make_vec(env, split_agents=True)."
 
 
 class FromGymnasium(ParallelEnv[Any, Any, Any]):
-    """The base of the adapters below. `agents` lists the agents that get an action."""
+    """The base of the adapters below.
+
+    Attributes:
+        agents: Those that get an action.
+        waiting: Those that are in the game, but sit out the next step.
+    """
+
+    waiting: Sequence[Any] = ()
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         self.env, self._spaces = env, spaces_by_agent
@@ -160,13 +167,17 @@ class NumberedAgents(FromGymnasium):
 
 
 class NamedAgents(FromGymnasium):
-    """An env with Dict spaces, or in RLlib's style. Each agent that it observes gets an action."""
+    """An env with Dict spaces, or in RLlib's style. Each agent that it observes gets an action.
+
+    If the flags are by agent, one that is neither observed nor flagged waits.
+    """
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         if _has_length(result, 2) and isinstance(result[0], Mapping):
             self._retired: set[Any] = set()
             self._update_agents(result[0], flagged=())
+            self.waiting = []
         return result
 
     def step(self, actions: dict[Any, Any]) -> Any:
@@ -174,7 +185,8 @@ class NamedAgents(FromGymnasium):
         if not _has_length(result, 5) or not isinstance(result[0], Mapping):
             return result
         observations, rewards, *flags, infos = result
-        acted, present = self._playing, [*self._playing, *agents_in(observations)]
+        played = [*self._playing, *self.waiting]
+        present = [*played, *agents_in(observations)]
         terminated, truncated = (_named("flags", each, present) for each in flags)
         rllib, by_agent = ALL in terminated or ALL in truncated, isinstance(flags[0], Mapping)
         _, own_rewards, terminated, truncated, _ = without_all(
@@ -182,14 +194,8 @@ class NamedAgents(FromGymnasium):
         )
         flagged = {agent for agent in present if terminated.get(agent) or truncated.get(agent)}
         if not isinstance(rewards, Mapping):  # agents that finished earlier get no shared reward
-            own_rewards = {a: r for a, r in own_rewards.items() if a in acted or a not in flagged}
-        for agent in acted:
-            if agent not in observations and agent not in flagged and by_agent:
-                raise VecEnvValueError(
-                    f"agent {agent!r} has neither an observation nor a flag, as in a game of "
-                    "turns, but expected all agents to move at once. Observe each agent at every "
-                    "step until it is flagged, or write the game as a PettingZoo AECEnv."
-                )
+            own_rewards = {a: r for a, r in own_rewards.items() if a in played or a not in flagged}
+        for agent in played:
             # With one flag for all, an agent with no observation has terminated, even if the time
             # limit truncates the others on the same step.
             if observations.get(agent) is None and truncated.get(agent) and not by_agent:
@@ -197,14 +203,22 @@ class NamedAgents(FromGymnasium):
         if rllib:  # there, an agent that has finished gets no action and never comes back
             self._retired |= flagged
         self._update_agents(observations, flagged)
+        # Only RLlib's "__all__" can say that a game goes on in which nobody is to act.
+        may_wait = by_agent and (rllib or self._playing)
+        self.waiting = [a for a in played if may_wait and a not in flagged and a not in self.agents]
         return observations, own_rewards, terminated, truncated, infos
 
     def save(self) -> State:
-        return {"agents": self.agents, "playing": self._playing, "retired": self._retired}
+        return {
+            "agents": self.agents,
+            "playing": self._playing,
+            "retired": self._retired,
+            "waiting": self.waiting,
+        }
 
     def load(self, state: State) -> None:
         self.agents, self._playing = state["agents"], state["playing"]
-        self._retired = state["retired"]
+        self._retired, self.waiting = state["retired"], state["waiting"]
 
     def _update_agents(self, observations: Mapping[Any, Any], flagged: Iterable[Any]) -> None:
         self.agents = [agent for agent in agents_in(observations) if agent not in self._retired]

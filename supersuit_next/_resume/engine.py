@@ -38,6 +38,8 @@ class ResumableEngine(Engine):
             "the global state": _described(layout.state),
             "autoreset_mode": settings.autoreset_mode.value,
             "done_signal": settings.done_signal,
+            **({"finish": settings.finish} if layout.together else {}),
+            **({"team_reward": [[*map(str, x)] for x in layout.sharing]} if layout.sharing else {}),
             "pad": settings.pad,
             "agent_id": settings.agent_id,
         }

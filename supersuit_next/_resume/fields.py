@@ -83,12 +83,15 @@ class NumberedAgents(TypedDict):
 class NamedAgents(NumberedAgents):
     agents: list[Any]
     retired: set[Any]
+    waiting: list[Any]
 
 
 class ParallelGame(TypedDict):
     env: Any  # from its `get_state`
     live: list[int]
+    flagged: list[int]
     masks: dict[int, Any]
+    together: list[Array]
 
 
 class GymnasiumGame(ParallelGame):
@@ -100,6 +103,7 @@ class TurnBasedGame(TypedDict):
     rows: list[Array]
     turn: Sequence[Any]
     by_agent: list[dict[int, Any]]
+    together: list[Array]
 
 
 class StateInGame(TypedDict):

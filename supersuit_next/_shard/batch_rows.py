@@ -25,6 +25,7 @@ from supersuit_next._preprocess.plan import Plan
 from supersuit_next._preprocess.transform import Role
 from supersuit_next._shard.batch_call import BOOL, AgentGroup, BatchCall, Chosen, Flags
 from supersuit_next._shard.commands import Reply, ResetArgs
+from supersuit_next._shard.results import stray_reward
 
 _STEP_FLAGS = ("terminated", "truncated", "in_game")
 _MASK_KEYS = frozenset(MASK_KEYS)
@@ -83,7 +84,11 @@ class BatchRows:
         before = ~nobody if before is None else before
         playing = (before if call.result.in_game is None else listed) & ~(terminated | truncated)
         finished, present = before & ~playing, before | playing
-        self._write_rewards(call, np.where(present, rewards, 0))
+        rewards = np.where(present | (rewards == rewards), rewards, 0)  # NaN is no reward
+        if not self._layout.together and np.count_nonzero(stray := (rewards != 0) > present):
+            place, column = np.argwhere(stray)[0]
+            raise stray_reward(copies[place], self._layout.agents[column], rewards[place, column])
+        self._write_rewards(call, rewards)
         for team, columns in zip(self._teams, self._columns, strict=True):
             team.in_game[where] = team.acts_next[where] = playing[:, columns]
             team.finished[where] = finished[:, columns]

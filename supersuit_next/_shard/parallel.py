@@ -38,9 +38,11 @@ class _Game:
     """One env, its rows, and who is playing in it.
 
     Attributes:
-        live: The agents in the game.
+        live: The agents that act next.
+        waiting: The other agents in the game.
+        flagged: Those that the last step finished. If they are still listed, they may play on.
         listed: `env.agents`, in which some envs leave agents that have finished.
-        steady: `listed` if all of those are in the game, and otherwise None.
+        steady: `listed` if those are all who are in the game, and otherwise None.
         no_actions: The keys of a step's actions, in the env's order.
         no_infos: The infos of a step on which the env has nothing to tell.
     """
@@ -51,23 +53,24 @@ class _Game:
         self.driver: Parallel = built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
+        self.adapter = next((x for x in layers(self.env) if isinstance(x, FromGymnasium)), None)
 
-    def adapter(self) -> FromGymnasium | None:
-        return next((each for each in layers(self.env) if isinstance(each, FromGymnasium)), None)
-
-    def set_live(self, listed: list[Agent], live: Collection[Agent]) -> None:
-        self.live = live
+    def set_live(
+        self, listed: list[Agent], live: Collection[Agent], flagged: Collection[Agent] = ()
+    ) -> None:
+        self.live, self.flagged = live, flagged
+        self.waiting = set(self.adapter.waiting) if self.adapter else ()
         self.no_infos: dict[Agent, dict[Any, Any]] = {agent: {} for agent in live}
         for rows in self.teams:
-            rows.set_live(live)
+            rows.set_live(live, self.waiting)
         self.set_listed(listed)
 
     def set_listed(self, listed: list[Agent]) -> None:
         self.listed = listed
-        self.steady = listed if set(listed) == self.live else None
+        self.steady = listed if set(listed) == self.live and not self.waiting else None
         self.no_actions: dict[Agent, Any] = dict.fromkeys(listed)
         for rows in self.teams:
-            rows.set_listed(self.no_actions, self.live)
+            rows.set_listed(self.no_actions, self.live, self.flagged)
 
 
 class ParallelSimulator:
@@ -91,10 +94,10 @@ class ParallelSimulator:
         if layout.state:
             self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
 
-    def resume(self, copy: int, live: Collection[Agent]) -> None:
+    def resume(self, copy: int, live: Collection[Agent], flagged: Collection[Agent] = ()) -> None:
         """Go on with a game that has been put into the copy's env, in which `live` are playing."""
         game = self._games[copy]
-        game.set_live(self._listed(game), set(live))
+        game.set_live(self._listed(game), set(live), flagged)
 
     def remove(self, copy: int) -> None:
         """Forget the copy, if it is here."""
@@ -140,8 +143,9 @@ class ParallelSimulator:
             for rows in game.teams:
                 rows.read_actions(actions)
             try:
-                # The list is empty only if a `call` has ended the game since the last step.
-                result = game.driver.step(actions) if actions else ({}, {}, {}, {}, {})
+                # There may be nobody left, if a `call` has ended the game since the last step.
+                goes_on = actions or game.waiting
+                result = game.driver.step(actions) if goes_on else ({}, {}, {}, {}, {})
                 listed = [*game.driver.agents]
             except Exception as error:
                 raise stepping_error(copy, "step()", error) from error
@@ -161,7 +165,7 @@ class ParallelSimulator:
                 steady = False
             if not steady:
                 if self._write_any_step(game, listed, result, reply):
-                    ended = (ended or []) + ([] if game.live else [copy])
+                    ended = (ended or []) + ([] if game.live or game.waiting else [copy])
                 continue
             has_masks = self._nested or game.masks.agents or len(observations) > len(listed)
             for rows in game.teams:
@@ -200,16 +204,18 @@ class ParallelSimulator:
         return {
             "env": snapshot(queries.call("get_state", (), {}, copy, game.source)),
             "live": [place for place, agent in agents if agent in game.live],
+            "flagged": [place for place, agent in agents if agent in game.flagged],
             "masks": {place: masks[agent] for place, agent in agents if agent in masks},
-            **({"adapter": snapshot(adapter.save())} if (adapter := game.adapter()) else {}),
+            **({"adapter": snapshot(game.adapter.save())} if game.adapter else {}),
         }
 
     def set_state(self, copy: int, state: Any) -> None:
         game, agents = self._games[copy], self._layout.agents
         queries.call("set_state", (state["env"],), {}, copy, game.source)
-        if adapter := game.adapter():
-            adapter.load(snapshot(state["adapter"]))
-        self.resume(copy, [agents[place] for place in state["live"]])
+        if game.adapter:
+            game.adapter.load(snapshot(state["adapter"]))
+        live, flagged = ([agents[x] for x in state[key]] for key in ("live", "flagged"))
+        self.resume(copy, live, flagged)
         game.masks.kept = {agents[place]: kept for place, kept in state["masks"].items()}
 
     def _write_any_step(self, game: _Game, listed: list[Agent], result: Any, reply: Reply) -> bool:
@@ -219,8 +225,10 @@ class ParallelSimulator:
         check_known(game.copy, self._known, "env.agents", listed)
         check_result(game.copy, self._known, "step", result)
         lingering = set(game.listed).difference(game.live)  # finished, but still in env.agents
+        waiting = set(game.adapter.waiting if game.adapter else ())
         try:
-            live, finished = turnover(game.live, lingering, listed, result)
+            staying = {*game.live, *game.waiting} - waiting
+            live, finished = turnover(staying, lingering, listed, result)
         except ValueError as error:
             raise VecEnvValueError(
                 f"Copy {game.copy}: expected one bool per agent in the terminations and "
@@ -232,30 +240,26 @@ class ParallelSimulator:
         present, lenient = live | finished.keys(), self._layout.old_names
         if lenient and live:  # in SuperSuit a flag takes nobody out of a game that goes on
             live |= (finished.keys() & listed) - unseen
-        if any(np.any(rewards[agent]) for agent in rewards.keys() - present):
-            reply.warnings.append(
-                "The env rewarded an agent that is not in the game. Its row is padding, so such "
-                "rewards are dropped. Pay an agent no later than the step on which it finishes."
-            )
         # An agent may vanish without a last observation, unless a learner would bootstrap from it.
         vanished = {agent for agent in unseen if lenient or finished[agent][0]}
-        game.set_live(listed, live)
+        game.set_live(listed, live, finished.keys() - unseen)
         for rows in game.teams:
-            paid, done = rows.index(present), rows.index(finished)
+            shown, done = rows.index(present), rows.index(finished)
             rows.write_observations(
-                rows.index(present - vanished) if vanished else paid, observations
+                rows.index(present - vanished) if vanished else shown, observations
             )
-            rows.write_rewards(paid, rewards)
+            rows.write_rewards(rows.index(present | waiting) if waiting else shown, rewards)
             if done.agents:
                 rows.write_flags(done, finished, vanished)
                 rows.write_infos(done, infos, reply.final_infos)
         self._write_live_infos(game, observations, infos, reply)
         if game.state:
-            game.state.write(terminated=not live and all(t for t, _ in finished.values()))
+            over = not (live or waiting)
+            game.state.write(terminated=over and all(t for t, _ in finished.values()))
         return bool(finished)
 
     def _write_live_infos(self, game: _Game, observations: Any, infos: Any, reply: Reply) -> None:
-        """Write the infos of the agents in the game, and keep their masks."""
+        """Write the infos of the agents that act next, and keep their masks."""
         in_infos = [rows.write_infos(rows.live, infos, reply.infos) for rows in game.teams]
         if game.live and (self._nested or any(in_infos) or len(observations) > len(game.live)):
             self._keep_masks(game, observations, infos, reply)

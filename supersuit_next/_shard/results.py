@@ -75,16 +75,25 @@ def known_rewards(
         raise VecEnvValueError(f"Copy {copy}: {error}") from None
 
 
+def stray_reward(copy: int, agent: Agent, reward: Any) -> VecEnvValueError:
+    """The error for a reward that has no episode to go to."""
+    return VecEnvValueError(
+        f"Copy {copy}, agent {agent!r}: the env paid it {reward} while it was out of the game, so "
+        'the reward would be lost. Pass finish="together", which keeps every agent in its episode '
+        "until the game ends, as black_death_v3 does under SuperSuit's names. Or pay it 0."
+    )
+
+
 def turnover(
-    acted: Collection[Agent],
+    staying: Collection[Agent],
     lingering: Collection[Agent],
     listed: Sequence[Agent],
     result: Sequence[Mapping[Agent, Any]],
 ) -> tuple[set[Agent], dict[Agent, tuple[bool, bool]]]:
-    """Who plays on after a step, and `(terminated, truncated)` for each agent that finished.
+    """Who acts after a step, and `(terminated, truncated)` for each agent that finished.
 
     Args:
-        acted: The agents that were live before the step.
+        staying: The agents that were in the game before the step, and do not wait after it.
         lingering: Those that had finished but were still in `env.agents`.
         listed: `env.agents` after the step.
         result: What `step` returned.
@@ -97,7 +106,7 @@ def turnover(
         and (agent not in lingering or observations.get(agent) is not None)
     }
     finished = {}
-    for agent in acted:
+    for agent in staying:
         if agent not in live:
             truncated = bool(truncations.get(agent))
             finished[agent] = (bool(terminations.get(agent)) or not truncated, truncated)

@@ -17,9 +17,9 @@ from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.errors import VecEnvValueError, env_error
 from supersuit_next._core.info_table import BadInfo, InfoTable
 from supersuit_next._core.layout import Agent, Team
-from supersuit_next._core.spaces import MASK_KEYS, SpaceTree
+from supersuit_next._core.spaces import MASK_KEYS, Leaf, SpaceTree
 from supersuit_next._core.writers import Misfit, tree_writers
-from supersuit_next._shard.results import agent_infos, known_rewards
+from supersuit_next._shard.results import agent_infos, known_rewards, stray_reward
 
 _MOST_CHOICES = 4096
 _MASK, _MASKS = MASK_KEYS
@@ -33,6 +33,7 @@ class AgentIndex:
     pick: Callable[[Mapping[Agent, Any]], Sequence[Any]]  # takes their values out of a dict
     places: list[int]  # their places within the copy
     absent: list[int]  # the other places
+    others: frozenset[Agent]  # the agents in those
     rows: list[int]  # their rows in the batch
 
 
@@ -43,7 +44,7 @@ class TeamRows:
 
     Attributes:
         everyone: All of its agents.
-        live: The agents in the game.
+        live: The agents that act next.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class TeamRows:
         self._actions = [array[span] for array in buffers.actions]
         self._acting: list[tuple[int, Agent]] = []  # each with its place
         self._lingering: list[Agent] = []  # they have finished, but are still in env.agents
+        self._just_flagged: list[tuple[int, Agent]] = []  # those of them that may have respawned
         self._choices = discrete_members(team.action.space)
         self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
 
@@ -86,19 +88,24 @@ class TeamRows:
         agents = self.team.agents
         return self._make_index([place for place, agent in enumerate(agents) if agent in members])
 
-    def set_live(self, members: Collection[Agent]) -> None:
-        """Record who is in the game. In a parallel env, all of them act next."""
+    def set_live(self, members: Collection[Agent], waiting: Collection[Agent]) -> None:
+        """Record who acts next, and who else is in the game."""
         self.live = live = self.index(members)
         for flags in self._flags:
             flags.fill(not live.absent)
             if live.absent and live.places:
                 flags[live.places] = True
+        if waiting:
+            self._flags[0][self.index(waiting).places] = True
 
-    def set_listed(self, listed: Collection[Agent], live: Collection[Agent]) -> None:
-        """Record `env.agents`, which all need an action. Only those in `live` get their row's."""
+    def set_listed(
+        self, listed: Collection[Agent], live: Collection[Agent], flagged: Collection[Agent]
+    ) -> None:
+        """Record `env.agents`, which all need an action. The last step has `flagged` some."""
         pairs = [pair for pair in enumerate(self.team.agents) if pair[1] in listed]
         self._acting = [pair for pair in pairs if pair[1] in live]
         self._lingering = [agent for _, agent in pairs if agent not in live]
+        self._just_flagged = [pair for pair in pairs if pair[1] in flagged] if flagged else []
 
     def acting(self) -> list[Agent]:
         """The agents whose rows say that they act next."""
@@ -118,9 +125,12 @@ class TeamRows:
         else:
             for place, agent in self._acting:
                 actions[agent] = self.team.action.row(self._actions, place)
-        if self._lingering:  # they have finished, so the actions in their rows were not checked
+        if self._lingering:
             for agent in self._lingering:
                 actions[agent] = self.team.action.padding()
+            for place, agent in self._just_flagged:  # the actions in their rows were not checked
+                if all(map(_is_valid, self.team.action.leaves, (x[place] for x in self._actions))):
+                    actions[agent] = self.team.action.row(self._actions, place)
 
     def write_live(self, observations: Mapping[Agent, Any], rewards: Mapping[Agent, Any]) -> None:
         """Write the live agents' observations and rewards."""
@@ -159,6 +169,8 @@ class TeamRows:
 
     def write_rewards(self, index: AgentIndex, rewards: Mapping[Agent, Any]) -> None:
         """Write these agents' rewards into rows that are zero. A missing reward is 0."""
+        if index.absent and not index.others.isdisjoint(rewards):
+            self._write_stray_rewards(index, rewards)
         try:
             packed = struct.pack(f"={len(index.places)}f", *index.pick(rewards))
             self._rewards[index.places if index.absent else ...] = np.frombuffer(packed, np.float32)
@@ -167,6 +179,17 @@ class TeamRows:
             known_rewards(self._copy, self._known, index.agents, rewards)
             for agent, place in zip(index.agents, index.places, strict=True):
                 self._rewards[place] = self.checked_reward(agent, rewards.get(agent, 0))
+                if lives := self._buffers.lives:
+                    lives.unpaid[self._span.start + place] = agent not in rewards
+
+    def _write_stray_rewards(self, index: AgentIndex, rewards: Mapping[Agent, Any]) -> None:
+        """Write what the env paid to the team's other agents, which are out of the game."""
+        for place in index.absent:
+            given = rewards.get(agent := self.team.agents[place])
+            if given is not None and (type(given) is np.ndarray or given):
+                self._rewards[place] = reward = self.checked_reward(agent, given)
+                if reward and not self._buffers.lives:
+                    raise stray_reward(self._copy, agent, given)
 
     def write_flags(
         self,
@@ -209,7 +232,7 @@ class TeamRows:
         agents = [self.team.agents[place] for place in places]
         rows = [self._span.start + place for place in places]
         pick = itemgetter(*agents) if len(agents) > 1 else lambda d: [d[agent] for agent in agents]
-        return AgentIndex(agents, pick, places, absent, rows)
+        return AgentIndex(agents, pick, places, absent, self._team_agents.difference(agents), rows)
 
     def checked_reward(self, agent: Agent, value: Any) -> Any:
         """The reward as a float32, or an error. None is no reward."""
@@ -230,6 +253,13 @@ class TeamRows:
 
     def _error(self, agent: Agent, problem: str) -> VecEnvValueError:
         return VecEnvValueError(f"Copy {self._copy}, agent {agent!r}: {problem}.")
+
+
+def _is_valid(leaf: Leaf, action: Any) -> bool:
+    """Whether `step` would take it for an agent that acts. A Box's bounds are never enforced."""
+    if isinstance(leaf.space, spaces.Box):
+        return not np.isnan(action).any()
+    return leaf.space.contains(action)
 
 
 def discrete_members(space: spaces.Space[Any]) -> dict[int, Any] | None:

@@ -21,6 +21,7 @@ from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.families import FamilySimulator
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.simulator import Simulator, ask_env
+from supersuit_next._shard.together import Together
 from supersuit_next._shard.turn_based import TurnBasedSimulator
 
 
@@ -41,6 +42,7 @@ class Shard:
     _rules: cmd.Configure
     _simulator: Simulator
     _endings: Endings
+    _together: Together | None
     _outcomes: list[NDArray[Any]]
 
     def __init__(
@@ -67,6 +69,8 @@ class Shard:
         match command:
             case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
+                if self._together:
+                    self._together.keep_infos_of_the_fallen(reply)
             case cmd.Reset(copies, games):
                 self._seeds.begin(copies, games)
                 self._reset(copies, [ResetArgs(game.seed, game.options) for game in games], reply)
@@ -80,12 +84,10 @@ class Shard:
             case cmd.Describe(copies):
                 reply.values = {copy: self._simulator.path(copy) for copy in copies}
             case cmd.GetState(copies):
-                self._each(copies, self._simulator.get_state, reply)
+                self._each(copies, self._get_state, reply)
             case cmd.SetState(copies, states):
                 by_copy = dict(zip(copies, states, strict=True))
-                self._each(
-                    copies, lambda copy: self._simulator.set_state(copy, by_copy[copy]), reply
-                )
+                self._each(copies, lambda copy: self._set_state(copy, by_copy[copy]), reply)
                 self._add_masks([*reply.values], reply)
             case cmd.GetCarryOver(copies):
                 self._each(copies, self._get_carry_over, reply)
@@ -134,6 +136,8 @@ class Shard:
             except VecEnvError as error:
                 self._fail(group, error, reply, reply.infos, reply.final_infos)
                 continue
+            if self._together:
+                ended = self._together.after_step(group, ended)
             for team in masked_teams:
                 reply.masks.append(self._read_masks(group, team))
             if ended is not None:
@@ -208,6 +212,8 @@ class Shard:
             except VecEnvError as error:
                 self._fail(group, error, reply, reply.infos)
                 continue
+            if self._together:
+                self._together.after_reset(group)
             self._idle.difference_update(group)
             self._never_reset.difference_update(group)
             reply.began += group
@@ -221,6 +227,17 @@ class Shard:
         else:
             self._each(command.copies, partial(ask_env, simulator, command), reply)
         self._add_masks(sorted(set(command.copies) - self._never_reset), reply)
+
+    def _get_state(self, copy: int) -> Any:
+        state = self._simulator.get_state(copy)
+        if state:
+            state["together"] = self._together.get_state(copy) if self._together else []
+        return state
+
+    def _set_state(self, copy: int, state: Any) -> None:
+        self._simulator.set_state(copy, state)
+        if self._together:
+            self._together.set_state(copy, state["together"])
 
     def _get_carry_over(self, copy: int) -> dict[str, Any] | None:
         return None if self._is_in_a_family_batch(copy) else self._built.get_carry_over(copy)
@@ -273,7 +290,8 @@ class Shard:
         self._rules, layout = rules, rules.layout
         if self.buffers is None:
             buffers = self._buffers_for(layout)
-            self._simulator = self._choose_simulator(layout, buffers)
+            self._simulator = self._choose_simulator(layout, buffers.as_played())
+            self._together = Together(layout, buffers) if layout.together else None
             self._outcomes = buffers.of(Part.OUTCOME)
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._new & self._built.keys()):

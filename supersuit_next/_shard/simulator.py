@@ -37,6 +37,8 @@ class Simulator(Protocol):
 
         Write what `reset` does, and also the rewards and flags, which start at zero. The row of an
         agent that finishes gets its last observation, and its info goes to `reply.final_infos`.
+        A reward for an agent that is out of the game is written if `layout.together`, and is
+        otherwise refused with `stray_reward`.
 
         Returns:
             The copies whose games ended, or None if no agent finished at all.

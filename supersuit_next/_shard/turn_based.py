@@ -27,7 +27,7 @@ from supersuit_next._fast.direct.turns import Audits, DirectAEC
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Path, Reply, ResetArgs
 from supersuit_next._shard.masks import MaskFinder, declared_masks
-from supersuit_next._shard.results import check_known, known_rewards, stepping_error
+from supersuit_next._shard.results import check_known, known_rewards, stepping_error, stray_reward
 from supersuit_next._shard.rows import StateRow, TeamRows, discrete_members
 
 _NO_STEP: Any = object()  # in place of an action: only see whose turn it is
@@ -285,16 +285,17 @@ class TurnBasedSimulator:
         return exits
 
     def _pay(self, game: _Game, rewards: Any, listed: list[Agent]) -> None:
-        """Add up the rewards of those in the game."""
+        """Add up the rewards. `last()` will report only those of players who are in the game."""
         if not self._known.issuperset(rewards):
             stayed = [agent for agent in game.listed if agent in listed]
             rewards = known_rewards(game.copy, self._known, stayed, rewards)
         for agent, value in rewards.items():
-            if (agent in listed or agent in game.listed) and (
-                reward := _number(game, agent, value)
-            ):
+            if reward := _number(game, agent, value):
                 game.paid[agent] = game.paid.get(agent, 0.0) + reward
-                game.owed[agent] = game.owed.get(agent, 0.0) + reward
+                if agent in listed or agent in game.listed:
+                    game.owed[agent] = game.owed.get(agent, 0.0) + reward
+                elif not self._layout.together:
+                    raise stray_reward(game.copy, agent, value)
 
     def _check_reward(self, game: _Game, agent: Agent, due: Any) -> None:
         """Raise unless `last()` gives what the player has been paid since its last turn."""

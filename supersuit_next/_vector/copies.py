@@ -125,6 +125,19 @@ class CopyAccess(StaysOpen, Resumable):
         return self._flags(self._batcher.truncated)
 
     @property
+    def acted(self) -> Any:
+        """For each row: whether its last result is a real transition. With teams, a dict by team.
+
+        It is the `agent_mask` from before the step, except that a step lost to a crash is none.
+        After a reset it is all False. After `recv`, index it with the batch's `rows`.
+        """
+        form = self._handle.form
+        acted = [np.zeros(form.num_rows(team), np.bool_) for team in form.teams]
+        for own, facts in zip(acted, self._handle.last_facts(), strict=False):
+            own[facts.rows] = facts.transitions()
+        return form.join(acted)
+
+    @property
     def stepping(self) -> Stepping:
         """Which path steps the copies, and why a faster one is not taken."""
         paths = self._engine.ask("say how the copies are stepped", Describe, range(self.num_copies))

@@ -1,6 +1,6 @@
 """What a wrapper, an adapter or `evaluate` may ask of a vector env between its steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -63,8 +63,8 @@ class EnvHandle:
         return self._engine.is_edited
 
     def last_facts(self) -> list[Facts]:
-        """For each team: the facts of the env's last result."""
-        return [self.batcher.facts[team] for team in self.team_numbers]
+        """For each team: the facts of the env's last result, if it has given one."""
+        return [self.batcher.facts[team] for team in self.team_numbers if self.batcher.facts]
 
     def look(self, doing: str, query: Query, copies: Any = None) -> tuple[Any, ...]:
         """What `query(copy, env)` gives beside each chosen copy. It must change nothing."""
@@ -98,6 +98,10 @@ class EnvHandle:
         if isinstance(frame := self._engine.last_frames[copy], Exception):
             raise frame
         return frame
+
+    def autoreset_options(self, copy: int) -> Mapping[str, Any] | None:
+        """The options with which an autoreset would begin the copy's next game."""
+        return self._engine.episodes.plan_autoreset(copy).options
 
     def autoreset_suspended(self) -> AbstractContextManager[None]:
         """Act as in DISABLED mode, starting with every copy finished. A reset must follow."""

@@ -81,6 +81,7 @@ class MultiAgentVecWrapper(
         game_ended: Flags
         game_truncated: Flags
         episode_starts: Flags
+        acted: Any
 
     def __init__(self, env: AnyVectorEnv) -> None:
         *_, base = vector_layers(env)

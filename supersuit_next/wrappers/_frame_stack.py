@@ -8,7 +8,7 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 
 from supersuit_next._core.arguments import brief, count
-from supersuit_next._core.batch import Change, Flags, Index, StepResult
+from supersuit_next._core.batch import Change, Flags, StepResult
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.spaces import SpaceTree
@@ -89,7 +89,7 @@ class _Stacker(Saved):
         # The other copies repeat their last observations, which their stacks already hold.
         kept = ~change.began.repeat(self._width) | change.live
         stacks = [stack.copy() for stack in self._stacks]
-        return self._restart(stacks, observations, change.rows, change.started, ~kept)
+        return self._restart(stacks, observations, change, ~kept)
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
@@ -106,17 +106,18 @@ class _Stacker(Saved):
                     np.concatenate((stack[place, :-1], [leaf.pick(finals[place])]))
                     for leaf, stack in zip(self._tree.leaves, stacks, strict=True)
                 )
-        empty = ~change.observed
-        stacked = self._restart(stacks, observations, change.rows, change.started, empty)
+        stacked = self._restart(stacks, observations, change, ~change.observed)
         return stacked, rewards, terminated, truncated, infos
 
-    def _restart(
-        self, stacks: Stacks, observations: Any, rows: Index, new: Flags, empty: Flags
-    ) -> Any:
-        """Restart the `new` rows of `stacks`, pad the `empty`, and keep a copy of the outcome."""
-        self._stage.restart(stacks, observations, new, empty)
+    def _restart(self, stacks: Stacks, observations: Any, change: Change, empty: Flags) -> Any:
+        """Restart the rows of `stacks` that started, pad the `empty`, and keep a copy."""
+        self._stage.restart(stacks, observations, change.started, empty | change.waits)
+        any_wait = np.count_nonzero(change.waits)
         for kept, stack in zip(self._stacks, stacks, strict=True):
-            kept[rows] = stack
+            if any_wait:  # such an agent keeps its frames, although its row shows none
+                stack = stack.copy()
+                stack[change.waits] = kept[change.rows][change.waits]
+            kept[change.rows] = stack
         return self._tree.nest(stacks)
 
 

@@ -71,14 +71,15 @@ class _RewardScaler(Scaler):
         self.accumulated_reward = saved["accumulated_reward"]
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
-        self.accumulated_reward[change.started | ~change.live] = 0
+        self.accumulated_reward[change.started | ~(change.live | change.waits)] = 0
         return observations
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         finite = np.isfinite(rewards)
-        returns = self.accumulated_reward[change.rows] * self.gamma + np.where(finite, rewards, 0)
-        self._learn(self.return_rms, returns[change.acted & finite])
-        self.accumulated_reward[change.rows] = np.where(change.acted > change.finished, returns, 0)
+        discounts = np.where(change.acted, self.gamma, 1)  # a wait is part of the step before it
+        returns = self.accumulated_reward[change.rows] * discounts + np.where(finite, rewards, 0)
+        self._learn(self.return_rms, returns[(change.played > change.waits) & finite])
+        self.accumulated_reward[change.rows] = np.where(change.played > change.finished, returns, 0)
         rewards = scaled(rewards, self.return_rms.var, self.epsilon, self.clip)
         return observations, rewards, terminated, truncated, infos

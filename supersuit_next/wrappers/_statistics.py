@@ -148,7 +148,7 @@ class _Recorder(Saved):
         return {**keys, "buffer_length": self.return_queue.maxlen, "teams": self._teams}
 
     def _after_reset(self, observations: Any, infos: InfoBatch, change: Change) -> Any:
-        dropped = change.started | ~change.live
+        dropped = change.started | ~(change.live | change.waits)
         self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
         self.episode_start_times[change.started] = time.perf_counter()
         self._begin_games(change)
@@ -156,7 +156,7 @@ class _Recorder(Saved):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
-        earned, any_started = change.acted, np.count_nonzero(change.started)
+        earned, any_started = change.played, np.count_nonzero(change.started)
         if any_started:  # an agent that is born in mid-game may be paid on that step
             earned = earned | (change.started > change.began.repeat(self._width))
         self.episode_returns[change.rows] += np.where(earned, rewards, 0)

@@ -84,7 +84,7 @@ class Stacked(sn.BatchedEnv):
         example = next(r.info for r in games[0].values() if r.observation is not None)
         result = sn.BatchedResult(
             observations,
-            table(lambda _, row: 99.0 if row.observation is None else row.reward),
+            table(lambda _, row: np.nan if row.observation is None else row.reward),
             table(lambda _, row: row.terminated),
             table(lambda _, row: row.truncated),
             table(lambda _, row: row.info or example),

@@ -29,17 +29,6 @@ def test_rewards_under_wrong_names_are_an_error_at_once():
         envs.step([0, 0])
 
 
-def test_a_reward_for_an_agent_out_of_the_game_gets_a_warning():
-    def pay_all(observations, rewards, *rest):
-        return observations, {"a": 1, "b": 100}, *rest
-
-    envs = sn.make_vec(partial(Altered, pay_all, "ab", lives={"b": (0, 1)}))
-    envs.reset()
-    envs.step([0, 0])
-    with pytest.warns(UserWarning, match="not in the game"):
-        assert envs.step([0, 0])[1].tolist() == [1, 0]
-
-
 @pytest.mark.parametrize("option", ["pad", "agent_id"])
 @pytest.mark.parametrize("wrong", [[7], [1, 2, 3, 4], [0.5, 1, 1], [1, 1, 300]])
 def test_padding_and_identity_hide_no_wrong_observation(option, wrong):

@@ -166,7 +166,6 @@ def test_a_mask_per_agent_in_the_info():
         (True, {"reward": [1, 2]}, "rewards as a dict by agent"),
         (True, {"reward": {"a": 1, "c": 2}}, "agent 'c' is in the rewards"),
         (True, {"obs": [[1], [2]]}, "observations as a dict by agent"),
-        (True, {"obs": {"b": [1]}, "terminated": {"__all__": False}}, "'a' has neither.*turns"),
     ],
 )
 def test_results_that_cannot_be_split_are_refused(named, parts, message):
