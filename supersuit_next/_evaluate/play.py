@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, choose, count, number
 from supersuit_next._core.batch import Batch
@@ -19,6 +20,7 @@ from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.scores import Recorder, Scores
 from supersuit_next._evaluate.stack import WrapperStack
 from supersuit_next._policies.players import Move, Policy, by_side, is_by_side
+from supersuit_next._policies.sides import side_numbers, side_of_each
 from supersuit_next._vector.protocol import (
     Seed,
     handle_of,
@@ -60,7 +62,8 @@ def evaluate(
     place, with a new seed.
 
     The policy sees observations through the wrappers, but returns are the env's own. Running means
-    stand still, and `RecordEpisodeStatistics` does not record these games.
+    stand still, and `RecordEpisodeStatistics` does not record these games. An SB3 model also gets
+    any preprocessing of its own env that `envs` lacks, and plays only legal actions.
 
     Args:
         envs: A vector env in any autoreset mode, an env of teams or of turn-based games, a view,
@@ -72,8 +75,10 @@ def evaluate(
         seed: As for `reset`, for each copy's first game. The seeds of later games follow from it.
         options: The `options` of every game's reset. `autoreset_options` play no part.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
-        teams: A mapping or function, as for `make_teams`. By default `red_0` is in `red`, an env
-            of teams or a view keeps its own, and in turn-based games each player is a team.
+        teams: Who plays with whom: a mapping or function, as for `make_teams`. Each team is then a
+            side. By default `red_0` is in `red`, an env of teams or a view keeps its own, and in
+            turn-based games each player is a team. Those teams win or lose together if their
+            agents' names make them partners, or if a view's `sides` do.
         confidence: The level of the intervals.
         progress: Whether to draw a progress bar on standard error.
     """
@@ -116,7 +121,7 @@ def evaluate(
                 for move in moves:
                     move.played()
             advance(scores.played)
-    return _result(scores, columns, level)
+    return _result(scores, columns, _sides(base, scores, columns, teams is not None), level)
 
 
 class _TeamPlayers:
@@ -148,14 +153,38 @@ class _TeamPlayers:
         """The actions of the next step, and the moves to confirm once it has been made."""
         moves = []
         for runner, batch in zip(self._runners, batches, strict=True):
-            sides, live = batch.facts.sides, batch.facts.arrays.acts_next.copy()
+            sides, arrays = batch.facts.sides, batch.facts.arrays
             rows = sides.learner_rows() if sides and sides.are_seats else None
-            shown = self._stack.for_policy(batch.observations)
-            moves.append(runner.propose(shown, batch.action_masks, rows, live))
+            shown, live = self._stack.for_policy(batch.observations), arrays.acts_next.copy()
+            moves.append(runner.propose(shown, batch.action_masks, rows, live, arrays.in_game))
         return [move.actions for move in moves], moves
 
 
-def _result(scores: Scores, columns: dict[str, list[int]], confidence: float) -> Evaluation:
+def _sides(
+    base: Any, scores: Scores, columns: dict[str, list[int]], teams_are_sides: bool
+) -> dict[str, NDArray[np.intp]]:
+    """For each opponent of a view, and then each team: the number of its side in each game."""
+    if scores.opponents and len(columns) == 1:  # a view, whose learner may change seats
+        numbers = side_numbers(base.sides)
+        places = {**scores.opponents, **dict.fromkeys(columns, 0)}
+        return {
+            name: numbers[(scores.learner + after) % len(numbers)] for name, after in places.items()
+        }
+    members = {team: [scores.agents[place] for place in own] for team, own in columns.items()}
+    names = [*scores.opponents, *columns]
+    numbers = (
+        np.arange(len(names)) if teams_are_sides else side_numbers(side_of_each(members, None))
+    )
+    games = len(scores.lengths)
+    return {name: np.full(games, number) for name, number in zip(names, numbers, strict=True)}
+
+
+def _result(
+    scores: Scores,
+    columns: dict[str, list[int]],
+    sides: dict[str, NDArray[np.intp]],
+    confidence: float,
+) -> Evaluation:
     returns, seeds = scores.returns, [each for each in scores.seeds if each is not None]
     return Evaluation(
         agents=list(scores.agents),
@@ -168,6 +197,9 @@ def _result(scores: Scores, columns: dict[str, list[int]], confidence: float) ->
         confidence=confidence,
         opponent_returns=scores.opponent_returns or None,
         final_infos=scores.final_infos,
+        last_steps=scores.last_steps,
+        teams={team: [scores.agents[place] for place in own] for team, own in columns.items()},
+        sides=sides,
     )
 
 

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.errors import VecEnvAttributeError
-from supersuit_next._policies.runner import outcomes
+from supersuit_next._core.arguments import brief, choose
+from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.errors import VecEnvAttributeError, VecEnvValueError
+from supersuit_next._policies.sides import outcomes
 
 _MOST_LINES = 12  # a table leaves out the agents, or the teams, if there are more than this
 
@@ -50,10 +52,14 @@ class Evaluation:
         restarted: For each game: whether it took the place of one that crashed, under
             `on_failure="restart"`. The crashed game is in none of the results.
         confidence: The level of the intervals.
-        opponent_returns: On a view, the return of each other side in each game. Otherwise None.
+        opponent_returns: On a view, the return of each other team or seat in each game, or None.
             If the learner changes seats, `"opponent_1"` is the player after it, and so on.
-        final_infos: For each game, a dict from agent to the info with which it finished. It is
-            None in a result that an earlier release saved.
+        final_infos: For each game, a dict from agent to the info with which it finished.
+        last_steps: Games x agents: the step of the game, from 1, on which the agent last finished.
+            It is -1 if the agent never joined.
+        teams: The agents of each team.
+        sides: For each team, and each opponent of a view: the number of its side in each game.
+            This and the three above it may be None in a result that an earlier release saved.
     """
 
     agents: list[Any]
@@ -66,6 +72,9 @@ class Evaluation:
     confidence: float
     opponent_returns: dict[str, NDArray[np.float64]] | None = None
     final_infos: list[dict[Any, dict[str, Any]]] | None = None
+    last_steps: NDArray[np.int64] | None = None
+    teams: dict[str, list[Any]] | None = None
+    sides: dict[str, NDArray[np.intp]] | None = None
 
     @property
     def mean_return(self) -> Estimate:
@@ -89,33 +98,68 @@ class Evaluation:
 
     @property
     def outcomes(self) -> dict[str, NDArray[np.int8]]:
-        """For each side and game: 1 if its return was the sole highest, 0 if tied for it, else -1.
+        """For each team and game: 1 if it won, 0 if it drew, and -1 if it lost.
 
-        The sides are the teams, and on a view its opponents too. There must be two or more.
+        A side wins if its total return is the sole highest, and draws if it shares the highest.
+        Teams that are partners have their side's outcome. A view's opponents are included.
         """
-        sides = self._sides
-        if len(sides) < 2:
+        parties = self._parties
+        if len(parties) < 2:
             raise VecEnvAttributeError(
-                f"Wins need two sides, but all agents are in team {sides[0][0]!r}. Pass teams= to "
-                "evaluate, such as teams=str for a side per agent."
+                f"Wins need two sides, but all agents are in team {parties[0][0]!r}. Pass teams= "
+                "to evaluate, such as teams=str for a side per agent."
             )
-        names, returns = zip(*sides, strict=True)
-        return dict(zip(names, outcomes(np.column_stack(returns)).T, strict=True))
+        names, returns = zip(*parties, strict=True)
+        sides = np.arange(len(names))
+        if self.sides and len(self.sides) == len(names):
+            sides = np.column_stack([self.sides[name] for name in names])
+        return dict(zip(names, outcomes(np.column_stack(returns), sides).T, strict=True))
 
     @property
     def wins(self) -> dict[str, Estimate]:
-        """For each side, the share of the games that it won, with Wilson's interval."""
+        """For each team, the share of the games that it won, with Wilson's interval."""
         return self._shares(1)
 
     @property
     def draws(self) -> dict[str, Estimate]:
-        """For each side, the share of the games that it drew, with Wilson's interval."""
+        """For each team, the share of the games that it drew, with Wilson's interval."""
         return self._shares(0)
 
     @property
     def losses(self) -> dict[str, Estimate]:
-        """For each side, the share of the games that it lost, with Wilson's interval."""
+        """For each team, the share of the games that it lost, with Wilson's interval."""
         return self._shares(-1)
+
+    def mean_info(
+        self, key: str, *, team: str | None = None, default: float | None = None
+    ) -> Estimate:
+        """The mean of an info with which games end, such as SMAC's `"battle_won"`.
+
+        A game's value is the mean over the agents that finished last, since one that fell earlier
+        could not know the result. The interval is Wilson's if every value is 0 or 1.
+
+        Args:
+            key: The info, which must be a number or a bool.
+            team: Whose agents to read. By default all.
+            default: The value of a game that ends without the info. By default that is an error.
+        """
+        if self.final_infos is None or self.last_steps is None or self.teams is None:
+            raise VecEnvAttributeError("An earlier release saved this result. Evaluate again.")
+        agents = self.agents if team is None else self.teams[choose("team", team, [*self.teams])]
+        steps = self.last_steps[:, [*map(self.agents.index, agents)]]
+        values = np.empty(len(steps))
+        for game, infos in enumerate(self.final_infos):
+            places = np.flatnonzero(steps[game] == steps[game].max())
+            last = [infos.get(agents[place], {}) for place in places]
+            found = [info[key] for info in last if key in info]
+            if not found and default is None:
+                raise VecEnvValueError(
+                    f"Game {game} ended without the info {key!r}, and with "
+                    f"{brief([*{name: None for info in last for name in info}])}. If the env "
+                    "leaves it out of some games, pass default= with the value for those."
+                )
+            values[game] = np.mean([_number(key, each) for each in found or [default]])
+        return self._share(values == 1) if np.isin(values, (0, 1)).all() else self._estimate(values)
 
     def __repr__(self) -> str:
         lines: list[tuple[str, Estimate]] = []
@@ -129,7 +173,7 @@ class Evaluation:
         else:
             notes.append(f"by_team has each of the {len(self.team_returns)} teams.")
         lines += [("mean of agents", self.mean_return), ("game length", self.mean_length)]
-        if 1 < len(self._sides) <= _MOST_LINES:
+        if 1 < len(self._parties) <= _MOST_LINES:
             wins, draws, losses = self.wins, self.draws, self.losses
             for team in self.team_returns:
                 lines += [(f"{team} wins", wins[team]), (f"{team} draws", draws[team])]
@@ -147,19 +191,20 @@ class Evaluation:
         return "\n".join(table + notes)
 
     @property
-    def _sides(self) -> list[tuple[str, NDArray[np.float64]]]:
+    def _parties(self) -> list[tuple[str, NDArray[np.float64]]]:
+        """The name and the returns of each opponent of a view, and of each team."""
         return [*(self.opponent_returns or {}).items(), *self.team_returns.items()]
 
     def _shares(self, outcome: int) -> dict[str, Estimate]:
-        games, z = len(self.lengths), -NormalDist().inv_cdf((1 - self.confidence) / 2)
-        shares = {}
-        for side, each in self.outcomes.items():
-            share = int(np.count_nonzero(each == outcome)) / games
-            middle = (games * share + z**2 / 2) / (games + z**2)
-            margin = z * math.sqrt(games * share * (1 - share) + z**2 / 4) / (games + z**2)
-            low, high = middle - margin if share else 0.0, middle + margin if share < 1 else 1.0
-            shares[side] = Estimate(share, low, high)
-        return shares
+        return {team: self._share(each == outcome) for team, each in self.outcomes.items()}
+
+    def _share(self, flags: NDArray[np.bool_]) -> Estimate:
+        games, z = len(flags), -NormalDist().inv_cdf((1 - self.confidence) / 2)
+        share = int(np.count_nonzero(flags)) / games
+        middle = (games * share + z**2 / 2) / (games + z**2)
+        margin = z * math.sqrt(games * share * (1 - share) + z**2 / 4) / (games + z**2)
+        low, high = middle - margin if share else 0.0, middle + margin if share < 1 else 1.0
+        return Estimate(share, low, high)
 
     def _estimate(self, values: NDArray[Any]) -> Estimate:
         mean, games = float(values.mean()), len(values)
@@ -167,6 +212,16 @@ class Evaluation:
             return Estimate(mean, -math.inf, math.inf)
         margin = t_quantile(self.confidence, games - 1) * float(values.std(ddof=1)) / games**0.5
         return Estimate(mean, mean - margin, mean + margin)
+
+
+def _number(key: str, value: Any) -> float:
+    array = as_numbers(value)
+    if array is None or array.size != 1:
+        raise VecEnvValueError(
+            f"Expected the info {key!r} to be a number or a bool, got {brief(value)}. Read it from "
+            "final_infos."
+        )
+    return float(array.item())
 
 
 @lru_cache(maxsize=16)

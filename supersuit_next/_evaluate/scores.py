@@ -25,6 +25,9 @@ class Scores:
         played: How many games have been played to their end.
         restarted: For each game: whether it took the place of one that crashed.
         seeds: For each game: the seed that replays it, or None.
+        last_steps: Games x agents: how long the game was when the agent last finished, or -1.
+        learner: On a view, for each game: the index of the learner's team or seat.
+        opponents: On a view: how many places after the learner's each other team or seat is.
     """
 
     def __init__(self, agents: Sequence[Any], num_copies: int, games: int) -> None:
@@ -34,7 +37,10 @@ class Scores:
         self.played = 0
         self.returns = np.zeros((games, len(agents)))
         self.opponent_returns: dict[str, NDArray[np.float64]] = {}
+        self.learner = np.zeros(games, np.intp)
+        self.opponents: Mapping[str, int] = {}
         self.lengths = np.zeros(games, np.int64)
+        self.last_steps = np.full((games, len(agents)), -1, np.int64)
         self.restarted = np.zeros(games, np.bool_)
         self.final_infos: list[dict[Any, dict[str, Any]]] = [{} for _ in range(games)]
         self.seeds: list[int | None] = [None] * games
@@ -58,17 +64,20 @@ class Scores:
         """Record the last infos of the agents that have left their games."""
         for (copy, place), info in exits.items():
             own = {key: value for key, value in info.items() if key not in _LIBRARY_INFO_KEYS}
-            self.final_infos[self._game[copy]][self.agents[place]] = own
+            game = self._game[copy]
+            self.final_infos[game][self.agents[place]] = own
+            self.last_steps[game, place] = self.lengths[game]
 
     def end(self, copies: Sequence[int], lost: Sequence[int], facts: Facts) -> None:
         """End these copies' games. Those of `lost` copies crashed, and will be played again."""
         self.playing[list(copies)] = False
         for game in self._game[[copy for copy in copies if copy in lost]].tolist():
             self.returns[game] = self.lengths[game] = 0
-            self.final_infos[game], self.restarted[game] = {}, True
+            self.final_infos[game], self.last_steps[game], self.restarted[game] = {}, -1, True
         whole = [copy for copy in copies if copy not in lost]
         games = self._game[whole]
         if sides := facts.sides:
+            self.learner[games], self.opponents = sides.learner[whole], sides.opponents
             if sides.are_seats:  # a seat's rewards were rounded to float32, which could break a tie
                 self.returns[games, 0] = sides.after_learner(0)[whole]
             for name, places in sides.opponents.items():
@@ -125,8 +134,9 @@ class Recorder:
         rewards = np.zeros((len(scores.playing), len(scores.agents)), np.float32)
         for batch, places in zip(batches, self._places, strict=True):
             rewards[:, places] = batch.rewards.reshape(len(rewards), -1)
-            scores.finish(self._exits() if self._exits else _exits(batch, places))
         scores.step(rewards)
+        for batch, places in zip(batches, self._places, strict=True):
+            scores.finish(self._exits() if self._exits else _exits(batch, places))
         if (facts := batches[0].facts).ended:
             scores.end(facts.ended, facts.lost, facts)
         return batches

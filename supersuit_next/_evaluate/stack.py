@@ -9,7 +9,7 @@ from gymnasium.wrappers import vector as stock
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvTypeError
-from supersuit_next._core.stacks import unadapted, vector_layers
+from supersuit_next._core.stacks import has_own, unadapted, vector_layers
 from supersuit_next._vector.protocol import is_ours
 from supersuit_next.wrappers import (
     MultiAgentVecWrapper,
@@ -31,6 +31,11 @@ class WrapperStack:
 
     def __init__(self, envs: Any) -> None:
         envs, self._sb3_transforms = _without_sb3(envs)
+        if unadapted(envs) is not envs and has_own(envs, "action_masks"):
+            raise VecEnvTypeError(
+                f"This {type(envs).__name__} has its own action_masks(), which evaluate would "
+                "skip. Move that into a wrapper of the parallel env."
+            )
         envs = unadapted(envs)
         *layers, base = vector_layers(envs)
         if not is_ours(base):

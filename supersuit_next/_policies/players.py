@@ -1,11 +1,9 @@
-"""What counts as a policy, and how each kind is asked for actions."""
+"""What counts as a policy, and what passes between it and the games that it plays."""
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -32,7 +30,12 @@ class Seats(NamedTuple):
     deterministic: bool  # whether a model takes its likeliest action
     name: str  # what error messages call the policy
     unification: Unification  # what `pad`, `agent_id` and `teams` have done to the rows
-    shown_by: object = None  # the outermost wrapper that the observations pass through, if any
+    shown_by: object = None  # what `evaluate` was given, if the observations pass through that
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether it plays rows that `evaluate` was given, and is not an opponent or in a match."""
+        return self.shown_by is not None
 
     @property
     def num_rows(self) -> int:
@@ -48,7 +51,10 @@ class Request(NamedTuple):
         starts: Whether the row holds its agent's first observation of an episode.
         action_masks: Returns the legal actions. It is a function, since most policies need none.
         move_seeds: Returns seeds that depend only on the game, the agent and its count of moves.
+            Given a number, it returns seeds that change only once in so many moves.
         whole: Whether this request, and every other to this player, holds all the rows.
+        waiting: Whether the row's agent sits this step out, so that its memory must stay as it is.
+            It may be None if no agent does.
     """
 
     rows: NDArray[np.intp]
@@ -56,8 +62,9 @@ class Request(NamedTuple):
     live: NDArray[np.bool_]
     starts: NDArray[np.bool_]
     action_masks: Callable[[], NDArray[np.bool_]]
-    move_seeds: Callable[[], NDArray[np.uint64]]
+    move_seeds: Callable[..., NDArray[np.uint64]]
     whole: bool
+    waiting: NDArray[np.bool_] | None = None
 
 
 class Move(NamedTuple):
@@ -118,16 +125,9 @@ default, with an entry for each row of the batch:
 - `episode_start`: whether this is its agent's first observation of an episode.
 - `row_copies` and `row_agents`: its copy and its agent.
 - `rows`: a number that stands for that copy and agent, under which to keep a memory.
-"""
 
-_EXTRAS: Mapping[str, Callable[[Request, Team], Any]] = {
-    "action_masks": lambda request, team: request.action_masks(),
-    "agent_mask": lambda request, team: request.live.copy(),
-    "episode_start": lambda request, team: request.starts.copy(),
-    "row_copies": lambda request, team: request.rows // len(team.agents),
-    "row_agents": lambda request, team: [team.agents[i] for i in request.rows % len(team.agents)],
-    "rows": lambda request, team: request.rows.copy(),
-}
+It gets the first three even if their default is None.
+"""
 
 
 def check_policy(policy: Any, name: str) -> None:
@@ -162,86 +162,3 @@ def policy_identity(policy: Any, name: str) -> State:
     if isinstance(policy, LibraryPolicy):
         return policy._identity(name)
     return {f"{name} as": "a model" if hasattr(policy, "predict") else "a function"}
-
-
-def bare_player(policy: Any, seats: Seats) -> Player:
-    """The player for a function or a model. It passes the observations on unchanged."""
-    # `predict` comes first, because a model's torch module is also callable.
-    if hasattr(policy, "predict"):
-        return _ModelPlayer(policy.predict, seats)
-    return _FunctionPlayer(policy, seats)
-
-
-class _FunctionPlayer(Player):
-    def __init__(self, function: Callable[..., Any], seats: Seats) -> None:
-        self._function, self._seats = function, seats
-        try:
-            self._parameters = [*inspect.signature(function).parameters.values()]
-        except (TypeError, ValueError):  # written in C, so it may take anything
-            self._parameters = [inspect.Parameter("any", inspect.Parameter.VAR_KEYWORD)]
-        # A parameter with a default gets no extra: in `lambda obs, rows=rows: ...` the user set it.
-        required = {
-            each.name
-            for each in self._parameters[1:]
-            if each.default is each.empty
-            and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
-        }
-        self._extras, self._unknown = required & _EXTRAS.keys(), required - _EXTRAS.keys()
-
-    def propose(self, request: Request) -> Move:
-        return Move(self._call(request))
-
-    def _call(self, request: Request, **more: Any) -> Any:
-        extras = {name: _EXTRAS[name](request, self._seats.team) for name in self._extras}
-        try:
-            return self._function(request.observations, **extras, **more)
-        except TypeError as error:
-            # Unknown parameters are not refused up front, because a decorator may supply them.
-            if unknown := sorted(self._unknown - more.keys()):
-                error.add_note(f"A policy can ask for {list(_EXTRAS)}, but not for {unknown}.")
-            raise
-
-
-class _ModelPlayer(_FunctionPlayer):
-    def __init__(self, predict: Callable[..., Any], seats: Seats) -> None:
-        super().__init__(predict, seats)
-        self._takes = {each.name for each in self._parameters}
-        if any(each.kind is each.VAR_KEYWORD for each in self._parameters):
-            self._takes |= {"state", "episode_start", "deterministic"}
-        self._extras |= self._takes & {"action_masks", "episode_start"}
-        self._memory: Any = None  # a recurrent model's state: arrays with the rows on axis 1
-
-    def propose(self, request: Request) -> Move:
-        memory = self._memory
-        if memory is not None and not request.whole:
-            memory = tuple(part[:, request.rows] for part in memory)
-        offered = {"state": memory, "deterministic": self._seats.deterministic}
-        result = self._call(request, **{key: offered[key] for key in offered.keys() & self._takes})
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise VecEnvTypeError(
-                f"Expected the predict() of {self._seats.name} to return (actions, state), as in "
-                f"Stable-Baselines3, got {brief(result)}. If it returns only actions, pass the "
-                "method itself: model.predict."
-            )
-        actions, memory = result
-        if memory is not None and not request.whole:
-            memory = self._merged(memory, request.rows)
-        return Move(actions, partial(setattr, self, "_memory", memory))
-
-    def save(self) -> State:
-        return {"memory": self._memory}
-
-    def load(self, state: State) -> None:
-        self._memory = state["memory"]
-
-    def _merged(self, parts: Any, rows: NDArray[np.intp]) -> tuple[NDArray[Any], ...]:
-        """The recurrent state of all rows, with `parts` as the new state of `rows`."""
-        merged = []
-        for index, part in enumerate(parts):
-            if self._memory is None:
-                whole = np.zeros((len(part), self._seats.num_rows, *part.shape[2:]), part.dtype)
-            else:
-                whole = self._memory[index].copy()
-            whole[:, rows] = part
-            merged.append(whole)
-        return tuple(merged)

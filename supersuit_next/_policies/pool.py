@@ -23,7 +23,7 @@ from supersuit_next._policies.players import (
     check_policy,
     policy_identity,
 )
-from supersuit_next._policies.seating import make_player
+from supersuit_next._policies.seating import kept, make_player
 
 
 class OpponentPool(LibraryPolicy):
@@ -33,15 +33,19 @@ class OpponentPool(LibraryPolicy):
     draw depends only on the weights, `seed`, the seed of the copy and the game, so `reset(seed=)`
     repeats a run on every backend. `add` and new `weights` apply to games that begin afterwards.
 
+    A model is copied as it joins, with the preprocessing that it has learned under, so its later
+    learning does not count. A function is used as it is.
+
     Only games that are played through a view are scored. The learner wins if its side's return is
-    the highest, and draws if it shares the highest. A game that a reset or a restart cuts short is
-    not counted, nor is one that the pool joined midway.
+    the highest, and draws if another side's is as high. Partners are one side: see the view's
+    `sides`. A game that a reset or a restart cuts short is not counted, nor is one that the pool
+    joined midway.
 
     A view's `state_dict` holds the weights, the score and the draws, but not the policies. Before
     loading it, give the pool the same ones in the same order.
 
     Args:
-        policies: One or more, of any kind but a pool. A model is used as it is, and not copied.
+        policies: One or more, of any kind but a pool.
         weights: How likely each is to be drawn, in proportion. By default all are 1.
         seed: Another seed gives other draws in the same games.
 
@@ -56,11 +60,10 @@ class OpponentPool(LibraryPolicy):
     ) -> None:
         self._seed = count("seed", seed, least=0)
         self._salt = mix("pool", self._seed)
-        self._policies = _listed("policies", policies)
-        if not self._policies:
+        given = _listed("policies", policies)
+        if not given:
             raise VecEnvValueError("A pool needs a policy. Begin with [sn.RandomPolicy()].")
-        for index, policy in enumerate(self._policies):
-            _check_member(policy, index)
+        self._policies = [_member(policy, index) for index, policy in enumerate(given)]
         self.weights = [1.0] * len(self) if weights is None else weights
         self.wins: NDArray[np.int64] = np.zeros(len(self), np.int64)
         self.draws: NDArray[np.int64] = np.zeros(len(self), np.int64)
@@ -74,7 +77,10 @@ class OpponentPool(LibraryPolicy):
 
     @property
     def policies(self) -> tuple[Policy, ...]:
-        """The policies, in the order in which they joined."""
+        """The policies, in the order in which they joined.
+
+        For a model this is its copy, which is in a `FrozenPolicy` if it needs preprocessing.
+        """
         return tuple(self._policies)
 
     @property
@@ -93,10 +99,9 @@ class OpponentPool(LibraryPolicy):
         self._weights = read
 
     def add(self, policy: Policy, *, weight: float = 1.0) -> None:
-        """Put a policy at the end of the pool, with no score yet."""
-        _check_member(policy, len(self))
+        """Put a policy, as it is now, at the end of the pool. It has no score yet."""
         weight = _weight("weight", weight)
-        self._policies.append(policy)
+        self._policies.append(_member(policy, len(self)))
         self._weights += (weight,)
         self.wins, self.draws, self.losses = (
             np.append(each, 0) for each in (self.wins, self.draws, self.losses)
@@ -223,8 +228,9 @@ class _PoolPlayer(Player):
             request.live[places],
             request.starts[places],
             lambda: request.action_masks()[places],
-            lambda: request.move_seeds()[places],
+            lambda *period: request.move_seeds(*period)[places],
             whole=False,
+            waiting=None if request.waiting is None else request.waiting[places],
         )
 
 
@@ -232,10 +238,11 @@ def _name(index: int) -> str:
     return f"policy {index} of the pool"
 
 
-def _check_member(policy: Any, index: int) -> None:
+def _member(policy: Any, index: int) -> Any:
     check_policy(policy, _name(index))
     if isinstance(policy, OpponentPool):
         raise VecEnvTypeError("A pool cannot hold a pool. Add each of its policies instead.")
+    return kept(policy, _name(index))
 
 
 def _weight(name: str, value: Any) -> float:

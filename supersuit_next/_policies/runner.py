@@ -41,7 +41,7 @@ class PolicyRunner:
         team: The agents and spaces. Row `c * A + j` is `team.agents[j]` of copy `c`.
         deterministic: Whether a model takes its likeliest action, rather than sampling one.
         name: What error messages call the policy.
-        shown_by: The outermost wrapper or adapter that the observations pass through, if any.
+        shown_by: What `evaluate` was given, if the observations pass through that.
 
     Attributes:
         policy: As given.
@@ -101,6 +101,7 @@ class PolicyRunner:
         action_masks: Callable[[], NDArray[np.bool_]],
         rows: NDArray[np.intp] | None = None,
         live: NDArray[np.bool_] | None = None,
+        in_game: NDArray[np.bool_] | None = None,
     ) -> Move:
         """Call the policy once. Call the move's `played` once the copies have taken its actions.
 
@@ -109,6 +110,7 @@ class PolicyRunner:
             action_masks: Gives a new array of the batch's masks. It is called only if needed.
             rows: Which rows the batch holds. Pass None only if every call holds all the rows.
             live: For each of those rows: whether its action will be used. None means all will.
+            in_game: Likewise, whether its agent is in the game. If so and not live, it waits.
         """
         chosen = np.arange(self._seats.num_rows) if rows is None else rows
         acting = np.ones(len(chosen), np.bool_) if live is None else live
@@ -116,17 +118,24 @@ class PolicyRunner:
         if not (following := self._following[copies]).all():
             self._join(np.unique(copies[~following]), from_the_start=False)
 
-        def move_seeds() -> NDArray[np.uint64]:
+        waiting = None if in_game is None else in_game > acting
+        if waiting is not None and not np.count_nonzero(waiting):
+            waiting = None
+
+        def move_seeds(period: int = 1) -> NDArray[np.uint64]:
             agents = self._agent_numbers[chosen % self._width]
-            return mix_arrays(self._game_seeds[copies], self._moves[chosen] << 32 | agents)
+            moves = self._moves[chosen] if period == 1 else self._moves[chosen] // np.uint64(period)
+            return mix_arrays(self._game_seeds[copies], moves << 32 | agents)
 
         def played() -> None:
-            self._known[chosen] = acting
+            self._known[chosen] = acting if waiting is None else acting | (waiting & known)
             self._moves[chosen] += acting
             move.played()
 
-        starts, whole = acting > self._known[chosen], rows is None
-        request = Request(chosen, observations, acting, starts, action_masks, move_seeds, whole)
+        known, whole = self._known[chosen], rows is None
+        request = Request(
+            chosen, observations, acting, acting > known, action_masks, move_seeds, whole, waiting
+        )
         try:
             move = self._player.propose(request)
         except Exception as error:
@@ -167,9 +176,3 @@ class PolicyRunner:
         self._moves.reshape(-1, self._width)[copies] = 0
         self._known.reshape(-1, self._width)[copies] = False
         self._player.begin(copies, self._game_seeds[copies])
-
-
-def outcomes(returns: NDArray[np.float64]) -> NDArray[np.int8]:
-    """For returns of shape (games, sides): 1 for the sole highest, 0 if tied for it, else -1."""
-    highest = returns == returns.max(axis=1, keepdims=True)
-    return np.where(highest, highest.sum(axis=1, keepdims=True) == 1, -1).astype(np.int8)

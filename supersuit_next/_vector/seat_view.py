@@ -15,6 +15,7 @@ from supersuit_next._core.errors import (
     VecEnvTypeError,
     VecEnvValueError,
 )
+from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.seeds import seed_array
 from supersuit_next._core.states import State
@@ -22,6 +23,7 @@ from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._policies.players import Move, Policy, by_side
 from supersuit_next._policies.runner import PolicyRunner
+from supersuit_next._policies.sides import side_of_each
 from supersuit_next._vector.handle import EnvHandle
 from supersuit_next._vector.protocol import Rows, Seed
 from supersuit_next._vector.turn_rows import CopyRows, Indices
@@ -51,6 +53,7 @@ class SeatView(MultiAgentVecEnv):
 
     Attributes:
         possible_agents: The seat, or `["learner"]` if it takes several.
+        sides: The side of each player. Players on one side win or lose together.
     """
 
     def __init__(
@@ -60,13 +63,15 @@ class SeatView(MultiAgentVecEnv):
         opponents: Policy | Mapping[Any, Policy] | None,
         deterministic: bool,
         max_wait: int,
+        sides: TeamRule | None = None,
     ) -> None:
         self._players = players = list(_engine.layout.agents)
+        self.sides: dict[Any, str] = side_of_each({each: [each] for each in players}, sides)
         several = isinstance(seat, list | tuple) and seat and self._find(seat) is None
         seats = [self._place("seat", each) for each in (seat if several else [seat])]
         rows = CopyRows(_engine, players[seats[0]] if len(set(seats)) == 1 else "learner")
         most = count("max_wait", max_wait, least=1)
-        self._view = _SeatStepper(_engine, rows, seats, deterministic, most)
+        self._view = _SeatStepper(_engine, rows, seats, self.sides, deterministic, most)
         super().__init__(_engine, self._view, EnvHandle(_engine, rows.batcher, grouping=str))
 
         self._others = [place for place in range(len(players)) if {place} != set(seats)]
@@ -132,10 +137,16 @@ class _SeatStepper(ViewStepper):
     """
 
     def __init__(
-        self, engine: Engine, rows: CopyRows, seats: list[int], deterministic: bool, max_wait: int
+        self,
+        engine: Engine,
+        rows: CopyRows,
+        seats: list[int],
+        sides: Mapping[Any, str],
+        deterministic: bool,
+        max_wait: int,
     ) -> None:
         self._players = players = engine.layout.agents
-        super().__init__(engine, [*map(str, players)], deterministic, _WHY_BEHIND)
+        super().__init__(engine, sides, deterministic, _WHY_BEHIND)
         self._rows, self._max_wait, copies = rows, max_wait, len(rows.everyone)
         self.seats = np.array(seats, np.int64)
         self.seat = np.resize(self.seats, copies)
@@ -147,7 +158,7 @@ class _SeatStepper(ViewStepper):
         # If the learner changes seats, its opponents are named by how far after it they sit.
         is_fixed, others = len(set(seats)) == 1, range(1, len(players))
         names = [
-            self._sides[(seats[0] + after) % len(players)] if is_fixed else f"opponent_{after}"
+            self._names[(seats[0] + after) % len(players)] if is_fixed else f"opponent_{after}"
             for after in others
         ]
         self._scores = Sides(self._returns, self.seat, dict(zip(names, others, strict=True)), True)
@@ -216,7 +227,7 @@ class _SeatStepper(ViewStepper):
         return self._rows.action_masks(team, copies)
 
     def identity(self) -> State:
-        seats = [self._sides[place] for place in self.seats]
+        seats = [self._names[place] for place in self.seats]
         return {**self._engine.identity(), "a view of the seats": seats}
 
     def _save_games(self) -> State:
@@ -281,8 +292,11 @@ class _SeatStepper(ViewStepper):
             self._moved[ended] = False
         if began := log.began:
             numbers = self._engine.episodes.numbers
-            turns = [(copy + numbers[copy]) % len(self.seats) for copy in began]
-            self.seat[began], self._owed[began], self._moved[began] = self.seats[turns], 0, False
+            new = np.array(began, np.intp)
+            self._owed[new], self._moved[new] = 0, False
+            if len(self.seats) > 1:
+                turns = [(copy + numbers[copy]) % len(self.seats) for copy in began]
+                self.seat[new] = self.seats[turns]
             self._begin_games()
         rows.follow(played, self.seat)
         return unplayed[:0] if self._engine.suspended else unplayed[log.to_move[unplayed] < 0]

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose
 from supersuit_next._core.batch import WHOLE_STEP, Batch, Flags, Sides
-from supersuit_next._core.layout import copies_to_reset
+from supersuit_next._core.layout import TeamRule, copies_to_reset
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.states import State
 from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._policies.players import Move, Policy, by_side
+from supersuit_next._policies.sides import side_of_each
 from supersuit_next._vector.handle import EnvHandle
 from supersuit_next._vector.protocol import Rows, Seed
 from supersuit_next._vector.selection import by_team
@@ -34,6 +35,7 @@ class TeamView(MultiAgentVecEnv):
 
     Attributes:
         team: The name of the team whose rows these are.
+        sides: The side of each team. Teams on one side win or lose together.
     """
 
     def __init__(
@@ -42,11 +44,14 @@ class TeamView(MultiAgentVecEnv):
         team: str,
         opponents: Policy | Mapping[str, Policy] | None,
         deterministic: bool,
+        sides: TeamRule | None = None,
     ) -> None:
         names = [each.name for each in _engine.layout.teams]
         self.team: str = choose("the team", team, names)
         index = names.index(team)
-        self._view = _TeamStepper(_engine, index, deterministic)
+        members = {each.name: each.agents for each in _engine.layout.teams}
+        self.sides: dict[str, str] = side_of_each(members, sides)
+        self._view = _TeamStepper(_engine, index, self.sides, deterministic)
         super().__init__(_engine, self._view, team_handle(_engine, index))
         self._others = {name: index for index, name in enumerate(names) if name != team}
         given = by_side("opponents", opponents, others := list(self._others))
@@ -79,19 +84,21 @@ def team_handle(engine: Engine, index: int) -> EnvHandle:
 class _TeamStepper(ViewStepper):
     """Adds the opponents' actions to each step, and keeps one team's batch of its result."""
 
-    def __init__(self, engine: Engine, team: int, deterministic: bool) -> None:
-        names = [each.name for each in engine.layout.teams]
+    def __init__(
+        self, engine: Engine, team: int, sides: Mapping[str, str], deterministic: bool
+    ) -> None:
+        names = list(sides)
         why_behind = (
             "the copies were last stepped or reset through the teams env or another view, so the "
             f"view of team {names[team]!r} has missed their observations"
         )
-        super().__init__(engine, names, deterministic, why_behind)
+        super().__init__(engine, sides, deterministic, why_behind)
         self._team = team
         others = {name: index - team for index, name in enumerate(names) if index != team}
         self._scores = Sides(self._returns, np.full(engine.layout.num_copies, team), others)
 
     def set_opponent(self, team: int, policy: Policy, deterministic: bool | None) -> None:
-        name = f"the opponent of team {self._sides[team]!r}"
+        name = f"the opponent of team {self._names[team]!r}"
         self.opponents[team] = self._runner(policy, team, deterministic, name)
 
     def reset(
@@ -143,7 +150,7 @@ class _TeamStepper(ViewStepper):
         return self._engine.action_masks(self._team, copies)
 
     def identity(self) -> State:
-        return {**self._engine.identity(), "a view of the team": self._sides[self._team]}
+        return {**self._engine.identity(), "a view of the team": self._names[self._team]}
 
     def _save_games(self) -> State:
         return self._engine.save()
@@ -163,7 +170,8 @@ class _TeamStepper(ViewStepper):
         team, arrays = self._engine.layout.teams[index], self._engine.buffers.teams[index]
         observations = team.observation.batch([array[rows] for array in arrays.observations])
         masks = partial(self._engine.action_masks, index, copies)
-        return self.opponents[index].propose(observations, masks, rows, arrays.acts_next[rows])
+        live, in_game = arrays.acts_next[rows], arrays.in_game[rows]
+        return self.opponents[index].propose(observations, masks, rows, live, in_game)
 
     def _with_opponents(self, mask: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
         """Every team's reset mask: an opponent is selected where a live row of this team is."""

@@ -1,19 +1,21 @@
 """What the views of teams and of seats share: opponents, scores, and copies that others use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose
-from supersuit_next._core.batch import WHOLE_STEP, Batch
+from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch
 from supersuit_next._core.errors import VecEnvStateError
 from supersuit_next._core.states import State, require_like, require_same
 from supersuit_next._engine import phases
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.phases import Phase
 from supersuit_next._policies.players import Policy
-from supersuit_next._policies.runner import PolicyRunner, outcomes
+from supersuit_next._policies.runner import PolicyRunner
+from supersuit_next._policies.sides import outcomes, side_numbers
 
 _SAME_OPPONENTS = (
     "A state holds no policies, so first give this view those of the saved one, in the same order, "
@@ -22,24 +24,25 @@ _SAME_OPPONENTS = (
 
 
 class ViewStepper:
-    """Steps one side of the games, and has policies play the others. A side is a team or a seat.
+    """Steps one team or seat of the games, and has policies play the others.
 
     A view goes on only if it has seen the engine's latest call to its end. So it needs a reset
     after any other view has used the copies, and after an error or Ctrl-C in the middle of a call.
 
     Args:
-        sides: The name of each side.
+        sides: For each team or seat, in order: the name of its side.
         deterministic: Whether opponents that are models take their likeliest action.
         why_behind: Why the view may have missed a call, in words for an error.
 
     Attributes:
-        opponents: By side. One runner may play several.
+        opponents: By the index of a team or seat. One runner may play several.
     """
 
     def __init__(
-        self, engine: Engine, sides: Sequence[str], deterministic: bool, why_behind: str
+        self, engine: Engine, sides: Mapping[Any, str], deterministic: bool, why_behind: str
     ) -> None:
-        self._engine, self._sides, self._why_behind = engine, sides, why_behind
+        self._engine, self._why_behind = engine, why_behind
+        self._names, self._side_numbers = [*map(str, sides)], side_numbers(sides)
         self._deterministic = choose("deterministic", deterministic, (True, False))
         self._calls_seen = -1
         self.opponents: dict[int, PolicyRunner] = {}
@@ -82,10 +85,10 @@ class ViewStepper:
         """The opponents, as far as one can be told from another in a new process."""
         identity: State = {}
         for side, runner in sorted(self.opponents.items()):
-            name = f"the opponent {self._sides[side]!r}"
+            name = f"the opponent {self._names[side]!r}"
             alike = sorted(other for other, each in self.opponents.items() if each is runner)
             identity |= runner.identity(name)
-            identity[f"{name} sharing its policy among"] = [self._sides[each] for each in alike]
+            identity[f"{name} sharing its policy among"] = [self._names[each] for each in alike]
         return identity
 
     def _runner(
@@ -98,7 +101,7 @@ class ViewStepper:
         )
 
     def _runners(self) -> Iterable[PolicyRunner]:
-        return dict.fromkeys(self.opponents.values())  # one may play several sides
+        return dict.fromkeys(self.opponents.values())  # one may play several seats
 
     def _is_up_to_date(self) -> bool:
         return self._calls_seen == self._engine.calls
@@ -125,17 +128,26 @@ class ViewStepper:
         for opponent in self._runners():
             opponent.forget()
 
-    def _score(self, sides: NDArray[np.int64]) -> None:
-        """Tell each pool how its games have just ended. `sides` has the learner's, by copy."""
+    def _score(self, learner: NDArray[np.int64]) -> None:
+        """Tell each pool how its games have just ended. `learner` is its team or seat, by copy."""
         log, seated = self._engine.batcher, self.opponents.items()
-        # By policy, because a game counts once for a pool that plays several sides.
-        for pool in {id(each.policy): each for _, each in seated if each.keeps_score}.values():
-            own = {side for side, each in seated if each.policy is pool.policy}
-            if met := [c for c in log.ended if c not in log.cut_short and own != {sides[c]}]:
-                pool.score(met, outcomes(self._returns[met])[np.arange(len(met)), sides[met]])
+        # By policy, because a game counts once for a pool that plays several teams or seats.
+        pools = {id(each.policy): each for _, each in seated if each.keeps_score}
+        if not (pools and log.ended):
+            return
+        ended = np.array(log.ended, np.intp)
+        if log.cut_short:
+            ended = np.setdiff1d(ended, log.cut_short)
+        places = learner[ended]
+        results = outcomes(self._returns[ended], self._side_numbers)[np.arange(len(ended)), places]
+        for pool in pools.values():
+            own = [place for place, each in seated if each.policy is pool.policy]
+            met = places != own[0] if len(own) == 1 else ALL  # the learner may have had its seat
+            pool.score(ended[met], results[met])
 
     def _begin_games(self) -> None:
-        if began := self._engine.batcher.began:
+        if self._engine.batcher.began:
+            began = np.array(self._engine.batcher.began, np.intp)
             self._returns[began] = 0
             for opponent in self._runners():
                 opponent.begin(began)

@@ -112,9 +112,10 @@ def test_only_whole_games_count_and_each_once():
 
 
 def test_a_recurrent_member_remembers_only_moves_that_were_played():
-    model = Recurrent()
+    pool = sn.OpponentPool([Recurrent(), Always(0)])
+    model = pool.policies[0]
     with sn.make_teams(partial(Duel, length=3), 9, autoreset_mode="SameStep") as teams:
-        view = teams.view("red", {"blue": sn.OpponentPool([model, Always(0)])})
+        view = teams.view("red", {"blue": pool})
         view.reset(seed=0)
         for step in range(12):
             with pytest.raises(ValueError, match="shape"):

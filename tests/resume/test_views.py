@@ -118,8 +118,9 @@ def test_a_seats_view_with_a_pool_and_every_wrapper(env, mode):
 
 
 def test_a_frozen_opponent_keeps_its_frames():
-    def by_oldest_frame(stacks):
-        return (1000 * stacks[:, 0].sum(axis=1)).astype(int) % 4
+    def by_oldest_frame(stacks, action_masks):
+        shifts = (1000 * stacks[:, 0].sum(axis=1, keepdims=True)).astype(int)
+        return (((np.arange(4) + shifts) % 4 + 1) * action_masks).argmax(axis=1)
 
     def make():
         teams = TEAMS(resumable=True)

@@ -14,11 +14,12 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import vector as stock
 
 from supersuit_next._core.arguments import brief, choose
-from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError, notify
+from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Unification
 from supersuit_next._core.spaces import SpaceTree
 from supersuit_next._core.stacks import unadapted
 from supersuit_next._policies.frozen.stages import Preprocessing
+from supersuit_next._policies.networks import is_algorithm
 from supersuit_next._policies.players import Seats
 from supersuit_next._preprocess.stages import Join, Normalize, Stack, Stage, Transpose
 
@@ -93,8 +94,7 @@ def stages_of(layer: Any, team: str) -> list[Stage]:
 
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     """A snapshot of the preprocessing in `envs`. Raises if a wrapper's cannot be copied."""
-    *_, base = _layers(envs, "")
-    if (found := origin_of(base)) is None:
+    if (found := origin_of(base := base_of(envs))) is None:
         raise VecEnvTypeError(
             f"Expected envs to be a vector env of this library, bare or wrapped, got {brief(base)}."
             " Make one with make_vec, make_teams or make_turn_based, and wrap it as in training."
@@ -105,24 +105,10 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     elif team not in (None, names[0]):
         raise VecEnvValueError(f"envs has no rows of a team {team!r}. Leave out team=.")
     team = team or names[0]
-    *layers, _ = _layers(envs, team)
     stages = []
-    for layer in reversed(layers):
-        name, effect = type(layer).__name__, _effect(layer)
-        if effect is _Effect.OTHER:
-            cure = "Do that in the env's factory, or in the policy and pass the env under it"
-            raise VecEnvTypeError(
-                f"A FrozenPolicy cannot carry what {type(layer).__module__}.{name} does to "
-                f"observations or actions. {_CURES.get(name, cure)}."
-            )
-        if effect is _Effect.CARRIED:
-            stages += stages_of(layer, team)
-        if _is_unknown(layer, effect):
-            raise VecEnvTypeError(
-                f"A FrozenPolicy cannot tell what {name} does, and would play without it. "
-                f"{_IF_HARMLESS}. Otherwise move the change into the env's factory, or into the "
-                "policy."
-            )
+    for layer in _changing(envs, team):
+        require_carried(layer)
+        stages += stages_of(layer, team)
     if missing := _missing(policy, envs, team):
         raise VecEnvValueError(
             f"The model was trained under {' and '.join(missing)}, which envs lacks, so the "
@@ -132,60 +118,76 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     return Preprocessing(unification, team, stages)
 
 
+def require_carried(layer: Any) -> None:
+    """Raise unless a policy can take along what this wrapper does to observations and actions."""
+    name, effect = type(layer).__name__, _effect(layer)
+    if effect is _Effect.OTHER:
+        cure = "Do that in the env's factory, or in the policy and pass the env under it"
+        raise VecEnvTypeError(
+            f"A policy cannot carry what {type(layer).__module__}.{name} does to observations or "
+            f"actions. {_CURES.get(name, cure)}."
+        )
+    if _is_unknown(layer, effect):
+        raise VecEnvTypeError(
+            f"A policy cannot tell what {name} does, and would play without it. {_IF_HARMLESS}. "
+            "Otherwise move the change into the env's factory, or into the policy."
+        )
+
+
 def require_raw(seats: Seats) -> None:
     """Refuse seats whose rows come through wrappers that preprocess them."""
     cure = "Evaluate on the vector env under the wrappers, such as envs.unwrapped"
-    for layer in [*_layers(seats.shown_by, seats.team.name)][:-1]:
-        name, effect = type(layer).__name__, _effect(layer)
-        if effect in (_Effect.CARRIED, _Effect.OTHER):
+    for layer in reversed(_changing(seats.shown_by, seats.team.name)):
+        name = type(layer).__name__
+        if _effect(layer) is not _Effect.UNKNOWN:
             raise VecEnvValueError(
                 f"A FrozenPolicy does its own preprocessing, but as {seats.name} it would play "
                 f"through {name} too. {cure}, or evaluate the bare frozen.policy."
             )
-        if _is_unknown(layer, effect):
-            raise VecEnvValueError(
-                f"A FrozenPolicy takes raw observations, but as {seats.name} it would play through "
-                f"{name}, which may change them. {cure}. {_IF_HARMLESS}."
-            )
-
-
-def warn_of_missing_preprocessing(model: Any, seats: Seats) -> None:
-    """Warn if a model is to play without preprocessing that it was trained under.
-
-    Only an SB3 model knows its training env, and not if it was loaded without one.
-    """
-    missing = _missing(model, seats.shown_by, seats.team.name)
-    with suppress(VecEnvError):
-        *_, base = _layers(_training_env(model), "")
-        if found := origin_of(base):
-            ours, theirs = seats.unification, found[0]
-            missing += ["pad=True"] * (theirs.pad > ours.pad)
-            missing += ["agent_id=True"] * (theirs.agent_id > ours.agent_id)
-    if missing:
-        notify(
-            f"The model was trained under {' and '.join(missing)}, but as {seats.name} it gets "
-            "observations without that. Pass sn.FrozenPolicy(model, model.get_env()) in its place."
+        raise VecEnvValueError(
+            f"A FrozenPolicy takes raw observations, but as {seats.name} it would play through "
+            f"{name}, which may change them. {cure}. {_IF_HARMLESS}."
         )
 
 
+def is_carried(layer: Any) -> bool:
+    """Whether `stages_of` knows the wrapper."""
+    return _effect(layer) is _Effect.CARRIED
+
+
+def base_of(envs: Any) -> Any:
+    """What is under all the wrappers and adapters."""
+    *_, base = _layers(envs, "")
+    return base
+
+
+def preprocessors(envs: Any, team: str) -> list[Any]:
+    """The wrappers that an SB3 model needs to get what `envs` gives, innermost first."""
+    found = _changing(envs, team)
+    if found and _sb3() and type(found[-1]) is _sb3().VecTransposeImage:
+        found.pop()  # `predict` does that itself
+    return found
+
+
+def _changing(envs: Any, team: str) -> list[Any]:
+    """The wrappers that change observations or actions, or may, innermost first."""
+    *wrappers, _ = _layers(envs, team)
+    effects = ((layer, _effect(layer)) for layer in reversed(wrappers))
+    return [
+        layer
+        for layer, effect in effects
+        if effect in (_Effect.CARRIED, _Effect.OTHER) or _is_unknown(layer, effect)
+    ]
+
+
 def _missing(model: Any, envs: Any, team: str) -> list[str]:
-    """The wrappers that preprocess in a model's training env, and are not in `envs`."""
-    present = [*_preprocessors(envs, team), "VecTransposeImage"]  # `predict` does that one itself
-    return [name for name in _preprocessors(_training_env(model), "") if name not in present]
-
-
-def _preprocessors(envs: Any, team: str) -> list[str]:
-    names: list[str] = []
+    """The wrappers that are known to preprocess in a model's own env, and are not in `envs`."""
+    present, names = {type(layer) for layer in _changing(envs, team)}, []
     with suppress(VecEnvError):  # we cannot see under an adapter that overrides `step`
-        for layer in _layers(envs, team):
-            if _inner(layer) is not None and _effect(layer) in (_Effect.CARRIED, _Effect.OTHER):
-                names.insert(0, type(layer).__name__)
+        for layer in preprocessors(model.get_env() if is_algorithm(model) else None, ""):
+            if type(layer) not in present and _effect(layer) is not _Effect.UNKNOWN:
+                names.append(type(layer).__name__)
     return names
-
-
-def _training_env(model: Any) -> Any:
-    sb3: Any = sys.modules.get("stable_baselines3.common.base_class")
-    return model.get_env() if sb3 and isinstance(model, sb3.BaseAlgorithm) else None
 
 
 def _sb3() -> Any:
@@ -226,6 +228,7 @@ def _effect(layer: Any) -> _Effect:
         return _Effect.CARRIED if _pads_with_zeros(layer.venv) else _Effect.OTHER
     else:
         harmless = kind in (sb3.VecMonitor, sb3.VecCheckNan, sb3.VecVideoRecorder)
+        harmless |= kind.__module__.startswith("supersuit.")  # its adapter for SB3
         names = ("observation_space", "action_space")
     if harmless:
         return _Effect.NONE
@@ -242,6 +245,8 @@ def _is_unknown(layer: Any, effect: _Effect) -> bool:
 
 def _pads_with_zeros(venv: Any) -> bool:
     """Whether its padding rows are zeros, which in a `VecFrameStack` look like a new stack."""
+    if origin_of(base_of(venv)) is None:  # it has no padding
+        return True
     shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv, ""))
     return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
 

@@ -1,14 +1,18 @@
 """`FrozenPolicy`, which plays rows of a vector env, or one plain env through `act`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, choose
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath
+from supersuit_next._core.seeds import mix_arrays
 from supersuit_next._core.states import State
+from supersuit_next._policies.bare import bare_player
 from supersuit_next._policies.frozen import layers, stored
 from supersuit_next._policies.frozen.stages import Preprocessing, StagedPlayer
 from supersuit_next._policies.frozen.translation import RowTranslator, Training, Translator
@@ -19,10 +23,11 @@ from supersuit_next._policies.players import (
     Player,
     Request,
     Seats,
-    bare_player,
     check_policy,
     policy_identity,
 )
+from supersuit_next._policies.snapshots import snapshot_of
+from supersuit_next._preprocess.stages import Stage
 
 
 class FrozenPolicy(LibraryPolicy):
@@ -39,30 +44,38 @@ class FrozenPolicy(LibraryPolicy):
     or actions is refused. So is one of your own, unless it has `adds_preprocessing = False` to say
     that it changes neither. What the env's factory does is a part of the env.
 
-    An SB3 model that plays without a `FrozenPolicy` gets a warning if its `get_env()` has
-    preprocessing that it would miss.
+    An SB3 model that has its env gets all this without a `FrozenPolicy`, in a view, a pool or
+    `evaluate`. You need one for any other policy, for `act`, and to save the preprocessing.
 
     Args:
-        policy: A function or a model, as `Policy` describes them. It is not copied.
+        policy: A function or a model, as `Policy` describes them. A model is copied, so its later
+            learning does not count.
         envs: What it was trained on, with all the wrappers: for SB3, `model.get_env()`. Later
             changes to its statistics do not count, and it may be closed.
         team: For an env of teams, the team that it played.
 
     Attributes:
-        policy: As given.
+        policy: The function, or the copy of the model. An SB3 model's has no env and no buffer.
     """
 
     def __init__(
         self, policy: Callable[..., Any] | Model, envs: Any, *, team: str | None = None
     ) -> None:
-        self.__setstate__((_checked(policy), layers.read(envs, team, policy)))
+        preprocessing = layers.read(envs, team, _checked(policy))
+        self.__setstate__((snapshot_of(policy), preprocessing))
 
     @classmethod
     def load(cls, path: FilePath, policy: Callable[..., Any] | Model) -> Self:
         """Give a policy the preprocessing that `save` wrote. No code from the file is run."""
-        frozen, policy = cls.__new__(cls), _checked(policy)
+        policy = snapshot_of(_checked(policy))
         with stored.loaded(path) as preprocessing:
-            frozen.__setstate__((policy, preprocessing))
+            return cls._of(policy, preprocessing)
+
+    @classmethod
+    def _of(cls, policy: Any, preprocessing: Preprocessing) -> Self:
+        """One that holds these two as they are."""
+        frozen = cls.__new__(cls)
+        frozen.__setstate__((policy, preprocessing))
         return frozen
 
     def save(self, path: FilePath) -> None:
@@ -102,24 +115,27 @@ class FrozenPolicy(LibraryPolicy):
             agent: translator.observation(self._row(agent), observations[agent]) for agent in agents
         }
         live, tree = np.ones(len(rows), np.bool_), translator.team.observation
+        player, needs_masks = self._player_for_act(deterministic)
+        expected = needs_masks and action_masks is None
         request = Request(
             rows,
             translator.batch("observation", tree, [*seen.values()], rows, live),
             live,
-            ~self._has_acted[rows],
-            lambda: self._training.legal_actions(seen, extra, expected=action_masks is None)[rows],
-            lambda: np.zeros(len(rows), np.uint64),  # unused by functions and models
+            self._moves[rows] == 0,
+            lambda: self._training.legal_actions(seen, extra, expected=expected)[rows],
+            partial(self._move_seeds, rows),
             whole=False,
         )
-        move = self._player_for_act(deterministic).propose(request)
+        move = player.propose(request)
         actions = dict(zip(agents, translator.actions(move.actions, request), strict=True))
         move.played()
-        self._has_acted[rows] = True
+        self._moves[rows] += 1
         return {agent: actions[agent] for agent in observations}
 
     def reset(self, *agents: Any) -> None:
         """Have `act` begin a new game. Or name agents that are born again within a game."""
-        self._has_acted[[*map(self._row, agents)] or slice(None)] = False
+        rows = [*map(self._row, agents)] or slice(None)
+        self._moves[rows] = self._seeds[rows] = 0
 
     def __repr__(self) -> str:
         return f"FrozenPolicy({brief(self.policy)}, {self._preprocessing.outline()})"
@@ -134,30 +150,37 @@ class FrozenPolicy(LibraryPolicy):
         agents = training.team.agents
         # The state of the one game that `act` plays. Each agent is a row.
         self._rows = {agent: row for row, agent in enumerate(agents)}
-        self._has_acted = np.zeros(len(agents), np.bool_)  # in the agent's current episode
-        self._act_player: tuple[bool, Player] | None = None
+        self._moves = np.zeros(len(agents), np.uint64)  # in the agent's current episode
+        self._seeds = np.zeros(len(agents), np.uint64)  # of that episode, or 0 until one is needed
+        self._act_player: tuple[bool, Player, bool] | None = None
         routes = [*map(training.route_from_env, agents)]
         self._translator = Translator(training.team, len(agents), routes)
 
     def _player(self, seats: Seats) -> Player:
         layers.require_raw(seats)
-        translator = RowTranslator(self._training, seats)
-        return _TranslatedPlayer(self.policy, self._preprocessing, seats, translator)
+        return TranslatedPlayer(self.policy, self._preprocessing.stages, self._training, seats)
 
     def _identity(self, name: str) -> State:
         kind = policy_identity(self.policy, name)[f"{name} as"]
         steps = self._preprocessing.outline()
         return {f"{name} as": f"a FrozenPolicy of {kind}", f"{name} having the steps": steps}
 
-    def _player_for_act(self, deterministic: bool) -> Player:
+    def _player_for_act(self, deterministic: bool) -> tuple[Player, bool]:
+        """The player, and whether its policy relies on getting masks."""
         if self._act_player is None or self._act_player[0] != deterministic:
             unification, _, stages = self._preprocessing
             seats = Seats(self._training.team, 1, deterministic, "the policy", unification)
-            player = StagedPlayer(stages, bare_player(self.policy, seats), seats.num_rows)
+            player = StagedPlayer(stages, bare := bare_player(self.policy, seats), seats.num_rows)
             if self._act_player:
                 player.load(self._act_player[1].save())
-            self._act_player = deterministic, player
-        return self._act_player[1]
+            self._act_player = deterministic, player, bare.needs_masks
+        return self._act_player[1:]
+
+    def _move_seeds(self, rows: NDArray[np.intp], period: int = 1) -> NDArray[np.uint64]:
+        """A plain env's seed is unknown, so as in SB3 these come from NumPy's global generator."""
+        new = rows[self._seeds[rows] == 0]
+        self._seeds[new] = np.random.randint(1, 2**63, len(new), np.uint64)
+        return mix_arrays(self._seeds[rows], self._moves[rows] // np.uint64(period))
 
     def _row(self, agent: Any) -> int:
         if (row := self._rows.get(agent)) is None:
@@ -168,14 +191,15 @@ class FrozenPolicy(LibraryPolicy):
         return row
 
 
-class _TranslatedPlayer(StagedPlayer):
+class TranslatedPlayer(StagedPlayer):
     """Plays rows of a vector env, which may have other options than the policy learned under."""
 
     def __init__(
-        self, policy: Any, preprocessing: Preprocessing, seats: Seats, translator: RowTranslator
+        self, policy: Any, stages: Sequence[Stage], training: Training, seats: Seats
     ) -> None:
-        super().__init__(preprocessing.stages, bare_player(policy, seats), seats.num_rows)
-        self._translator = translator
+        self._translator = translator = RowTranslator(training, seats)
+        learned = seats._replace(team=translator.team, unification=training.unification)
+        super().__init__(stages, bare_player(policy, learned), seats.num_rows)
 
     def propose(self, request: Request) -> Move:
         move = super().propose(self._translator.request(request))

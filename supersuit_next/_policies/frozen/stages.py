@@ -25,16 +25,21 @@ class Preprocessing(NamedTuple):
 
 
 class StagedPlayer(Player):
-    """Puts each request's observations through the stages, and then asks another player."""
+    """Puts each request's observations through the stages, and then asks another player.
+
+    Attributes:
+        stages: They may be replaced between moves, by the same with other statistics.
+        player: The one that it asks.
+    """
 
     def __init__(self, stages: Sequence[Stage], player: Player, num_rows: int) -> None:
-        self._stages, self._player, self._num_rows = stages, player, num_rows
+        self.stages, self.player, self._num_rows = stages, player, num_rows
         # The frame stacks of each stage. They are made at the first move, to save memory in a pool.
         self._stacks: dict[int, Stacks] = {}
 
     def propose(self, request: Request) -> Move:
         new: dict[int, tuple[Stacks, Stacks]] = {}
-        for index, stage in enumerate(self._stages):
+        for index, stage in enumerate(self.stages):
             if isinstance(stage, Stack):
                 kept = self._stacks.get(index)
                 kept = kept or stage.blank(self._num_rows)
@@ -45,24 +50,29 @@ class StagedPlayer(Player):
             else:
                 batch = stage.apply(request.observations, request.live)
             request = request._replace(observations=batch)
-        move = self._player.propose(request)
+        move = self.player.propose(request)
+        changed = slice(None) if request.waiting is None else ~request.waiting
 
         def played() -> None:
             for index, (kept, stacks) in new.items():
                 self._stacks[index] = kept
                 for whole, part in zip(kept, stacks, strict=True):
-                    whole[request.rows] = part
+                    whole[request.rows[changed]] = part[changed]
             move.played()
 
         return Move(move.actions, played)
 
     def save(self) -> State:
-        return {"stacks": self._stacks, "player": self._player.save()}
+        if not any(isinstance(stage, Stack) for stage in self.stages):
+            return self.player.save()
+        return {"stacks": self._stacks, "player": self.player.save()}
 
     def load(self, state: State) -> None:
+        if "stacks" not in state:
+            state = {"stacks": {}, "player": state}
         for index, stacks in state["stacks"].items():
-            stage = self._stages[index]
+            stage = self.stages[index]
             assert isinstance(stage, Stack)
             require_like(stage.blank(self._num_rows), stacks, "'stacks'")
         self._stacks = state["stacks"]
-        self._player.load(state["player"])
+        self.player.load(state["player"])

@@ -33,16 +33,7 @@ _MOST_VALUES = 1 << 26
 
 def save(preprocessing: Preprocessing, path: FilePath) -> None:
     """Write it, or leave an earlier file whole."""
-    file, (unification, team, stages) = read_path("path", path), preprocessing
-    content = {
-        "observation_spaces": _plain_by_agent(unification.observation_spaces),
-        "action_spaces": _plain_by_agent(unification.action_spaces),
-        "teams": unification.teams,
-        "pad": unification.pad,
-        "agent_id": unification.agent_id,
-        "team": team,
-        "stages": [*map(_plain_stage, stages)],
-    }
+    file, content = read_path("path", path), as_plain(preprocessing)
     _checked(content, PREPROCESSING.version)
     try:
         packed = pack(PREPROCESSING, content)
@@ -64,14 +55,33 @@ def loaded(path: FilePath) -> Iterator[Preprocessing]:
         PREPROCESSING.version_of(stored)
         packed = stored["content"] | {"data": base64.b64decode(stored["content"]["data"])}
         content = unpack(PREPROCESSING, packed, _checked)
-        unification = Unification(
-            _by_agent(content["observation_spaces"]),
-            _by_agent(content["action_spaces"]),
-            content["teams"],
-            content["pad"],
-            content["agent_id"],
-        )
-        yield Preprocessing(unification, content["team"], [*map(_stage, content["stages"])])
+        yield from_plain(content)
+
+
+def as_plain(preprocessing: Preprocessing) -> State:
+    """It as plain data, in the form of `fields.Preprocessing`."""
+    unification, team, stages = preprocessing
+    return {
+        "observation_spaces": _plain_by_agent(unification.observation_spaces),
+        "action_spaces": _plain_by_agent(unification.action_spaces),
+        "teams": unification.teams,
+        "pad": unification.pad,
+        "agent_id": unification.agent_id,
+        "team": team,
+        "stages": [*map(_plain_stage, stages)],
+    }
+
+
+def from_plain(content: State) -> Preprocessing:
+    """The reverse of `as_plain`."""
+    unification = Unification(
+        _by_agent(content["observation_spaces"]),
+        _by_agent(content["action_spaces"]),
+        content["teams"],
+        content["pad"],
+        content["agent_id"],
+    )
+    return Preprocessing(unification, content["team"], [*map(_stage, content["stages"])])
 
 
 def _checked(content: Any, version: int) -> Any:

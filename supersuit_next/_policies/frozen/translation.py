@@ -36,11 +36,13 @@ class Training:
     """The agents, spaces and options that a policy learned with.
 
     Attributes:
+        unification: As given.
         plan: What `pad` and `agent_id` did to each agent in training.
         team: The team that the policy learned in, and any other agents that have its spaces.
     """
 
     def __init__(self, unification: Unification, team: str) -> None:
+        self.unification = unification
         self.plan = plan = make_plan(unification)
         member = plan[unification.teams[team][0]]
         agents = tuple(agent for agent, each in plan.items() if _fits(each, member))
@@ -57,7 +59,7 @@ class Training:
         """The route for a vector env whose plan is `here`. Errors call the policy `name`."""
         if self.plan[self.team.agents[0]].steps and agent not in self.team.agents:
             raise VecEnvValueError(
-                f"As {name}, this FrozenPolicy would play {agent!r}, but it has the spaces of only "
+                f"As {name}, this policy would play {agent!r}, but it has the spaces of only "
                 f"{list(self.team.agents)}. Give that agent a policy of its own."
             )
         # With no steps to apply, any agent that has the right spaces can be played.
@@ -72,7 +74,7 @@ class Training:
             if _spaces(given) != _spaces(here[agent].own):
                 cure = "Leave out pad=True here, with teams= that keeps unequal agents apart"
             raise VecEnvValueError(
-                f"As {name}, this FrozenPolicy expected {agent!r} to observe "
+                f"As {name}, this policy expected {agent!r} to observe "
                 f"{own.observation_space} and act in {own.action_space}, but it has "
                 f"{given.observation_space} and {given.action_space}. {cure}."
             )
@@ -152,14 +154,18 @@ class Translator:
 
 
 class RowTranslator:
-    """Translates a vector env's requests for a policy that learned with other options."""
+    """Translates a vector env's requests for a policy that learned with other options.
+
+    Attributes:
+        team: The agents of the rows, with the spaces that the policy learned in.
+    """
 
     def __init__(self, training: Training, seats: Seats) -> None:
         self._given = given = seats.team
         here = make_plan(seats.unification)
         routes = [training.route_from_rows(here, agent, seats.name) for agent in given.agents]
         team = replace(given, observation=training.team.observation, action=training.team.action)
-        self._translator = Translator(team, seats.num_rows, routes)
+        self.team, self._translator = team, Translator(team, seats.num_rows, routes)
         self._changes_observations = any(route.observe for route in routes)
         self._changes_actions = team.action.space != given.action.space
 

@@ -10,7 +10,6 @@ from mpe2 import simple_tag_v4
 from numpy.testing import assert_allclose, assert_array_equal
 from pettingzoo.classic import connect_four_v3
 from sb3_contrib import MaskablePPO, RecurrentPPO
-from stable_baselines3 import PPO
 from stable_baselines3.common import vec_env
 
 import supersuit_next as sn
@@ -22,7 +21,6 @@ from tests.toys import Toy
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "device": "cpu", "seed": 0}
 TRAINING = {"autoreset_mode": "SameStep", "reseed_episodes": True}
 tag = partial(simple_tag_v4.parallel_env, max_cycles=6)
-two = partial(Toy, ["red_0", "blue_0"])
 
 
 def zeros(observations):
@@ -47,7 +45,8 @@ def test_a_recurrent_model_on_simple_tag():
     model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs={"lstm_hidden_size": 8}, **SMALL)
     spy = Spy(model.learn(64))
     expected = sn.evaluate(envs, spy, 2, seed=0)
-    frozen = sn.FrozenPolicy(found := Spy(model), model.get_env())
+    frozen = sn.FrozenPolicy(Spy(model), model.get_env())
+    found = frozen.policy
     assert_allclose(play_parallel(tag(), frozen, expected.seeds), expected.returns, atol=1e-5)
     assert len(found.seen) == 2 * 6 * 4
     for (observation, memory), (wanted, remembered) in zip(found.seen, spy.seen, strict=True):
@@ -131,42 +130,3 @@ def test_but_not_over_padding_that_it_would_show():
     for inner in (vec_env.VecNormalize(sn.sb3.make_vec(Toy)), sn.sb3.make_vec(positive)):
         with pytest.raises(TypeError, match=r"VecFrameStack.*Observation under the adapter"):
             sn.FrozenPolicy(zeros, vec_env.VecFrameStack(inner, 2))
-
-
-@pytest.mark.parametrize(
-    ("wrap", "options", "named"),
-    [
-        (lambda envs: SB3VecEnv(NormalizeObservation(envs)), {}, "NormalizeObservation"),
-        (lambda envs: SB3VecEnv(FrameStackObservation(envs, 2)), {}, "FrameStackObservation"),
-        (lambda envs: vec_env.VecNormalize(SB3VecEnv(envs)), {}, "VecNormalize"),
-        (SB3VecEnv, {"agent_id": True}, "agent_id=True"),
-    ],
-)
-def test_a_bare_model_that_needs_preprocessing_warns(wrap, options, named, tmp_path):
-    model = PPO("MlpPolicy", wrap(sn.make_vec(two, **TRAINING, **options)), **SMALL)
-    teams = sn.make_teams(two)
-    warns = partial(pytest.warns, UserWarning, match=rf"under {named}, .*sn\.FrozenPolicy\(model, ")
-    for opponent in (model, sn.OpponentPool([zeros, model])):
-        with warns():
-            view = teams.view("red", {"blue": opponent})
-    with warnings.catch_warnings(action="error"):
-        view.set_opponent("blue", sn.FrozenPolicy(model, model.get_env()))
-        sn.evaluate(view, zeros, 1)
-        sn.evaluate(model.get_env(), model, 1)
-    if named.endswith("Normalize"):
-        with warns():
-            sn.evaluate(teams, model, 1)
-        with pytest.raises(ValueError, match=r"VecNormalize, which envs lacks.*get_env"):
-            sn.FrozenPolicy(model, model.get_env().venv)
-        model.save(tmp_path / "model")
-        sn.FrozenPolicy(PPO.load(tmp_path / "model"), model.get_env().venv)
-
-
-def test_a_bare_model_that_needs_none_does_not(tmp_path):
-    rows = sn.make_vec(two, pad=True, agent_id=True, **TRAINING)
-    envs = vec_env.VecNormalize(SB3VecEnv(sn.wrappers.NormalizeReward(rows)), norm_obs=False)
-    model = PPO("MlpPolicy", envs, **SMALL)
-    model.save(tmp_path / "model")
-    for each in (model, PPO.load(tmp_path / "model")):
-        view = sn.make_teams(two, agent_id=True).view("red", {"blue": each})
-        assert len(sn.evaluate(view, zeros, 1).returns) == 1

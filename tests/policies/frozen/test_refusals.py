@@ -87,7 +87,7 @@ def test_nothing_is_preprocessed_twice():
 @pytest.mark.parametrize("agent_id", [False, True])
 def test_seats_that_do_not_fit(agent_id):
     red = sn.FrozenPolicy(zeros, sn.make_teams(unequal, agent_id=agent_id), team="red")
-    teams, message = sn.make_teams(unequal), "FrozenPolicy (would play|expected) 'blue_0'"
+    teams, message = sn.make_teams(unequal), "policy (would play|expected) 'blue_0'"
     with pytest.raises(ValueError, match=message):
         teams.view("red", {"blue": red})
 
