@@ -118,17 +118,11 @@ def test_random_arguments_over_whole_games():
     assert seen.keys() == {"surrounded", "stepped on", "terminated", "truncated"}, seen
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {},
-        {"n_pursuers": 19, "n_evaders": 12, "constraint_window": 0.8, "surround": False},
-    ],
-    ids=["default", "crowded"],
-)
-def test_the_full_size_map(arguments):
-    seen = play_beside_instances(arguments, 12, 1)
-    assert seen["stepped on"] or not arguments
+def test_the_full_size_map():
+    play_beside_instances({}, 12, 1)
+    # With over 16 pursuers, NumPy sums their rewards in yet another order.
+    crowded = {"n_pursuers": 19, "n_evaders": 12, "constraint_window": 0.8, "surround": False}
+    assert play_beside_instances(crowded, 12, 1)["stepped on"]
 
 
 @pytest.mark.parametrize(("size", "box"), [((5, 5), (1, 1)), ((4, 4), (3, 2)), ((1, 7), (0, 0))])
