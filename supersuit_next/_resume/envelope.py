@@ -55,7 +55,7 @@ class Format(NamedTuple):
         return version
 
 
-STATE = Format("supersuit_next state", 2, "state_dict()")
+STATE = Format("supersuit_next state", 3, "state_dict()")
 CHECKPOINT = Format("supersuit_next checkpoint", 3, "save_checkpoint()")
 PREPROCESSING = Format("supersuit_next preprocessing", 1, "FrozenPolicy.save")
 STATISTICS = Format("supersuit_next running statistics", 2, "a normalising wrapper's save")
@@ -100,6 +100,15 @@ def unpack(kind: Format, stored: Any, read: Callable[[Any, int], Any], extra_tre
                 "memory. Free some, or if the data is damaged, load an earlier one."
             )
         return read(archive.decode(outline=False), version)
+
+
+def fingerprint(value: Any) -> str:
+    """A digest that is the same for equal plain data."""
+    arrays: dict[str, NDArray[Any]] = {}
+    digest = hashlib.sha256(json.dumps(_encode(value, arrays)).encode())
+    for array in arrays.values():
+        digest.update(repr((array.dtype, array.shape)).encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def is_plain(value: Any) -> bool:

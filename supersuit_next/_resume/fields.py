@@ -310,7 +310,24 @@ class Callback(TypedDict):
     own: OwnState | Nothing
 
 
+class CopyOfLearner(TypedDict):
+    is_algorithm: bool  # or else only its network
+    weights: dict[str, Any]
+    exploration_rate: float | None
+    frozen: tuple[Literal["FrozenPolicy", "KeptModel"], Preprocessing] | None
+
+
+class SeatedOpponent(TypedDict):
+    sides: list[int]
+    deterministic: bool
+    is_given: bool  # whether it had its seat when training began
+    copy: CopyOfLearner | None
+    members: list[CopyOfLearner | None]  # of a pool
+
+
 class Job(TypedDict):
+    total: int
+    opponents: list[SeatedOpponent]
     run: str | None  # TensorBoard's folder, within `tensorboard_log`
     callbacks: dict[str, Callback]
 

@@ -14,7 +14,7 @@ from supersuit_next._core.arguments import choose
 from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.stacks import vector_layers
 from supersuit_next._core.states import State, damaged, require_like, require_same
-from supersuit_next._resume import fields, version_1
+from supersuit_next._resume import fields, version_1, version_2
 from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._resume.envelope import STATE, pack, refusing_damage, unpack
 from supersuit_next._resume.wrapper_memory import Memory
@@ -170,6 +170,8 @@ class SavedStack:
             memories = [part.memory for each in self._wrappers for part in each.parts.values()]
             saved = version_1.state(saved, identity, self.engine, memories)
         require_same(saved["identity"], identity)
+        if version <= 2:
+            saved = version_2.state(saved)
         fields.check(fields.State, saved, self._env.num_copies)
         self.engine.check(fields.engine_part(saved["env"]))
         for wrapper, own in zip(self._wrappers, saved["wrappers"], strict=True):

@@ -1,4 +1,4 @@
-"""Converting what the first release stored into the present form. No other code knows of it."""
+"""Converting what the first release stored into version 2. No other code knows of it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

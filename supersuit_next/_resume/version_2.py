@@ -1,6 +1,19 @@
-"""Converting a checkpoint of version 2 into the present form. No other code knows of it."""
+"""Converting a state or a checkpoint of version 2 into the present form."""
 
 from supersuit_next._core.states import State
+from supersuit_next._resume.fields import engine_part
+
+
+def state(old: State) -> State:
+    """Convert it in place. No agent waited, respawned or stayed on after its fall in version 2."""
+    for events in engine_part(old["env"])["journal"]["events"].values():
+        for game in (event["state"] for event in events if "state" in event):
+            game["together"] = []
+            if "live" in game:
+                game["flagged"] = []
+            if "retired" in game.get("adapter", ()):
+                game["adapter"]["waiting"] = []
+    return old
 
 
 def checkpoint(old: State) -> State:

@@ -4,8 +4,6 @@ Only an attribute that has changed since training began is loaded. Any other is 
 `eval_freq`, which is left as the script now makes it.
 """
 
-import hashlib
-import pickle
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -20,7 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.stacks import vector_layers
 from supersuit_next._core.states import State, keeps_state
-from supersuit_next._resume.envelope import is_plain
+from supersuit_next._resume.envelope import fingerprint, is_plain
 from supersuit_next._resume.state_dict import Resumable, SavedStack
 from supersuit_next.sb3._adapter import SB3VecEnv
 from supersuit_next.sb3._checkpoints import wrappers_and_env
@@ -39,21 +37,31 @@ class CallbackState:
 
     def __init__(self, model: BaseAlgorithm, callbacks: list[BaseCallback]) -> None:
         self._model, self._callbacks = model, callbacks
-        self._unchanged = {  # for each holder, the digests of the values that it began with
-            key: {name: _digest(value) for name, value in self._attributes(holder).items()}
+        self._unchanged = {  # for each holder, the fingerprints of the values that it began with
+            key: {name: fingerprint(value) for name, value in self._attributes(holder).items()}
             for key, holder in self._holders()
         }
+
+    @property
+    def has_set_state(self) -> bool:
+        """Whether any callback has `get_state` and `set_state`, and so may restore anything."""
+        return any(isinstance(x, BaseCallback) and keeps_state(x) for _, x in self._holders())
 
     def save(self) -> State:
         """Plain data, which need not be copies."""
         saved = {}
         for key, holder in self._holders():
             attributes, first = self._attributes(holder), self._unchanged.get(key, {})
-            changed = [name for name, x in attributes.items() if _digest(x) != first.get(name)]
+            changed = [name for name, x in attributes.items() if fingerprint(x) != first.get(name)]
             has_own = holder is not self._model and keeps_state(holder)
             own = {"get_state": as_arrays(holder.get_state())} if has_own else {}
             saved[key] = {"attributes": attributes, "changed": changed, "own": own}
         return saved
+
+    def updated(self, saved: State) -> State:
+        """What an earlier `save` gave, with the attributes of these holders as they are now."""
+        now = {key: {"attributes": self._attributes(holder)} for key, holder in self._holders()}
+        return {key: own | now.get(key, {}) for key, own in saved.items()}
 
     def load(self, saved: State) -> None:
         """Take what `save` gave."""
@@ -192,7 +200,3 @@ def _engine_of(value: Any) -> Any:
     _, env = wrappers_and_env(value)
     *_, base = vector_layers(env.vector_env if isinstance(env, SB3VecEnv) else env)
     return SavedStack(base).engine if isinstance(base, Resumable) else None
-
-
-def _digest(value: Any) -> bytes:
-    return hashlib.sha256(pickle.dumps(value)).digest()

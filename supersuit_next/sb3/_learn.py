@@ -17,6 +17,7 @@ from supersuit_next._core.states import State
 from supersuit_next.sb3 import _checkpoint_file
 from supersuit_next.sb3._callback_state import CallbackState
 from supersuit_next.sb3._checkpoints import Training
+from supersuit_next.sb3._opponents import Opponents
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
@@ -38,8 +39,9 @@ def learn(
     total it trains on, and its schedules then run over the new total.
 
     Each run begins as the first did: the callbacks' `_on_training_start` sees the new model. The
-    checkpoint is loaded after that, with what the callbacks remembered. If a callback stops the
-    training, nothing more is saved, so another run goes on from the last save.
+    checkpoint is loaded after that, with what the callbacks remembered, and any copies of the model
+    that they made opponents of. If a callback stops the training, nothing more is saved, so
+    another run goes on from the last save.
 
     Args:
         model: As for `save_checkpoint`, and made in the same way in each run.
@@ -62,9 +64,9 @@ def learn(
     path = read_path("checkpoint", checkpoint)
     with ExitStack() as until_loaded:
         job = _Job(model, path, total, every, _as_callback(callback))
+        remove_drafts(path)
         if path.exists():
             job.prepare_to_resume(until_loaded, on_mismatch)
-        remove_drafts(path)
         model.learn(total, callback=job, **arguments)
     return model
 
@@ -86,6 +88,11 @@ class _Job(CallbackList):
         """Check the file, and log where it did. `until_loaded` undoes what only the start needs."""
         file = until_loaded.enter_context(_checkpoint_file.reading(self._path))
         state, model = self._training.read(file), self.model
+        if self._is_next_stage(state):
+            until_loaded.close()
+            self._save_stage(state["job"])
+            file = until_loaded.enter_context(_checkpoint_file.reading(self._path))
+            state = self._training.read(file)
         self._found = state, file, on_mismatch, until_loaded
         run = state["job"] and state["job"]["run"]
         if run and _logs_to_a_run(model):
@@ -95,15 +102,33 @@ class _Job(CallbackList):
             model.set_logger(logger.configure(str(folder), formats))
             until_loaded.callback(setattr, model, "_custom_logger", False)
 
+    def _is_next_stage(self, state: State) -> bool:
+        """Whether this very model has ended the saved job, and is now to train further."""
+        model, job, steps = self.model, state["job"], state["progress"][0]["num_timesteps"]
+        if not job or vars(model)["_last_obs"] is None:
+            return False
+        return bool(job["total"] <= steps == model.num_timesteps and job["total"] < self._total)
+
+    def _save_stage(self, ended: State) -> None:
+        """Save what the script has changed since the last stage, which a load would else undo."""
+        job = {
+            "total": self._total,
+            "callbacks": CallbackState(self.model, []).updated(ended["callbacks"]),
+            "opponents": Opponents(self.model, self._training.adapter.vector_env).save(),
+        }
+        self._training.save(self._path, ended | job)
+
     def _on_training_start(self) -> None:
         super()._on_training_start()
         self._callback_state = CallbackState(self.model, self.callbacks)
+        self._opponents = Opponents(self.model, self._training.adapter.vector_env)
         if self._found is None:
             return
         (state, file, on_mismatch, until_loaded), self._found = self._found, None
         with until_loaded:
-            if state["job"]:  # first, since a `set_state` may give the env its opponents
+            if state["job"]:  # first, since the env loads only once it has its opponents
                 self._callback_state.load(state["job"]["callbacks"])
+                self._opponents.load(state["job"]["opponents"])
             self._training.load(state, file, on_mismatch)
         vars(self.model)["_total_timesteps"] = self._total
         self._saved_at = self.model.num_timesteps
@@ -130,7 +155,15 @@ class _Job(CallbackList):
         model, run = self.model, None
         if _logs_to_a_run(model):
             run = os.path.relpath(str(model.logger.dir), model.tensorboard_log)
-        self._training.save(self._path, {"run": run, "callbacks": self._callback_state.save()})
+        if not self._callback_state.has_set_state:
+            self._opponents.require_savable()
+        job = {
+            "total": self._total,
+            "run": run,
+            "callbacks": self._callback_state.save(),
+            "opponents": self._opponents.save(),
+        }
+        self._training.save(self._path, job)
         self._saved_at = model.num_timesteps
 
 

@@ -248,7 +248,7 @@ def damaged(state):
     ("saver", "change", "message"),
     [
         (resumable(Levels), damaged, "damaged"),
-        (resumable(Levels), lambda state: state | {"version": 3}, "version 3.*Upgrade"),
+        (resumable(Levels), lambda state: state | {"version": 4}, "version 4.*Upgrade"),
         (resumable(Levels), lambda state: [state], "as state_dict"),
         (resumable(Levels, 2), dict, "num_copies 2, but here there is 3"),
         (resumable(factory_of("rps")), dict, "the env 'rps_v2'"),
