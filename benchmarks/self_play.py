@@ -40,20 +40,11 @@ def train(game, seed, steps):
         )
         for _ in range(SNAPSHOTS):
             model.learn(steps // SNAPSHOTS, reset_num_timesteps=False)
-            pool.add(snapshot(model))
+            pool.add(model)  # a copy, as it is now
             # Random play keeps half of the games: it reaches positions that no past self does.
             latest = np.arange(1, len(pool)) >= len(pool) - RIVALS
             pool.weights = [latest.sum(), *latest]
     return model, pool
-
-
-def snapshot(model):
-    """The model's network as it is now, which later training leaves alone."""
-    frozen = model.policy_class(
-        model.observation_space, model.action_space, model.lr_schedule, **model.policy_kwargs
-    )
-    frozen.load_state_dict(model.policy.state_dict())
-    return frozen
 
 
 def test(game, model):

@@ -20,7 +20,7 @@ from supersuit_next._evaluate.results import Evaluation
 from supersuit_next._evaluate.scores import Recorder, Scores
 from supersuit_next._evaluate.stack import WrapperStack
 from supersuit_next._policies.players import Move, Policy, by_side, is_by_side
-from supersuit_next._policies.sides import side_numbers, side_of_each
+from supersuit_next._policies.sides import sharing_rule, side_numbers, side_of_each
 from supersuit_next._vector.protocol import (
     Seed,
     handle_of,
@@ -78,7 +78,8 @@ def evaluate(
         teams: Who plays with whom: a mapping or function, as for `make_teams`. Each team is then a
             side. By default `red_0` is in `red`, an env of teams or a view keeps its own, and in
             turn-based games each player is a team. Those teams win or lose together if their
-            agents' names make them partners, or if a view's `sides` do.
+            agents' names make them partners, or if a view's `sides` do. A rule that was given to
+            `team_reward` counts in place of the names.
         confidence: The level of the intervals.
         progress: Whether to draw a progress bar on standard error.
     """
@@ -96,7 +97,8 @@ def evaluate(
         places = {agent: place for place, agent in enumerate(agents)}
         by_teams = [[places[agent] for agent in team.agents] for team in handle.form.teams]
         recorder = partial(Recorder, scores, by_teams, None)
-    columns = team_columns(agents, handle.grouping if teams is None else teams)
+    own_teams = handle.grouping or sharing_rule(handle.settings)
+    columns = team_columns(agents, own_teams if teams is None else teams)
     level = number("confidence", confidence, "between 0 and 1", lambda value: 0 < value < 1)
     shown = choose("progress", progress, (True, False))
     _check_reset_arguments(seed, options, base.num_copies)
@@ -164,17 +166,17 @@ def _sides(
     base: Any, scores: Scores, columns: dict[str, list[int]], teams_are_sides: bool
 ) -> dict[str, NDArray[np.intp]]:
     """For each opponent of a view, and then each team: the number of its side in each game."""
-    if scores.opponents and len(columns) == 1:  # a view, whose learner may change seats
+    if hasattr(base, "sides") and len(columns) == 1:  # a view, whose learner may change seats
         numbers = side_numbers(base.sides)
         places = {**scores.opponents, **dict.fromkeys(columns, 0)}
         return {
             name: numbers[(scores.learner + after) % len(numbers)] for name, after in places.items()
         }
-    members = {team: [scores.agents[place] for place in own] for team, own in columns.items()}
     names = [*scores.opponents, *columns]
-    numbers = (
-        np.arange(len(names)) if teams_are_sides else side_numbers(side_of_each(members, None))
-    )
+    numbers = np.arange(len(names))
+    if not teams_are_sides:
+        members = {team: [scores.agents[place] for place in own] for team, own in columns.items()}
+        numbers = side_numbers(side_of_each(members, None, handle_of(base).settings))
     games = len(scores.lengths)
     return {name: np.full(games, number) for name, number in zip(names, numbers, strict=True)}
 

@@ -143,7 +143,7 @@ class Recorder:
 
 
 def _exits(batch: Batch, places: list[int]) -> Exits:
-    rows = np.flatnonzero((batch.terminated | batch.truncated) & batch.facts.acted)
+    rows = np.flatnonzero((batch.terminated | batch.truncated) & batch.facts.played)
     infos = unbatch_infos(_rows_of(batch.infos, rows), len(rows)) if len(rows) else []
     who = [(row // len(places), places[row % len(places)]) for row in rows.tolist()]
     return dict(zip(who, infos, strict=True))

@@ -97,8 +97,8 @@ def _without_sb3(envs: Any) -> tuple[Any, list[Callable[[Any], Any]]]:
             raise VecEnvTypeError(
                 f"Cannot evaluate through {kind.__name__}, which relies on autoreset. Of SB3's "
                 "wrappers only VecNormalize, VecTransposeImage, VecMonitor and VecCheckNan can be "
-                "on top. Put one from sn.wrappers under the adapter in its place, or use SB3's "
-                "evaluate_policy, which counts rows."
+                "on top. Put one from sn.wrappers under the adapter in its place. Or evaluate on "
+                "the adapter itself, where an SB3 model gets the preprocessing of its own env."
             )
         envs = envs.venv
     return envs, transforms

@@ -1,46 +1,55 @@
 """Who are partners, and which side won."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.layout import Agent, TeamRule, group_agents, name_prefix
+from supersuit_next._core.options import Settings
 
 _NO_SIDE = "player"  # the usual name for everyone at a table, whoever their partners are
 
 
-def side_of_each(members: Mapping[Any, Sequence[Agent]], rule: TeamRule | None) -> dict[Any, str]:
+def side_of_each(
+    members: Mapping[Any, Sequence[Agent]], rule: TeamRule | None, settings: Settings
+) -> dict[Any, str]:
     """The name of the side of each team or player.
 
     Args:
         members: The agents of each. A player's are itself alone.
-        rule: A `sides=` argument, over the keys of `members`. With None the agents' names decide:
-            `red_0` and `red_1` are partners, unless that would leave them nobody to play against.
+        rule: A `sides=` argument, over the keys of `members`. With None, those that a rule in
+            `team_reward` puts together are partners. Failing that, `red_0` and `red_1` are. Nobody
+            has partners if that would leave only one side.
     """
     if rule is not None:
-        sides = _grouped(list(members), rule)
-        found = {each: side for side, partners in sides.items() for each in partners}
+        if not (isinstance(rule, Mapping) or callable(rule)):
+            raise VecEnvTypeError(
+                "Expected sides to be a dict from each side's name to its members, a dict from "
+                f"each member to its side, or a function, got {brief(rule)}."
+            )
+        found = _by_member(list(members), rule, "sides")
         return {each: found[each] for each in members}
-    by_name = {}
+    sides, sharing = {}, sharing_rule(settings)
+    everyone = [agent for agents in members.values() for agent in agents]
+    labels = _by_member(everyone, sharing or name_prefix, "team_reward")
     for each, agents in members.items():
-        prefix, *others = {name_prefix(agent) for agent in agents}
-        by_name[each] = str(each) if others or prefix == _NO_SIDE else prefix
-    return by_name if len({*by_name.values()}) > 1 else {each: str(each) for each in members}
+        side, *others = {labels[agent] for agent in agents}
+        sides[each] = str(each) if others or (side == _NO_SIDE and sharing is None) else side
+    return sides if len({*sides.values()}) > 1 else {each: str(each) for each in members}
 
 
-def _grouped(names: list[Any], rule: Any) -> dict[str, tuple[Any, ...]]:
-    if isinstance(rule, Mapping) or callable(rule):
-        with suppress(VecEnvValueError):
-            return group_agents(names, rule)
-    raise VecEnvValueError(
-        f"Expected sides to put each of {names} on one side, got {brief(rule)}. Pass a dict from "
-        "each side's name to its members, a dict from each member to its side, or a function."
-    )
+def sharing_rule(settings: Settings) -> TeamRule | None:
+    """The rule that `team_reward` was given, if it was given one."""
+    return None if isinstance(settings.team_reward, bool) else settings.team_reward
+
+
+def _by_member(names: list[Any], rule: TeamRule, option: str) -> dict[Any, str]:
+    groups = group_agents(names, rule, option)
+    return {name: side for side, members in groups.items() for name in members}
 
 
 def side_numbers(sides: Mapping[Any, str]) -> NDArray[np.intp]:

@@ -66,7 +66,8 @@ class SeatView(MultiAgentVecEnv):
         sides: TeamRule | None = None,
     ) -> None:
         self._players = players = list(_engine.layout.agents)
-        self.sides: dict[Any, str] = side_of_each({each: [each] for each in players}, sides)
+        alone = {each: [each] for each in players}
+        self.sides: dict[Any, str] = side_of_each(alone, sides, _engine.settings)
         several = isinstance(seat, list | tuple) and seat and self._find(seat) is None
         seats = [self._place("seat", each) for each in (seat if several else [seat])]
         rows = CopyRows(_engine, players[seats[0]] if len(set(seats)) == 1 else "learner")

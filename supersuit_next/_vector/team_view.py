@@ -50,7 +50,7 @@ class TeamView(MultiAgentVecEnv):
         self.team: str = choose("the team", team, names)
         index = names.index(team)
         members = {each.name: each.agents for each in _engine.layout.teams}
-        self.sides: dict[str, str] = side_of_each(members, sides)
+        self.sides: dict[str, str] = side_of_each(members, sides, _engine.settings)
         self._view = _TeamStepper(_engine, index, self.sides, deterministic)
         super().__init__(_engine, self._view, team_handle(_engine, index))
         self._others = {name: index for index, name in enumerate(names) if name != team}

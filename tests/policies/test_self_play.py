@@ -15,7 +15,7 @@ def test_a_short_run(monkeypatch):
     assert pool.weights == (2, 0, 1, 1)
     assert (pool.wins + pool.draws + pool.losses)[:3].all()
     same = [
-        torch.equal(each.action_net.weight, model.policy.action_net.weight)
+        torch.equal(each.policy.action_net.weight, model.policy.action_net.weight)
         for each in pool.policies[1:]
     ]
     assert same == [False, False, True]
