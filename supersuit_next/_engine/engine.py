@@ -31,7 +31,7 @@ from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.episodes import inherited_options
-from supersuit_next._engine.masks import MaskStore
+from supersuit_next._engine.masks import TeamMasks
 from supersuit_next._engine.phases import READY, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, GameRecord, Supervisor
 from supersuit_next._engine.step_loop import StepLoop
@@ -156,14 +156,26 @@ class Engine(StepLoop):
         self.apply(doing, queries.CheckSettable(name), copies)
         self.apply(doing, edits.MakeEdits.setting(name, values), copies, Reach.ENV, done)
 
-    def action_masks(self, team: int, copies: Sequence[int]) -> NDArray[np.bool_]:
-        """The legal actions of a team's rows. From now on they come with every result."""
+    def action_masks(
+        self, team: int, copies: Sequence[int], final: bool = False
+    ) -> NDArray[np.bool_]:
+        """The legal actions of a team's rows. From now on they come with every result.
+
+        With `final`, a row that was just truncated gets the mask of its last observation.
+        """
         self.require_idle("read the action masks", copies)
         if team not in (stores := self._scheduler.masks):
-            stores[team] = MaskStore(self.layout.teams[team], len(self._everyone))
+            stores[team] = TeamMasks(self.layout.teams[team], len(self._everyone))
             with self._between_steps("read the action masks", self._everyone):
                 self._configure()
-        return stores[team].read(copies)
+        if final and self.batcher.mode is AutoresetMode.SAME_STEP:
+            arrays, rows = self.buffers.teams[team], self.layout.teams[team].row_numbers(copies)
+            return stores[team].with_final(copies, arrays.truncated[rows] > arrays.unobserved[rows])
+        return stores[team].current.read(copies)
+
+    def has_masks_on(self, team: int) -> bool:
+        """Whether the team's masks have been asked for, and so come with every result."""
+        return team in self._scheduler.masks
 
     def set_autoreset_options(self, options: AutoresetOptions) -> None:
         """Use these options for every autoreset that starts from now on."""

@@ -1,17 +1,17 @@
 """The action masks that came with the replies, so that asking costs no trip to a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.errors import VecEnvError
+from supersuit_next._core.errors import VecEnvError, VecEnvStateError
 from supersuit_next._core.layout import Team, select
 from supersuit_next._core.spaces import mask_width
 
 
 class MaskStore:
-    """The latest masks of one team."""
+    """A mask for each of one team's rows."""
 
     def __init__(self, team: Team, num_copies: int) -> None:
         self._masks = np.ones((num_copies, len(team.agents), mask_width(team.action.space)), bool)
@@ -40,3 +40,59 @@ class MaskStore:
             raise self._errors[failed[0]]
         masks = self._masks.copy() if copies == self._all_copies else self._masks[list(copies)]
         return masks.reshape(-1, masks.shape[2])
+
+    def entry(self, copy: int) -> bytes | VecEnvError:
+        """One copy's masks as `keep` takes them."""
+        return self._errors.get(copy) or self._masks[copy].tobytes()
+
+
+class TeamMasks:
+    """All that is kept of one team's masks.
+
+    Attributes:
+        current: Those of the rows as they are.
+        final: With same-step resets: those of each copy's rows when one was last truncated.
+    """
+
+    def __init__(self, team: Team, num_copies: int) -> None:
+        self.current, self.final = MaskStore(team, num_copies), MaskStore(team, num_copies)
+        self._before_loss: dict[int, bytes | VecEnvError] = {}  # by copy
+        self.final.keep(range(num_copies), too_late())
+
+    def with_final(self, copies: Sequence[int], truncated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The masks of these copies' rows, but the final ones for the rows in `truncated`."""
+        masks, by_copy = self.current.read(copies), truncated.reshape(len(copies), -1)
+        if len(places := np.flatnonzero(by_copy.any(axis=1))):
+            final = self.final.read([copies[place] for place in places.tolist()])
+            masks[truncated] = final[by_copy[places].ravel()]
+        return masks
+
+    def note_reset(self, copies: Iterable[int]) -> None:
+        """The caller has reset these copies, so none of their rows was just truncated."""
+        for copy in copies:
+            self.final.keep([copy], self.current.entry(copy))
+
+    def note_loss(self, copies: Iterable[int]) -> None:
+        """These copies' envs are lost. Set aside the masks of their last good rows."""
+        self._before_loss |= {copy: self.current.entry(copy) for copy in copies}
+
+    def forget_losses(self) -> None:
+        """Those rows are gone, as after a load."""
+        self._before_loss.clear()
+
+    def note_cut_short(self, copies: Iterable[int], *, same_step: bool) -> None:
+        """The games of these lost copies have been truncated on their last good rows."""
+        for copy in copies:
+            if (masks := self._before_loss.pop(copy, None)) is not None:
+                (self.final if same_step else self.current).keep([copy], masks)
+            elif same_step:
+                lost = f"The masks of copy {copy} were lost with the game that a load truncated."
+                self.final.keep([copy], VecEnvStateError(lost))
+
+
+def too_late() -> VecEnvStateError:
+    """The error for final masks that were not kept, since nobody had asked for masks."""
+    return VecEnvStateError(
+        "The masks of the last observations are gone, since masks are kept only once they have "
+        "been asked for. Call action_masks() once before you step."
+    )

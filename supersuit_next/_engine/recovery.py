@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
+from gymnasium.vector import AutoresetMode
+
 from supersuit_next._backends.protocol import Backend
 from supersuit_next._core.buffers import Buffers, Part
 from supersuit_next._core.copying import own_copy
@@ -225,6 +227,8 @@ class Supervisor:
     def rebuild_bare(self) -> None:
         """Rebuild every lost copy with neither its edits nor its game, for a load."""
         self._warmed_up.clear()
+        for masks in self.scheduler.masks.values():
+            masks.forget_losses()
         while self.workers.lost:
             self._rebuild(sorted(self.workers.lost), lambda built: None)
 
@@ -259,6 +263,9 @@ class Supervisor:
             self.workers.lose(error, [copy for copy, own in answer.errors.items() if own is error])
         if isinstance(command, cmd.Build):
             return
+        for masks in self.scheduler.masks.values() if isinstance(command, cmd.CutShort) else ():
+            same_step = self.configure.mode is AutoresetMode.SAME_STEP
+            masks.note_cut_short(answer.ended, same_step=same_step)
         self.rebuilt.difference_update(answer.began)
         self.scheduler.tells_all = self._notes_all or bool(self.rebuilt)
         if self.record:
@@ -275,6 +282,8 @@ class Supervisor:
     def _repair(self) -> set[int]:
         """Rebuild and return the lost copies. Raise the fault if restarts are off or used up."""
         rebuilt: set[int] = set()
+        for masks in self.scheduler.masks.values() if self.workers.lost else ():
+            masks.note_loss(self.workers.lost - self.rebuilt)
         while self.workers.lost:
             copies = sorted(self.workers.lost)
             self._rebuild(copies, partial(self._take_over, copies))

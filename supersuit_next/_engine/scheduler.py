@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from supersuit_next._backends.protocol import Answer, Backend, worker_error
 from supersuit_next._core.errors import StepTimeoutError, VecEnvError, WorkerError
 from supersuit_next._core.layout import name_copies
-from supersuit_next._engine.masks import MaskStore
+from supersuit_next._engine.masks import TeamMasks
 from supersuit_next._shard.commands import Apply, Build, Clear, Command, NewGame, Reply, Reset, Step
 
 _LOOK_EVERY = 0.1  # seconds between checks of the workers' health
@@ -73,7 +73,7 @@ class Scheduler:
         self._on_answer = on_answer
         self.tells_all = False
         self.answered: deque[PendingStep] = deque()
-        self.masks: dict[int, MaskStore] = {}
+        self.masks: dict[int, TeamMasks] = {}
         self._open: list[deque[Job]] = [deque() for _ in self.shards]
         # By shard: for how many seconds it has had an open job and reported no progress.
         self._silent = [0.0] * len(self.shards)
@@ -148,8 +148,11 @@ class Scheduler:
     def _take(self, shard: int, answer: Answer) -> None:
         job = self._open[shard].popleft()
         job.answer, self._silent[shard] = answer, 0.0
-        for team, copies, data in answer.masks if isinstance(answer, Reply) else ():
-            self.masks[team].keep(copies, data)
+        if self.masks and isinstance(answer, Reply):
+            for team, copies, data in answer.masks:
+                self.masks[team].current.keep(copies, data)
+            for team, copies, data in answer.final_masks:
+                self.masks[team].final.keep(copies, data)
         failed = not isinstance(answer, Reply) or answer.errors
         if failed or self.tells_all:
             self._on_answer(job)

@@ -15,8 +15,10 @@ from supersuit_next._core.layout import Agent, CopySpec, Unification, group_agen
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.from_gymnasium import NamedAgents, as_parallel
 from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.smac import FromSmac, has_smacs_interface
 from supersuit_next._envs.state_space import state_space
 from supersuit_next._preprocess.actions import ReplaceNan
+from supersuit_next._preprocess.functions import MapAction
 from supersuit_next._preprocess.plan import Plan, apply_plan, make_plan, pads_in
 from supersuit_next._preprocess.wrappers import reset_if_spaces_need_it, runs
 
@@ -61,11 +63,11 @@ def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
             f"{origin} is a turn-based (AEC) env, {env}, but expected a parallel one. Use "
             "make_turn_based, or the env's parallel_env() if it has one."
         )
-    if not isinstance(env, ParallelEnv | AECEnv | gymnasium.Env):
+    if not (isinstance(env, ParallelEnv | AECEnv | gymnasium.Env) or has_smacs_interface(env)):
         raise VecEnvTypeError(
-            f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env or "
-            "a one-copy vector env of this library. A BatchedEnv goes to make_vec, and its "
-            "factory must have a num_copies argument with no default."
+            f"{origin} is {brief(env)}, but expected a pettingzoo.ParallelEnv, a gymnasium.Env, an "
+            "env like SMAC's or a one-copy vector env of this library. A BatchedEnv goes to "
+            "make_vec, and its factory must have a num_copies argument with no default."
         )
 
 
@@ -74,7 +76,9 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
     options = {**inherited, **options}
     env: Any = source
     batched = isinstance(source, CopyOfBatch)
-    if _is_gymnasiums(source):
+    if has_smacs_interface(source):
+        env = as_parallel(FromSmac(source), split=True)
+    elif _is_gymnasiums(source):
         env = as_parallel(source, split=bool(options.get("split_agents")))
     elif not batched:
         reset_if_spaces_need_it(source)
@@ -104,6 +108,7 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
         metadata=metadata,
         options=inherited,
         replaces_nan=any(map(_replaces_nan, layers(source))),
+        maps_actions=any(runs(layer, MapAction) for layer in layers(source)),
         batched=batched,
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
         turn_based=isinstance(source, AECEnv),

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 
 from supersuit_next._core.agents import ALL, agents_in, without_all
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.spaces import MASK_KEYS
 from supersuit_next._core.states import State
+from supersuit_next._envs import smac
 
 Gym = gymnasium.Env[Any, Any]
 SpacePair = tuple[Space[Any], Space[Any]]  # of the observations, and of the actions
@@ -26,9 +30,11 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
     Attributes:
         agents: Those that get an action.
         waiting: Those that are in the game, but sit out the next step.
+        pays_the_fallen: Whether one reward for all also goes to those that have finished.
     """
 
     waiting: Sequence[Any] = ()
+    pays_the_fallen = False
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         self.env, self._spaces = env, spaces_by_agent
@@ -45,7 +51,16 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
         return self.env.render()
 
     def state(self) -> Any:
-        return self.env.get_wrapper_attr("state")()
+        return self._global_state.read()
+
+    @property
+    def state_space(self) -> Any:
+        """The space of a state in SMAC's style, or None. The env's own attribute outranks this."""
+        return self._global_state.space
+
+    @cached_property
+    def _global_state(self) -> smac.GlobalState:
+        return smac.GlobalState(self.env)
 
     def close(self) -> None:
         self.env.close()
@@ -57,9 +72,34 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
     def load(self, state: State) -> None:
         """Restore what `save` returned."""
 
+    def _with_masks(self, infos: Any, places: Mapping[Any, int]) -> Any:
+        """The infos, with each agent's part of SMAC's `avail_actions` as its action mask.
+
+        `places` says where each agent's is in a sequence that has them all.
+        """
+        if not isinstance(infos, dict) or not infos:
+            return infos
+        first = next(iter(infos.values()))
+        if smac.MASK_INFO not in infos and not (type(first) is dict and smac.MASK_INFO in first):
+            return infos
+        with_masks = dict(infos)
+        for agent in self.possible_agents:
+            own = infos.get(agent) or {}
+            mask: Any = own.get(smac.MASK_INFO, infos.get(smac.MASK_INFO))
+            if isinstance(mask, Mapping):
+                mask = mask.get(agent)
+            elif _is_collection(mask) and 0 < len(mask) == len(places) and np.ndim(mask[0]):
+                mask = mask[places[agent]]
+            if mask is not None and not any(key in infos or key in own for key in MASK_KEYS):
+                mask = smac.own_choices(mask, self.action_space(agent))
+                with_masks[agent] = {**own, MASK_KEYS[0]: mask}
+        return with_masks
+
 
 def as_parallel(env: Gym, *, split: bool) -> FromGymnasium:
     """The env with a row for each of its agents if `split`, and else with one."""
+    if isinstance(env, smac.FromSmac):
+        return NumberedAgents(env, _spaces_by_place(env))
     if not split:
         return OneAgent(env)
     if by_name := _spaces_by_name(env):
@@ -116,6 +156,13 @@ class NumberedAgents(FromGymnasium):
     The env needs a whole tuple of actions, so an agent that has finished gets a padding action.
     """
 
+    def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
+        super().__init__(env, spaces_by_agent)
+        self._places = {agent: place for place, agent in enumerate(self.agents)}
+        # SMAC's trainers pass a list of Python's ints, and SMAClite takes nothing else.
+        discrete = all(isinstance(space, spaces.Discrete) for _, space in spaces_by_agent.values())
+        self._takes_ints = discrete and hasattr(env.unwrapped, smac.MASK_METHOD)
+
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
         if not _has_length(result, 2):
@@ -124,14 +171,16 @@ class NumberedAgents(FromGymnasium):
         return self._each("observations", result[0]), self._infos(result[1])
 
     def step(self, actions: dict[Any, Any]) -> Any:
-        result: Any = self.env.step(tuple(actions[agent] for agent in self.agents))
+        joint = tuple(actions[agent] for agent in self.agents)
+        result: Any = self.env.step([*map(int, joint)] if self._takes_ints else joint)
         if not _has_length(result, 5):
             return result
         observations, rewards, *flags, infos = result
         terminated, truncated = (self._each("flags", each, one_for=self.agents) for each in flags)
         were_playing = self._playing
         self._playing = [a for a in self.agents if not (terminated[a] or truncated[a])]
-        rewards = self._each("rewards", rewards, one_for=were_playing + self._playing)
+        paid = self.agents if self.pays_the_fallen else were_playing + self._playing
+        rewards = self._each("rewards", rewards, one_for=paid)
         observations = self._each("observations", observations)
         return observations, rewards, terminated, truncated, self._infos(infos)
 
@@ -158,12 +207,12 @@ class NumberedAgents(FromGymnasium):
 
     def _infos(self, infos: Any) -> Any:
         if isinstance(infos, list | tuple):
-            return self._each("infos", infos)
+            infos = self._each("infos", infos)
         # We made up the agents' names. If only some are keys, the match is chance: the env's
         # "agent_0" need not be its first agent. So every agent gets the whole dict.
-        if isinstance(infos, Mapping) and 0 < len(infos.keys() & self.agents) < len(self.agents):
-            return dict.fromkeys(self.agents, infos)
-        return infos
+        elif isinstance(infos, Mapping) and 0 < len(infos.keys() & self.agents) < len(self.agents):
+            infos = dict.fromkeys(self.agents, infos)
+        return self._with_masks(infos, self._places)
 
 
 class NamedAgents(FromGymnasium):
@@ -178,6 +227,7 @@ class NamedAgents(FromGymnasium):
             self._retired: set[Any] = set()
             self._update_agents(result[0], flagged=())
             self.waiting = []
+            return result[0], self._with_masks(result[1], {})
         return result
 
     def step(self, actions: dict[Any, Any]) -> Any:
@@ -193,8 +243,10 @@ class NamedAgents(FromGymnasium):
             (None, _named("rewards", rewards, present), terminated, truncated, None), present
         )
         flagged = {agent for agent in present if terminated.get(agent) or truncated.get(agent)}
-        if not isinstance(rewards, Mapping):  # agents that finished earlier get no shared reward
+        if not isinstance(rewards, Mapping):  # by default, no share for earlier finishers
             own_rewards = {a: r for a, r in own_rewards.items() if a in played or a not in flagged}
+            if self.pays_the_fallen:
+                own_rewards = dict(_named("rewards", rewards, self.possible_agents))
         for agent in played:
             # With one flag for all, an agent with no observation has terminated, even if the time
             # limit truncates the others on the same step.
@@ -206,7 +258,7 @@ class NamedAgents(FromGymnasium):
         # Only RLlib's "__all__" can say that a game goes on in which nobody is to act.
         may_wait = by_agent and (rllib or self._playing)
         self.waiting = [a for a in played if may_wait and a not in flagged and a not in self.agents]
-        return observations, own_rewards, terminated, truncated, infos
+        return observations, own_rewards, terminated, truncated, self._with_masks(infos, {})
 
     def save(self) -> State:
         return {

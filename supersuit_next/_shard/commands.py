@@ -161,6 +161,7 @@ class Reply:
     infos: dict[int, InfoTable] = field(default_factory=dict)  # by team: of agents in the game
     final_infos: dict[int, InfoTable] = field(default_factory=dict)  # of those that just finished
     masks: list[Masks] = field(default_factory=list)  # a later one wins
+    final_masks: list[Masks] = field(default_factory=list)  # before same-step resets and padding
     ended: list[int] = field(default_factory=list)  # copies whose game ended
     began: list[int] = field(default_factory=list)  # copies that were reset
     seeds: list[int | None] = field(default_factory=list)  # what each of `began` was given

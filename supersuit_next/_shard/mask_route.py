@@ -15,6 +15,7 @@ from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent
 from supersuit_next._core.spaces import MASK_METHODS, fits_mask, mask_paths
+from supersuit_next._envs import smac
 from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
 from supersuit_next._preprocess.black_death import BlackDeath
@@ -102,6 +103,8 @@ class MaskRoute:
             asked = self._ask(method, missing, have_left)
             for agent in missing:
                 if (mask := asked.get(agent)) is not None:
+                    if method.name == smac.MASK_METHOD:
+                        mask = smac.own_choices(mask, self._plan[agent].own.action_space)
                     found[agent] = mask if self.is_plain else self._carry(agent, mask, method.depth)
         elif missing and not have_left and not self._without_masks.issuperset(missing):
             self._refuse_lost_masks(missing)
@@ -175,6 +178,8 @@ class MaskRoute:
             if callable(found):
                 if found != self._signature[0]:  # reading a signature takes longer than a step
                     self._signature = found, _needs_an_argument(found)
+                if self._signature[1] and have_left and len(agents) > 1:  # it may know only some
+                    return {a: self._ask(method, [a], have_left).get(a) for a in agents}
                 if self._signature[1]:
                     return {agent: snapshot(found(agent)) for agent in agents}
                 found = found()
@@ -188,6 +193,8 @@ class MaskRoute:
             return {}
         by_agent = self.by_agent(found)
         only_movers = isinstance(layer, AECEnv) and by_agent.get(agents[0]) is found
+        if only_movers and have_left:
+            return {}
         if only_movers and len(by_agent) > 1 and not isinstance(self._env, AECEnv):
             raise VecEnvValueError(
                 f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "

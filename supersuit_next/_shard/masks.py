@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
+from itertools import compress
 from operator import getitem
 from typing import Any
 
@@ -49,6 +50,7 @@ class MaskFinder:
         self._allowed: dict[str, NDArray[np.bool_]] = {}  # by team: the actions that agents have
         self.agents: list[Agent] = []
         self._masks: Any = []  # one for each of `agents`, stacked in an array if they are alike
+        self._last: dict[Agent, Any] = {}  # the mask with which each was last truncated, or None
 
     @property
     def kept(self) -> dict[Agent, tuple[Any, bool]]:
@@ -73,6 +75,13 @@ class MaskFinder:
     def keep_stacked(self, agents: list[Agent], masks: NDArray[Any]) -> None:
         """Keep these agents' masks from their infos, already copied into one array."""
         self.agents, self._masks = agents, masks
+
+    def keep_last(
+        self, agents: Iterable[Agent], observations: Mapping[Any, Any], infos: Mapping[Any, Any]
+    ) -> None:
+        """Copy the masks of agents that have just been truncated, for `last`."""
+        masks = self._find(infos) | self._find(observations)
+        self._last |= {agent: snapshot(masks.get(agent)) for agent in agents}
 
     def legal(self, team: Team, acting: Sequence[Agent]) -> NDArray[np.bool_]:
         """A mask for each of the team's rows. An agent with none may take any action it has.
@@ -100,15 +109,16 @@ class MaskFinder:
                 masks[place] = self._flat(agent, mask) if flags is None else mask
         return masks
 
-    def last(self, agent: Agent) -> NDArray[np.bool_] | None:
-        """The mask of the last observation of an agent that has just finished.
-
-        It is None if the env gives none, or one that allows nothing, as many do after a game.
-        """
-        kept = {agent: self._masks[self.agents.index(agent)]} if agent in self.agents else {}
-        (mask,) = self._route.masks([agent], kept, have_left=True)
-        flags = None if mask is None else self._flat(agent, mask)
-        return flags if flags is not None and flags.any() else None
+    def last(self, team: Team, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The masks of the last observations in the marked rows. One with none is all False."""
+        agents = [*compress(team.agents, rows.tolist())]
+        kept = {agent: mask for agent, mask in self._last.items() if mask is not None}
+        found = self._route.masks(agents, kept, have_left=True)
+        masks = np.zeros((len(agents), mask_width(team.action.space)), np.bool_)
+        for row, agent, mask in zip(masks, agents, found, strict=True):
+            if mask is not None:
+                row[:] = self._flat(agent, mask)
+        return masks
 
     @cached_property
     def _route(self) -> MaskRoute:

@@ -90,9 +90,11 @@ class ParallelSimulator:
             for index, team in enumerate(layout.teams)
         ]
         masks = MaskFinder(copy, built.env, built.plan, self._mask_paths)
-        self._games[copy] = _Game(copy, built, teams, masks)
+        game = self._games[copy] = _Game(copy, built, teams, masks)
+        if game.adapter:
+            game.adapter.pays_the_fallen = layout.together
         if layout.state:
-            self._games[copy].state = StateRow(copy, built.env, layout.state, buffers)
+            game.state = StateRow(copy, built.env, layout.state, buffers)
 
     def resume(self, copy: int, live: Collection[Agent], flagged: Collection[Agent] = ()) -> None:
         """Go on with a game that has been put into the copy's env, in which `live` are playing."""
@@ -184,6 +186,12 @@ class ParallelSimulator:
         rows = game.teams[team]
         return game.masks.legal(rows.team, rows.acting())
 
+    def last_masks(
+        self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        (copy,) = copies
+        return self._games[copy].masks.last(self._layout.teams[team], rows)
+
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         game = self._games[copy]
@@ -252,6 +260,8 @@ class ParallelSimulator:
             if done.agents:
                 rows.write_flags(done, finished, vanished)
                 rows.write_infos(done, infos, reply.final_infos)
+        if truncated := [agent for agent, flags in finished.items() if flags[1]]:
+            game.masks.keep_last(truncated, observations, infos)
         self._write_live_infos(game, observations, infos, reply)
         if game.state:
             over = not (live or waiting)

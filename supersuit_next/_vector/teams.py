@@ -86,9 +86,10 @@ class TeamPart(MultiAgentVecEnv):
     def np_random(self, generator: np.random.Generator) -> None:
         self.whole.unwrapped.np_random = generator
 
-    def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
+    def action_masks(self, copies: Copies = None, **final: bool) -> NDArray[np.bool_]:
         """The legal actions of the team's rows."""
-        masks: NDArray[np.bool_] = self.whole.action_masks(copies, teams=self.team)[self.team]
+        by_team = self.whole.action_masks(copies, teams=self.team, **final)
+        masks: NDArray[np.bool_] = by_team[self.team]
         return masks
 
 
@@ -193,6 +194,7 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
         opponents: Policy | Mapping[str, Policy] | None = None,
         *,
         deterministic: bool = False,
+        sides: TeamRule | None = None,
     ) -> TeamView:
         """An ordinary vector env of one team, over these same copies. Reset it before stepping.
 
@@ -201,17 +203,21 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
             opponents: One `Policy` for all other teams, or a dict by team. It is called once per
                 step for each of its teams, on all that team's rows, and may keep the observations.
             deterministic: Whether models take their likeliest action, rather than sampling one.
+            sides: Which teams are partners, for the scores of pools and `evaluate`: a dict such as
+                `{"us": ["knight", "archer"], "them": ["zombie"]}`, or a function from team to side.
+                By default `red_0`'s team and `red_1`'s are.
         """
-        return TeamView(self._engine, team, opponents, deterministic)
+        return TeamView(self._engine, team, opponents, deterministic, sides)
 
     def action_masks(
-        self, copies: Copies = None, *, teams: Iterable[str] | None = None
+        self, copies: Copies = None, *, teams: Iterable[str] | None = None, final: bool = False
     ) -> dict[str, NDArray[np.bool_]]:
         """The legal actions of each team's rows, as `MultiAgentVecEnv.action_masks` gives them.
 
         Args:
             copies: Whose rows to give. None is every copy's.
             teams: Which teams to give. None is all, which then must all have discrete actions.
+            final: Whether a row that was just truncated gets its last observation's mask.
         """
         known = list(self.teams)
         given = known if teams is None else [teams] if isinstance(teams, str) else teams
@@ -224,7 +230,7 @@ class TeamsVecEnv(CopyAccess, Stepped[TeamsReset, TeamsResult, ReadyTeams]):
                     f"has no masks. Ask for the others: action_masks(teams={maskable})."
                 )
         chosen = selection.chosen_copies(copies, self.num_copies)
-        return {name: self._engine.action_masks(known.index(name), chosen) for name in names}
+        return {name: self._engine.action_masks(known.index(name), chosen, final) for name in names}
 
     def __repr__(self) -> str:
         return (

@@ -1,15 +1,13 @@
 """Advice that works. Policies."""
 
-import warnings
 from functools import partial
 
-import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import vector as stock
 
 import supersuit_next as sn
 from supersuit_next import wrappers
-from tests.advice.helpers import BOX, FLAT, RANDOM, Cases, step
+from tests.advice.helpers import RANDOM, Cases, step
 from tests.advice.test_turn_based import GAMES, seat_view
 from tests.toys import Toy
 
@@ -80,13 +78,3 @@ case(
 
 
 test_the_advice_works = case.as_test()
-
-
-def test_dropped_masks_are_told_of_when_they_are_asked_for():
-    space = spaces.Dict(x=BOX, action_mask=spaces.MultiBinary(4))
-    with warnings.catch_warnings(action="error"):
-        envs = sn.make_vec(FLAT(Toy(observation_space=space), change_obs_space_fn=lambda _: BOX))
-        envs.reset(seed=0)
-        step(envs)
-    with pytest.warns(UserWarning, match="a wrapper drops them"):
-        assert envs.action_masks().all()
