@@ -17,6 +17,7 @@ from supersuit_next._policies.players import Policy
 from supersuit_next._policies.runner import PolicyRunner
 from supersuit_next._shard import queries
 from supersuit_next._shard.commands import Query
+from supersuit_next._shard.mask_route import has_mask_source
 from supersuit_next._vector.form import Form
 from supersuit_next._vector.selection import chosen_copies
 
@@ -77,6 +78,10 @@ class EnvHandle:
     def has_attribute(self, name: str) -> bool:
         """Whether every copy has the attribute."""
         return all(self.look(f"look for {name}", partial(queries.has_attribute, name)))
+
+    def has_mask_source(self) -> bool:
+        """Whether some copy has a method for action masks, or declares one in its observations."""
+        return any(self.look("look for action masks", has_mask_source))
 
     def has_wrapper(self, wrapper_class: type) -> list[bool]:
         """For each row of the first team: whether its copy has a layer of that class."""

@@ -1,6 +1,7 @@
 """The env that TorchRL steps, and its constructor."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -23,12 +24,13 @@ from supersuit_next._core.errors import (
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.options import Options, ResetOptions
 from supersuit_next._core.seeds import per_copy
-from supersuit_next._core.spaces import MASK_KEYS, Leaf, SpaceTree
+from supersuit_next._core.spaces import Leaf, SpaceTree
 from supersuit_next._vector.copies import Copies
 from supersuit_next._vector.protocol import Seed, handle_of, stepper_of
+from supersuit_next._vector.same_step import closed_on_error
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.teams import TeamsVecEnv, make_teams
-from supersuit_next.torchrl._group import Group
+from supersuit_next.torchrl._group import Group, shows_masks
 from supersuit_next.torchrl._tensors import (
     FLAGS,
     Key,
@@ -53,21 +55,20 @@ def make_env(
 ) -> "TorchRLEnv":
     """Make a TorchRL env of batch size `(num_copies,)`. The arguments are those of `make_teams`.
 
-    TorchRL resets finished copies itself, so there is no `autoreset_mode`, `autoreset_options` or
-    `done_signal` to choose. Each copy is reset once here, to find its masks and infos.
+    TorchRL resets finished copies itself, so there is no `autoreset_mode` or `done_signal` to
+    choose. `autoreset_options` go to each such reset that has no seed or options of its own.
+
+    Each copy is reset once here, to find its masks and infos.
     """
-    for name in ("autoreset_mode", "autoreset_options", "done_signal"):
+    for name in ("autoreset_mode", "done_signal"):
         if name in options:
             raise VecEnvTypeError(f"TorchRL resets the copies itself. Drop {name}.")
     options["autoreset_mode"] = "Disabled"
-    envs = make_teams(
+    envs: Any = make_teams(
         env, num_copies, teams=teams, num_workers=num_workers, env_kwargs=env_kwargs, **options
     )
-    try:
+    with closed_on_error(envs):
         return TorchRLEnv(envs)
-    except BaseException:
-        envs.close()
-        raise
 
 
 class TorchRLEnv(EnvBase):  # type: ignore[misc]
@@ -92,9 +93,10 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
         self._awaits_seed = np.zeros(envs.num_copies, np.bool_)
         self._running = np.ones(envs.num_copies, np.bool_)
 
-        has_method = any(map(self._handle.has_attribute, MASK_KEYS))
-        firsts = zip(self._handle.form.teams, self._stepper.reset(None, None), strict=True)
-        self._groups = [Group(team, envs.num_copies, first, has_method) for team, first in firsts]
+        firsts = [*zip(self._handle.form.teams, self._stepper.reset(None, None), strict=True)]
+        # All teams get masks if one does, since BenchMARL looks for them in every group.
+        masked = any(starmap(shows_masks, firsts)) or self._handle.has_mask_source()
+        self._groups = [Group(team, envs.num_copies, first, masked) for team, first in firsts]
         self._state: list[tuple[Key, Leaf]] = []
         if self._handle.settings.with_state:
             self._state = [*keyed_leaves("state", SpaceTree(envs.state_space), "the state")]
@@ -148,6 +150,9 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
         return result
 
     def _reset_copies(self, chosen: Flags, seed: Seed, options: ResetOptions) -> TensorDictBase:
+        if seed is None and options is None:
+            due = enumerate((chosen > self._running).tolist())
+            options = [self._handle.autoreset_options(copy) if over else None for copy, over in due]
         masks = [chosen.repeat(group.size[1]) for group in self._groups]
         batches = self._stepper.reset(seed, options, masks)
         self._awaits_seed[chosen], self._running[chosen] = False, True
@@ -176,6 +181,12 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
         self._running = ~done
         return self._result(batches, outcomes, game)
 
+    @classmethod
+    def _complete_done(cls, done_spec: Composite, data: TensorDictBase) -> TensorDictBase:
+        # Every result has all its flags, and TorchRL's search for missing ones takes a tenth of a
+        # step.
+        return data
+
     def _result(
         self, batches: Sequence[Batch], outcomes: Sequence[dict[Key, Any]], game: Flags
     ) -> TensorDictBase:
@@ -190,7 +201,7 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
             entries[group.name] = TensorDict(own, group.size, self.device)
             if group.has_masks and isinstance(group.team.action.space, _SAMPLES_BY_MASK):
                 spec = self.full_action_spec[group.name, "action"]  # which random actions come from
-                spec.update_mask(entries[group.name]["action_mask"].clone())
+                spec.update_mask(own["action_mask"] | ~own["mask"][..., None])
         return TensorDict(entries, self.batch_size, self.device)
 
 

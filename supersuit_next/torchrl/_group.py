@@ -21,7 +21,7 @@ from supersuit_next._core.errors import (
 )
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.layout import Team
-from supersuit_next._core.spaces import MASK_KEYS, MASKABLE
+from supersuit_next._core.spaces import MASK_KEYS, is_maskable, mask_paths
 from supersuit_next.torchrl._tensors import (
     FLAGS,
     Key,
@@ -42,11 +42,11 @@ class Group:
     """Turns one team's rows into the entries of its group, and back.
 
     Args:
-        first: The result of a reset, which shows what infos and masks there are.
-        has_method: Whether the env has a method or an attribute for masks.
+        first: The result of a reset, which shows what infos there are.
+        with_masks: Whether the env has action masks, for any team.
     """
 
-    def __init__(self, team: Team, num_copies: int, first: Batch, has_method: bool) -> None:
+    def __init__(self, team: Team, num_copies: int, first: Batch, with_masks: bool) -> None:
         if team.name in _ROOT_KEYS:
             raise VecEnvValueError(
                 f"TorchRL needs the key {team.name!r} for itself. Rename that team with teams=."
@@ -56,15 +56,10 @@ class Group:
         whose = f"of team {team.name!r}"
         self._actions = [*keyed_leaves("action", team.action, f"the action {whose}")]
         seen = [*keyed_leaves("observation", team.observation, f"the observation {whose}")]
-        observed_masks = [key for key, leaf in seen if leaf.path in zip(MASK_KEYS)]
-        self.has_masks = isinstance(team.action.space, MASKABLE) and bool(
-            has_method
-            or observed_masks
-            or first.infos.keys() & MASK_KEYS
-            or not first.action_masks().all()
-        )
+        self.has_masks = with_masks and is_maskable(team.action.space)
         self._mask_shape = first.action_masks().shape[1:] if self.has_masks else ()
-        self._seen = [each for each in seen if not (self.has_masks and each[0] in observed_masks)]
+        moved = [(key,) for key in MASK_KEYS] if self.has_masks else []
+        self._seen = [(key, leaf) for key, leaf in seen if leaf.path not in moved]
         self._info_shapes = dict(_numeric_infos(first.infos))
 
     def observation_spec(self) -> Composite:
@@ -88,6 +83,11 @@ class Group:
         arrays["mask"] = batch.infos["agent_mask"].reshape(self.size)
         if self.has_masks:
             arrays["action_mask"] = batch.action_masks().reshape(*self.size, -1)
+        elif batch.infos.keys() & MASK_KEYS and is_maskable(self.team.action.space):
+            raise VecEnvValueError(
+                f"The infos of team {self.name!r} have an action mask, but had none at the first "
+                "reset, and TorchRL's specs cannot change. Give one at every reset too."
+            )
         for key, shape in self._info_shapes.items():
             arrays["info", key] = self._info(batch, key, shape).reshape(*self.size, *shape)
         return arrays
@@ -126,6 +126,14 @@ class Group:
                 )
             values[row] = value
         return values
+
+
+def shows_masks(team: Team, first: Batch) -> bool:
+    """Whether the team's observations, infos or legal actions show that the env has masks."""
+    if not is_maskable(team.action.space):
+        return False
+    declared = mask_paths(team.observation.space) or first.infos.keys() & MASK_KEYS
+    return bool(declared) or not first.action_masks().all()
 
 
 def _numeric_infos(infos: InfoBatch) -> Iterator[tuple[str, tuple[int, ...]]]:

@@ -14,6 +14,7 @@ from pettingzoo.butterfly import knights_archers_zombies_v11
 
 import supersuit_next as sn
 from tests.reference import Game, assert_padding, assert_same, first_seeds, game_seed
+from tests.shard.test_waiting import waits
 from tests.toys import Toy, step_info
 
 # TorchRL warns of its own classes as its collectors are imported.
@@ -133,7 +134,31 @@ def test_batched_games_stay_batched_under_a_transform(make_env):
     env = make_env(factory, 4, with_state=True).append_transform(StepCounter())
     env.rollout(6, break_when_any_done=False)
     assert env.envs.stepping.path == "batched"
+    assert ("agent", "action_mask") not in env.observation_spec.keys(True)
     assert all(game.games == 2 for game in hold_to_a_loop(env, factory, steps=12))
+
+
+def test_agents_that_finish_together_have_one_trajectory_for_each_game(make_env):
+    data = collect(make_env(partial(Toy, 2, 4, {"agent_0": (0, 2)}), finish="together"), 8)[0]
+    after = data["next", "agent"]
+    assert data["agent", "mask"].all()
+    assert after["terminated"][..., 0].nonzero().tolist() == [[3, 0], [7, 0]]
+    assert after["truncated"][..., 0].nonzero().tolist() == [[3, 1], [7, 1]]
+    assert after["info", "alive"][:3, 0].tolist() == [1, 0, 0]
+    assert data["next", "truncated"][:, 0].tolist() == [False, False, False, True] * 2
+    assert not data["next", "terminated"].any()
+    assert data["collector", "traj_ids"].unique_consecutive(return_counts=True)[1].tolist() == [
+        4,
+        4,
+    ]
+
+
+def test_a_waiting_agent_is_paid_and_is_not_done(make_env):
+    data = collect(make_env(waits, split_agents=True), 10)[0]
+    assert data["o", "mask"][:, 0].tolist() == [True, False, False, True, False] * 2
+    assert data["next", "o", "reward"].flatten().tolist() == [1, 2, 4, 8, 16] * 2
+    for flags in data["next", "o", "done"], data["next", "terminated"]:
+        assert flags.flatten().nonzero().tolist() == [[4], [9]]
 
 
 def masked_infos(env, agent):
@@ -191,7 +216,9 @@ def test_a_rollout_equals_that_of_torchrls_own_wrapper(make_env, factory, steps,
     assert set(found.keys(True, True)) == set(expected.keys(True, True))
     for key, value in expected.items(True, True):
         assert found[key].dtype == value.dtype, key
-        assert_same(found[key].numpy(), value.numpy(), str(key))
+        # TorchRL's wrapper drops the mask that comes with a game's last observation.
+        last = -1 if (key[0], key[-1]) == ("next", "action_mask") else None
+        assert_same(found[key][:last].numpy(), value[:last].numpy(), str(key))
     assert expected["next", "done"][-1]
     assert has_deaths == any(not expected[team, "mask"].all() for team in env.group_map)
 
@@ -207,6 +234,26 @@ def test_a_mask_that_starts_all_legal_is_kept_and_random_play_obeys_it(make_env,
     t = np.arange(12)[:, None, None] % 3
     assert (data["agent", "action_mask"].numpy() == (np.arange(4) >= t)).all()
     assert (data["agent", "action"].numpy() >= t[..., 0]).all()
+
+
+@pytest.mark.parametrize("transformed", [False, True])
+def test_random_play_obeys_the_masks_of_a_multidiscrete(make_env, transformed):
+    from torchrl.envs import ActionMask
+
+    def info(env, agent):
+        return {"action_mask": (np.arange(2) == env.t % 2, np.arange(3) == env.t % 3)}
+
+    env = make_env(partial(Toy, action_space=spaces.MultiDiscrete([2, 3]), info=info), 2)
+    if transformed:
+        env = env.append_transform(ActionMask(("agent", "action"), ("agent", "action_mask")))
+    actions = env.rollout(5)["agent", "action"].numpy()
+    assert (actions == np.array([[[t % 2, t % 3]] for t in range(5)])).all()
+
+
+def test_a_mask_that_no_reset_has_is_refused(make_env):
+    env = make_env(partial(Toy, info=lambda env, agent: masked_infos(env, agent) if env.t else {}))
+    with pytest.raises(sn.VecEnvError, match="team 'agent' have an action mask"):
+        env.rollout(2)
 
 
 def test_padded_actions_are_masked(make_env):
@@ -293,6 +340,17 @@ def test_a_seed_reaches_each_copy_once_at_its_next_reset(make_env):
         env.set_seed(-1)
 
 
+def test_autoreset_options_reach_the_games_after_the_first(make_env):
+    factories = [partial(Toy, length=2), partial(Toy, length=3)]
+    env = make_env(factories, 2, autoreset_options=lambda copy, game: {"level": (copy, game)})
+    env.set_seed(0)
+    env.rollout(5, break_when_any_done=False)
+    assert [[options for _, options in resets[1:]] for resets in env.envs.get_attr("resets")] == [
+        [None, {"level": (0, 1)}, {"level": (0, 2)}],
+        [None, {"level": (1, 1)}],
+    ]
+
+
 def test_rendering_and_closing(make_env):
     from torchrl.record import PixelRenderTransform
 
@@ -339,10 +397,8 @@ def test_what_torchrl_cannot_hold_is_refused(make_env, arguments, options, messa
     assert (toy.steps, toy.closes) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    "option", [{"autoreset_mode": "SameStep"}, {"autoreset_options": {}}, {"done_signal": "once"}]
-)
-def test_options_for_autoreset_are_refused(make_env, option):
+@pytest.mark.parametrize("option", [{"autoreset_mode": "SameStep"}, {"done_signal": "once"}])
+def test_modes_of_autoreset_are_refused(make_env, option):
     with pytest.raises(TypeError, match=f"Drop {next(iter(option))}"):
         make_env(simple_spread_v4, **option)
 
