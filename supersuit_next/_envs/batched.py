@@ -16,7 +16,11 @@ class BatchedResult(NamedTuple):
     """What a `BatchedEnv`'s `reset` or `step` gave the chosen copies, in their order.
 
     An array may be a CPU tensor, and may be reused by the next call. The entries of agents that
-    are not in the game are ignored.
+    are not in the game are ignored, but for their rewards. Those must be 0 or NaN, unless
+    `finish="together"` keeps such agents in their episodes.
+
+    A game whose results have `to_move` is turn-based. Its observations and masks are then those of
+    the player to move, so they have no axis for the agents. All else is as below.
 
     Attributes:
         observations: Of shape `(copies, agents, ...)` and of the space's dtype, or a dict or tuple
@@ -33,6 +37,9 @@ class BatchedResult(NamedTuple):
             observations whose space declares them. With none, every action is legal.
         in_game: Bools of shape `(copies, agents)`, for games that agents join late. None is
             everyone after a reset, and after a step those who were in and are not flagged.
+        to_move: Only in a turn-based game. Integers of shape `(copies,)`: the index in
+            `possible_agents` of the player to move. Where the game has ended, it says whose
+            observation is given, or is -1.
     """
 
     observations: Any
@@ -42,6 +49,7 @@ class BatchedResult(NamedTuple):
     infos: Mapping[str, Any] | None = None
     action_masks: Any = None
     in_game: Any = None
+    to_move: Any = None
 
 
 @runtime_checkable
@@ -60,6 +68,12 @@ class BatchedEnv(Protocol):
 
     It may also have `state(copies)` with a `state_space`, `render(copy)` with a `render_mode`,
     `metadata` and `close()`.
+
+    A turn-based one, whose results have `to_move`, goes to `make_turn_based`. Its players have
+    equal spaces, and it cannot be `lockstep`. Its `last_observations(copies)`, if it has that, is
+    called after a step on which players of those copies finished. It returns what every player now
+    sees, of shape `(copies, agents, ...)`. Without it, a player who is not `to_move` gets padding
+    when it terminates, and cannot be truncated.
 
     Attributes:
         num_copies: How many copies it holds.
@@ -89,7 +103,8 @@ class BatchedEnv(Protocol):
         Args:
             copies: Usually all of them.
             actions: NumPy arrays of its own, laid out as observations are. Discrete ones are in
-                range and none is NaN. An agent that is not in the game has padding.
+                range and none is NaN. An agent that is not in the game has padding. In a
+                turn-based game they are the movers', of shape `(copies, ...)`.
         """
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from supersuit_next._fast.classic.family import Classic
 from supersuit_next._fast.family import Family
 from supersuit_next._fast.mpe2.family import Mpe2
 from supersuit_next._fast.pursuit.family import Pursuit
@@ -10,6 +11,7 @@ from supersuit_next._fast.pursuit.family import Pursuit
 FAMILIES: list[Family] = [
     Mpe2(),
     Pursuit(),
+    Classic(),
 ]
 
 

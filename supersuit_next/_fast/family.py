@@ -19,7 +19,8 @@ from supersuit_next._envs.batched import BatchedEnv
 class Games(BatchedEnv, ABC):
     """A `BatchedEnv` whose games can move to and from real instances, and between batches.
 
-    A slot is a copy's index in this batch. It has `state(copies)` if the real env has `state()`.
+    A slot is a copy's index in this batch. It has `state(copies)` if the real env has `state()`,
+    and `last_observations(copies)` if it is turn-based.
 
     Attributes:
         PER_COPY: The names of the arrays that hold the games. All other attributes are constant.
@@ -36,6 +37,9 @@ class Games(BatchedEnv, ABC):
         Set every attribute that a reset or a step sets, since `raw` may have shown another game.
         Give it copies of the arrays, but the slot's own random generator.
         """
+
+    def store_wrapper(self, slot: int, wrapper: Any) -> None:
+        """Likewise for each wrapper around `raw`, in case it keeps a part of the game."""
 
     @abstractmethod
     def load(self, slot: int, raw: Any) -> str | None:
@@ -85,12 +89,14 @@ class Family(ABC):
     Attributes:
         classes: By the dotted name of each class of `raw`: the modules whose behaviour the batched
             code reproduces. Their digests must be in `verify/verified.json`.
+        turn_based: Whether it replaces the env under `make_turn_based`, and not its parallel form.
         settings: Attributes of `raw` that no reset or step changes. Naming one only makes
             `get_attr` and `set_attr` quicker.
         not_copied: Attributes of `raw` that `copy_settings` leaves out, such as a screen.
     """
 
     classes: ClassVar[Mapping[str, tuple[str, ...]]]
+    turn_based: ClassVar[bool] = False
     settings: ClassVar[frozenset[str]] = frozenset()
     not_copied: ClassVar[frozenset[str]] = frozenset()
 
@@ -98,7 +104,7 @@ class Family(ABC):
     def signature(self, raw: Any) -> Hashable:
         """All that `build` reads from `raw`. Instances with equal signatures share a batch.
 
-        Play must not change it, and it must not raise, however `raw` has been edited.
+        Play must not change it, and it must not raise for any `raw` that `obstacle` accepts.
         """
 
     @abstractmethod

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from pettingzoo.utils.wrappers import OrderEnforcingWrapper
 
 from supersuit_next._envs.building import Built
 from supersuit_next._envs.layers import layers
@@ -26,7 +27,7 @@ def obstacle(family: Family, env: Any) -> str | None:
     found, core = layers(env), beneath_padding(env)
     raw = found[-1]
     if core is not raw:
-        if type(core) is not aec_to_parallel_wrapper:
+        if not family.turn_based and type(core) is not aec_to_parallel_wrapper:
             return f"batched stepping cannot see through {type(core).__name__}"
         if isinstance(route := find_route(core, force=True), str):
             return route
@@ -52,10 +53,12 @@ def store(games: Games, slot: int, env: Any) -> None:
     """Make the env, wrappers and all, as it would be had it played the slot's game."""
     *wrappers, raw = layers(env)
     games.store(slot, raw)
-    beneath_padding(env).agents = raw.agents[:]
     for wrapper in wrappers:
-        if "_has_reset" in vars(wrapper):  # PettingZoo's OrderEnforcingWrapper
-            vars(wrapper).update(_has_reset=True, _has_updated=True)
+        if type(wrapper) is aec_to_parallel_wrapper:
+            wrapper.agents = raw.agents[:]
+        elif type(wrapper) is OrderEnforcingWrapper:
+            wrapper._has_reset = wrapper._has_updated = True
+        games.store_wrapper(slot, wrapper)
 
 
 def load(games: Games, slot: int, env: Any, playing: list[Any]) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from supersuit_next._core.layout import Agent
-from supersuit_next._fast.direct.driver import DirectEnv
+from supersuit_next._fast.direct.driver import Driver
 from supersuit_next._preprocess.plan import AgentPlan, Step
 from supersuit_next._preprocess.transform import AgentSpec
 from supersuit_next._preprocess.wrappers import runs
@@ -31,5 +31,5 @@ def _split(env: Any) -> tuple[list[Any], Any]:
     wrappers = []
     while any(runs(env, kind) for kind in get_args(Step)):
         wrappers.append(env)
-        env = env.env.env if isinstance(env.env, DirectEnv) else env.env
+        env = env.env.env if isinstance(env.env, Driver) else env.env
     return wrappers, env

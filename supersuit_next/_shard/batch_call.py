@@ -10,7 +10,7 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent, name_copies
-from supersuit_next._core.spaces import SpaceTree
+from supersuit_next._core.spaces import MASK_KEYS, SpaceTree
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._preprocess.plan import AgentPlan
 
@@ -28,6 +28,12 @@ class Chosen(NamedTuple):
     slots: NDArray[np.intp]  # their indices in the env
     where: slice | NDArray[np.intp]  # their indices in the buffers
     num_agents: int
+    takes_turns: bool
+
+    def some(self, places: NDArray[np.intp]) -> "Chosen":
+        """Those at these rising places among them."""
+        copies = [self.copies[place] for place in places.tolist()]
+        return Chosen(copies, self.slots[places], np.array(copies, np.intp), *self[3:])
 
 
 class AgentGroup(NamedTuple):
@@ -49,7 +55,7 @@ class BatchCall:
     """Calls `env.method(slots, *args)` when it is made. Its errors name that method and the copies.
 
     Attributes:
-        result: What it returned: a `BatchedResult`, unless it is `state`.
+        result: What it returned: a `BatchedResult`, if it is `reset` or `step`.
     """
 
     __slots__ = ("chosen", "method", "result")
@@ -60,25 +66,23 @@ class BatchCall:
             self.result: Any = getattr(env, method)(chosen.slots.copy(), *args)
         except Exception as error:
             raise env_error(chosen.copies[0], self._name(), error) from error
-        if method != "state" and not isinstance(self.result, BatchedResult):
-            raise VecEnvTypeError(
-                f"Expected a BatchedResult from {self._name()}, got {brief(self.result)}."
-            )
+        if method in ("reset", "step"):
+            self._check_kind()
 
     def array(self, what: str, value: Any, expected: Expected) -> NDArray[Any]:
         """The expected array in `value`. `what` is its name in an error."""
         shape, dtype, path = expected
         for key in path:
-            what = f"{what}[{key!r}]"
-            if not (key in value if isinstance(value, Mapping) else _has_item(value, key)):
-                raise self.refusal(what, value)
+            if not (key in value if type(value) is dict else _has_entry(value, key)):
+                raise self.refusal(_entry_name(what, path), value)
             value = value[key]
         quick = type(value) is np.ndarray and value.dtype.kind in "biuf"
         array, shape = value if quick else as_numbers(value), (len(self.chosen.copies), *shape)
         if array is None or array.shape != shape or (dtype is not None and array.dtype != dtype):
             kind = "numbers" if dtype is None else dtype
-            needed = f"{what} as {kind} of shape {shape}, in an array or a CPU tensor"
-            raise self.refusal(needed, value if array is None else array)
+            needed = f"as {kind} of shape {shape}, in an array or a CPU tensor"
+            found = value if array is None else array
+            raise self.refusal(f"{_entry_name(what, path)} {needed}", found)
         return array
 
     def of_group(
@@ -102,6 +106,38 @@ class BatchCall:
             return None
         return flags[:, None].repeat(agents, axis=1) if by_copy else flags
 
+    def float32(self, rewards: NDArray[Any]) -> NDArray[np.float32]:
+        """The rewards as the buffers hold them."""
+        if rewards.dtype == np.float32:
+            return rewards
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                return rewards.astype(np.float32)
+        except FloatingPointError:
+            raise self.refusal("rewards that a float32 holds", rewards) from None
+
+    def to_move(self) -> NDArray[np.intp]:
+        """The result's `to_move`, which may be out of range."""
+        given = self.array("to_move", self.result.to_move, ((), None, ()))
+        if given.dtype.kind == "f":
+            raise self.refusal("to_move as integers", given)
+        return given.astype(np.intp, copy=False)
+
+    def given_masks(self, are_observed: bool) -> Any:
+        """The result's action masks as they are, or None if it has none but any that are observed.
+
+        Its `action_masks` come first, then those in its observations, and then those in its infos.
+        """
+        result = self.result
+        if result.action_masks is not None or are_observed:
+            return result.action_masks
+        for key in MASK_KEYS if result.infos else ():
+            if key in result.infos:
+                return result.infos[key]
+        if self.method == "reset":
+            self._refuse_undeclared_mask()
+        return None
+
     def infos(self) -> dict[Any, NDArray[Any]]:
         """Each info as `(copies, agents, ...)`."""
         if not isinstance(self.result.infos, Mapping):
@@ -109,7 +145,8 @@ class BatchCall:
         copies, agents, arrays = len(self.chosen.copies), self.chosen.num_agents, {}
         for key, given in self.result.infos.items():
             values = given if isinstance(given, np.ndarray) else as_numbers(given)
-            if values is not None and values.shape == (copies,):
+            is_movers = self.chosen.takes_turns and key in MASK_KEYS
+            if values is not None and (values.shape == (copies,) or (is_movers and values.ndim)):
                 values = values[:, None].repeat(agents, axis=1)
             if values is None or values.shape[:2] != (copies, agents):
                 shape = f"({copies}, {agents}, ...)"
@@ -124,9 +161,39 @@ class BatchCall:
             "how each array is laid out."
         )
 
+    def _check_kind(self) -> None:
+        if not isinstance(self.result, BatchedResult):
+            raise VecEnvTypeError(
+                f"Expected a BatchedResult from {self._name()}, got {brief(self.result)}."
+            )
+        if self.chosen.takes_turns and self.result.to_move is None:
+            raise VecEnvTypeError(
+                f"The result of {self._name()} has no to_move, which make_turn_based needs. If "
+                "its agents all act at once, use make_vec."
+            )
+        if not self.chosen.takes_turns and self.result.to_move is not None:
+            raise VecEnvTypeError(
+                f"The result of {self._name()} has to_move, so it is a turn-based game. Use "
+                "make_turn_based."
+            )
+
+    def _refuse_undeclared_mask(self) -> None:
+        """Only what the space declares is read, so any other mask would be dropped in silence."""
+        seen = self.result.observations
+        for each in (seen, *seen.values()) if isinstance(seen, Mapping) else ():
+            if isinstance(each, Mapping) and any(key in each for key in MASK_KEYS):
+                expected = "its masks as action_masks, as observation_space does not declare them"
+                raise self.refusal(expected, each)
+
     def _name(self) -> str:
         return f"{self.method}() of the BatchedEnv that holds {name_copies(self.chosen.copies)}"
 
 
-def _has_item(value: Any, key: Any) -> bool:
+def _entry_name(what: str, path: tuple[Any, ...]) -> str:
+    return what + "".join(f"[{key!r}]" for key in path)
+
+
+def _has_entry(value: Any, key: Any) -> bool:
+    if isinstance(value, Mapping):
+        return key in value
     return isinstance(value, tuple | list) and type(key) is int and key < len(value)

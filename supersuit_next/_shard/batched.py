@@ -12,7 +12,9 @@ from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError, VecEnvTypeError
 from supersuit_next._core.layout import Layout
 from supersuit_next._envs.building import Built
+from supersuit_next._shard.batch_base import BatchStepper
 from supersuit_next._shard.batch_rows import BatchRows
+from supersuit_next._shard.batch_turns import BatchTurns
 from supersuit_next._shard.commands import Apply, Path, Reach, Reply, ResetArgs
 from supersuit_next._shard.simulator import ask_env
 
@@ -23,12 +25,12 @@ class BatchedSimulator:
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self._layout, self._buffers = layout, buffers
         self._built: dict[int, Built] = {}
-        self._batch_of: dict[int, BatchRows] = {}
+        self._batch_of: dict[int, BatchStepper] = {}
         self._has_one_batch = True
 
     def add(self, copy: int, built: Built) -> None:
         if self._built.get(copy) is not built:  # else it came with an earlier copy of its batch
-            rows = BatchRows(built, self._layout, self._buffers)
+            rows = batch_stepper(built, self._layout, self._buffers)
             rows.hold(built.source.unwrapped, built.source.batch_copies)
             self._built |= dict.fromkeys(rows.slots, built)
             self._batch_of |= dict.fromkeys(rows.slots, rows)
@@ -54,8 +56,8 @@ class BatchedSimulator:
 
     def asker(self, command: Apply) -> Callable[[int], Any]:
         """A function that gives a copy's answer. A query of the whole env runs once per batch."""
-        values: dict[BatchRows, Any] = {}
-        errors: dict[BatchRows, VecEnvError] = {}
+        values: dict[BatchStepper, Any] = {}
+        errors: dict[BatchStepper, VecEnvError] = {}
 
         def ask(copy: int) -> Any:
             if (batch := self._batch_of[copy]) in errors:
@@ -80,7 +82,12 @@ class BatchedSimulator:
         raise VecEnvTypeError("it was saved by get_state(), but a BatchedEnv can only be replayed")
 
 
-def by_batch(copies: Sequence[int], batch_of: Mapping[int, BatchRows]) -> Iterable[Sequence[int]]:
+def batch_stepper(built: Built, layout: Layout, buffers: Buffers) -> BatchStepper:
+    """What steps a batch of copies like this one."""
+    return (BatchTurns if built.spec.turn_based else BatchRows)(built, layout, buffers)
+
+
+def by_batch(copies: Sequence[int], batch_of: Mapping[int, object]) -> Iterable[Sequence[int]]:
     """The copies of each batch together, and one by one those that are in none."""
     groups: dict[object, list[int]] = {}
     for copy in copies:

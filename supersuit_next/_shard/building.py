@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,13 @@ from supersuit_next._core.layout import CopySpec
 from supersuit_next._core.limits import check_room_for_copies, resident_memory
 from supersuit_next._envs.batched import CopyOfBatch
 from supersuit_next._envs.building import Built, check_kind, prepare, unwrap
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, TurnBasedFactory
+from supersuit_next._envs.factories import (
+    BatchFactory,
+    Factory,
+    Repeatable,
+    TurnBasedFactory,
+    unmarked,
+)
 from supersuit_next._envs.layers import find_attribute, layers
 from supersuit_next._fast import instances
 from supersuit_next._fast.direct.driver import direct_driver
@@ -131,14 +138,15 @@ class BuiltCopies(dict[int, Built]):
         """Build the first of `copies`, which all have this factory. The rest too, if they share."""
         make = partial(self._make, factory, options)
         built = self[copies[0]] = make(copies)
-        if len(copies) > 1 and isinstance(factory, Repeatable) and _can_be_batched(built):
+        if len(copies) > 1 and isinstance(unmarked(factory), Repeatable) and _can_be_batched(built):
             self._makers.update(dict.fromkeys(copies, make))
         if self.shares_instance(copies[0]) or built.spec.batched:
             self.update(dict.fromkeys(copies, built))
 
     def _make(self, factory: Factory, options: Mapping[str, Any], copies: Sequence[int]) -> Built:
         """Call the factory, prepare its env as the options ask, and choose how to drive it."""
-        copy, batched = copies[0], isinstance(factory, BatchFactory)
+        copy, batched = copies[0], isinstance(unmarked(factory), BatchFactory)
+        turn_based = isinstance(factory, TurnBasedFactory)
         try:
             made = factory(num_copies=len(copies)) if batched else factory()
         except MemoryError as error:
@@ -149,12 +157,15 @@ class BuiltCopies(dict[int, Built]):
         except Exception as error:
             raise env_error(copy, "its constructor", error) from error
         source, inherited = (CopyOfBatch(made, [*copies]), {}) if batched else unwrap(made)
-        self._left_garbage |= source is not made
-        check_kind(source, f"Copy {copy}", turn_based=isinstance(factory, TurnBasedFactory))
+        if not batched:
+            self._left_garbage |= source is not made
+            check_kind(source, f"Copy {copy}", turn_based=turn_based)
         self._require_new_env(copy, layers(source)[-1])
         try:
             built = prepare(copy, source, inherited, options)
-            choose_driver = turn_based_driver if built.spec.turn_based else direct_driver
+            if batched and turn_based:
+                built = built._replace(spec=_taking_turns(built.spec))
+            choose_driver = turn_based_driver if turn_based and not batched else direct_driver
             return built._replace(driver=choose_driver(built.env, built.direct))
         except Exception as error:
             with suppress(Exception):
@@ -175,7 +186,25 @@ class BuiltCopies(dict[int, Built]):
 
 def family_for(built: Built) -> Family | None:
     """The family that has batched code for this env, unless `direct=False` rules that out."""
-    return None if built.direct is False else family_of(built.innermost)
+    family = None if built.direct is False else family_of(built.innermost)
+    return family if family and family.turn_based == built.spec.turn_based else None
+
+
+def _taking_turns(spec: CopySpec) -> CopySpec:
+    """The spec of a `BatchedEnv` that was given to `make_turn_based`, unless it cannot be one."""
+    if spec.lockstep:
+        raise VecEnvValueError(
+            "A turn-based BatchedEnv cannot have lockstep=True, because some copies wait while the "
+            "opponents move in others. Have step() leave the other copies as they were."
+        )
+    for spaces in (spec.unification.observation_spaces, spec.unification.action_spaces):
+        first, *others = spaces.values()
+        if unequal := [each for each in others if each != first]:
+            raise VecEnvValueError(
+                "The players of a turn-based BatchedEnv share its arrays, so they need equal "
+                f"spaces, but one has {first} and another {unequal[0]}. Pad them in the env."
+            )
+    return replace(spec, turn_based=True)
 
 
 def _can_be_batched(built: Built) -> bool:

@@ -16,8 +16,8 @@ from supersuit_next._envs.layers import MISSING
 from supersuit_next._fast import instances
 from supersuit_next._fast.family import Family, Games
 from supersuit_next._fast.verify.audit import audit
-from supersuit_next._shard.batch_rows import BatchRows
-from supersuit_next._shard.batched import by_batch
+from supersuit_next._shard.batch_base import BatchStepper
+from supersuit_next._shard.batched import batch_stepper, by_batch
 from supersuit_next._shard.building import BuiltCopies, family_for
 from supersuit_next._shard.commands import Apply, Path, Reply, ResetArgs
 from supersuit_next._shard.edits import MakeEdits
@@ -25,19 +25,27 @@ from supersuit_next._shard.numbers import is_plain_data, numbers_set, set_number
 from supersuit_next._shard.parallel import ParallelSimulator
 from supersuit_next._shard.queries import CheckSettable, GetAttribute
 from supersuit_next._shard.simulator import ask_env
+from supersuit_next._shard.turn_based import TurnBasedSimulator
 
 _NONE_SET: Mapping[str, Any] = {}
 _HELD = (
     "something outside the vector env refers to the instance or to a part of it, and could watch "
     "or edit the game at any moment"
 )
+_TOUCHED = "a call has reached into it since its last move"
 
 
 class _Game(NamedTuple):
     """One game, as a batch of one copy, and the batch that it is to join."""
 
-    batch: BatchRows
+    batch: BatchStepper
     alone: Games
+
+
+def instance_simulator(layout: Layout, buffers: Buffers) -> ParallelSimulator | TurnBasedSimulator:
+    """The simulator that steps real instances of the layout's kind of game."""
+    kind = TurnBasedSimulator if layout.teams[0].takes_turns else ParallelSimulator
+    return kind(layout, buffers)
 
 
 class FamilySimulator:
@@ -47,15 +55,15 @@ class FamilySimulator:
     to be rendered, or to have a number read or set. A copy is *released*, to an instance of its
     own, when someone reaches further into it or patches its code. It tries to come back once it has
     been left alone for 2, 4, 8, ... steps. So one that is reached at every step, or that can never
-    be batched, costs no more than on the parallel simulator.
+    be batched, costs no more than it would in no family.
     """
 
     def __init__(self, layout: Layout, buffers: Buffers, built: BuiltCopies) -> None:
         self._layout, self._buffers, self._built = layout, buffers, built
-        self._parallel = ParallelSimulator(layout, buffers)  # steps the released copies
+        self._real = instance_simulator(layout, buffers)  # steps the released copies
         # By signature: each batch, with a game that was never played and so has no generator.
         self._blanks: dict[object, _Game] = {}
-        self._batch_of: dict[int, BatchRows] = {}
+        self._batch_of: dict[int, BatchStepper] = {}
         self._num_slots = 0  # in all the batches, counting the gaps that copies have left
         self._to_try: set[int] = set()  # the copies that `_settle` will try to batch
         self._joining: dict[int, _Game] = {}  # the games that it will put in their batches
@@ -65,7 +73,7 @@ class FamilySimulator:
         self._left_alone: Counter[int] = Counter()  # by released copy: for how many steps
         self._reasons: dict[int, str] = {}  # why each could not be batched, when last tried
         self._modules: tuple[str, ...] = ()  # whose code the batches replace
-        self._audit = audit(self._modules)
+        self._audit, self._was_patched = audit(self._modules), False
 
     # What every simulator does
 
@@ -73,16 +81,16 @@ class FamilySimulator:
         self._to_try.add(copy)
         self._never_reset.add(copy)
         self._leave_batch(copy)
-        self._parallel.remove(copy)
+        self._real.remove(copy)
 
     def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
         self._settle()
-        if copies and len(self._blanks) == 1 and not self._parallel:
+        if copies and len(self._blanks) == 1 and not self._real:
             return (copies,)
         return by_batch(copies, self._batch_of)
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
-        self._batch_of.get(copies[0], self._parallel).reset(copies, args, reply)
+        self._batch_of.get(copies[0], self._real).reset(copies, args, reply)
         if self._never_reset:
             self._never_reset.difference_update(copies)
 
@@ -93,17 +101,17 @@ class FamilySimulator:
         steps = self._left_alone[copy] = self._left_alone[copy] + 1
         if steps > 1 and steps.bit_count() == 1:
             self._to_try.add(copy)
-        return self._parallel.step(copies, reply)
+        return self._real.step(copies, reply)
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        return self._batch_of.get(copies[0], self._parallel).action_masks(copies, team)
+        return self._batch_of.get(copies[0], self._real).action_masks(copies, team)
 
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         if not only_looks:
             self._hand_out(copy)
         if self._is_released(copy):
-            with self._parallel.open(copy, only_looks=only_looks) as env:
+            with self._real.open(copy, only_looks=only_looks) as env:
                 yield env
         else:
             with self._shown(copy):
@@ -115,15 +123,15 @@ class FamilySimulator:
         self._settle()
         if copy in self._batch_of:
             return Path("batched", None)
-        name, reason = self._parallel.path(copy)
+        name, reason = self._real.path(copy)
         return Path(name, self._reasons[copy] or reason)
 
     def get_state(self, copy: int) -> Any:
-        return self._parallel.get_state(copy) if copy in self._parallel else None
+        return self._real.get_state(copy) if copy in self._real else None
 
     def set_state(self, copy: int, state: Any) -> None:
         self._release(copy)
-        self._parallel.set_state(copy, state)
+        self._real.set_state(copy, state)
 
     # Reading and setting numbers, which releases no copy
 
@@ -205,15 +213,20 @@ class FamilySimulator:
 
     # From an instance into a batch
 
+    def look_for_patches(self) -> None:
+        """See whether any code or class constant has changed. The shard asks once a command."""
+        self._was_patched = audit(self._modules) is not self._audit
+
     def _settle(self) -> None:
         """Move each copy to where it should be stepped, and leave no gap in any batch."""
-        if audit(self._modules) is not self._audit:  # some code or class constant has changed
+        has_gaps = self._num_slots != len(self._batch_of)
+        if not (self._was_patched or self._to_try or self._joining or has_gaps):
+            return
+        if audit(self._modules) is not self._audit:  # this very command may have made the change
             for copy in list(self._batch_of):
                 self._to_try.add(copy)
                 self._release(copy)
             self._blanks.clear()
-        elif not (self._to_try or self._joining) and self._num_slots == len(self._batch_of):
-            return
         self._built.collect_garbage()
         verdicts: dict[int, _Game | str] = {}  # by instance: one serves all copies that share it
         for copy in sorted(self._to_try):
@@ -225,7 +238,7 @@ class FamilySimulator:
                 self._release(copy)
             else:
                 self._joining[copy] = verdict
-        self._audit = audit(self._modules)
+        self._audit, self._was_patched = audit(self._modules), False
         self._regroup()
         self._to_try.clear()
 
@@ -235,7 +248,9 @@ class FamilySimulator:
             return ""  # no family has batched code for it, so there is nothing to explain
         if reason := self._obstacle(copy):
             return reason
-        self._parallel.remove(copy)  # its references to the instance would count as outside ones
+        if isinstance(self._real, TurnBasedSimulator) and self._real.was_touched(copy):
+            return _TOUCHED
+        self._real.remove(copy)  # its references to the instance would count as outside ones
         if not self._built.shares_instance(copy) and instances.is_held(self._built[copy]):
             return _HELD
         return self._take_game(copy)
@@ -266,7 +281,7 @@ class FamilySimulator:
                 return blank
             if added := set(instances.modules_relied_on(family, built.env)) - set(self._modules):
                 self._modules = (*self._modules, *added)
-            batch = BatchRows(built, self._layout, self._buffers)
+            batch = batch_stepper(built, self._layout, self._buffers)
             batch.hold(blank, [])
             self._blanks[key] = _Game(batch, blank)
         return self._blanks[key]
@@ -274,7 +289,7 @@ class FamilySimulator:
     def _regroup(self) -> None:
         """Rebuild each batch that copies are joining or have left, and drop the empty ones."""
         joining = self._joining
-        members: dict[BatchRows, list[int]] = {}
+        members: dict[BatchStepper, list[int]] = {}
         for copy, batch in (self._batch_of | {c: g.batch for c, g in joining.items()}).items():
             members.setdefault(batch, []).append(copy)
         for batch, copies in members.items():
@@ -294,7 +309,7 @@ class FamilySimulator:
 
     def _is_released(self, copy: int) -> bool:
         # An interrupt can leave a copy in both places. Its batch then goes on with the game.
-        return copy in self._parallel and copy not in self._batch_of
+        return copy in self._real and copy not in self._batch_of
 
     def _hand_out(self, copy: int) -> None:
         """Release the copy, to someone who may edit it or keep a part of it."""
@@ -308,9 +323,9 @@ class FamilySimulator:
             built = self._built.own_instance(copy)
             set_numbers(built.env, self._numbers.get(copy, _NONE_SET))
             self._store(copy)
-            self._parallel.add(copy, built)
+            self._real.add(copy, built)
             if copy not in self._never_reset:
-                self._parallel.resume(copy, self._playing(copy))
+                self._real.resume(copy, self._playing(copy))
         self._leave_batch(copy)
 
     def _leave_batch(self, copy: int) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
@@ -18,11 +20,9 @@ from supersuit_next._shard.batched import BatchedSimulator
 from supersuit_next._shard.building import BuiltCopies, family_for
 from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
-from supersuit_next._shard.families import FamilySimulator
-from supersuit_next._shard.parallel import ParallelSimulator
+from supersuit_next._shard.families import FamilySimulator, instance_simulator
 from supersuit_next._shard.simulator import Simulator, ask_env
 from supersuit_next._shard.together import Together
-from supersuit_next._shard.turn_based import TurnBasedSimulator
 
 
 class Shard:
@@ -58,6 +58,7 @@ class Shard:
         self._beat = beat
         self._built = BuiltCopies(copies, beat)
         self.buffers: Buffers | None = None
+        self._family_host: FamilySimulator | None = None  # the simulator, if it is that one
         self._new: set[int] = set()  # built, but not yet given to the simulator
         self._never_reset: set[int] = set()
         self._seeds = AutoresetSeeds()
@@ -66,6 +67,8 @@ class Shard:
     def run(self, command: Command) -> Reply:
         """Carry out one command."""
         reply = Reply()
+        if self._family_host:
+            self._family_host.look_for_patches()
         match command:
             case cmd.Step():  # unpacking it in the pattern would take a microsecond
                 self._step(command.copies, reply)
@@ -121,8 +124,8 @@ class Shard:
             if self._idle.isdisjoint(group):
                 self._play([group], reply)
                 continue
-            idle = [copy for copy in group if copy in self._idle]
-            if playing := [copy for copy in group if copy not in self._idle]:
+            idle = sorted(self._idle.intersection(group))
+            if playing := [*filterfalse(self._idle.__contains__, group)]:
                 self._play([playing], reply)
             self._step_idle(idle, reply)  # last, because a `BatchedEnv` may have stepped them too
 
@@ -153,7 +156,9 @@ class Shard:
             self._after_finishes(running, running, reply)
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
-        chosen = slice(copies.start, copies.stop) if type(copies) is range else copies
+        chosen = (
+            slice(copies.start, copies.stop) if type(copies) is range else np.array(copies, int)
+        )
         for array in self._outcomes:
             array[chosen] = 0
 
@@ -244,8 +249,7 @@ class Shard:
 
     def _is_in_a_family_batch(self, copy: int) -> bool:
         """Such a copy has no instance that could carry anything from one game to the next."""
-        simulator = self._simulator
-        return isinstance(simulator, FamilySimulator) and simulator.path(copy).name == "batched"
+        return self._family_host is not None and self._family_host.path(copy).name == "batched"
 
     def _each(self, copies: Sequence[int], ask: Callable[[int], Any], reply: Reply) -> None:
         for copy in copies:
@@ -302,10 +306,9 @@ class Shard:
         self._idle |= self._never_reset
 
     def _choose_simulator(self, layout: Layout, buffers: Buffers) -> Simulator:
-        if any(built.spec.turn_based for built in self._built.values()):
-            return TurnBasedSimulator(layout, buffers)
         if any(built.spec.batched for built in self._built.values()):
             return BatchedSimulator(layout, buffers)
         if any(map(family_for, self._built.values())):
-            return FamilySimulator(layout, buffers, self._built)
-        return ParallelSimulator(layout, buffers)
+            self._family_host = FamilySimulator(layout, buffers, self._built)
+            return self._family_host
+        return instance_simulator(layout, buffers)

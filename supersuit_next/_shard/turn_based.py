@@ -2,7 +2,7 @@
 
 import copy as copying
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
@@ -78,6 +78,8 @@ class _Game:
 
     def reset(self, args: ResetArgs, audits: Audits) -> None:
         driver, options = self.driver, snapshot(args.options)
+        if self.touched:
+            self.find_route_again()
         if isinstance(driver, DirectAEC):
             driver.reset(args.seed, options, audits)
             self.stepped_env = driver.stepped_env
@@ -138,6 +140,27 @@ class TurnBasedSimulator:
         self._games[copy] = _Game(copy, built, seats, masks)
         if self._layout.state:
             self._games[copy].state = StateRow(copy, built.env, self._layout.state, self._buffers)
+
+    def resume(self, copy: int, playing: Collection[Agent]) -> None:
+        """Go on with a game that has been put into the copy's env, and whose rows are written."""
+        game = self._games[copy]
+        game.find_route_again()
+        game.listed, game.no_rewards, game.moved = [*playing], dict.fromkeys(playing, 0), True
+        game.mover = next((a for a, row in game.rows.items() if self._arrays.acts_next[row]), None)
+
+    def remove(self, copy: int) -> None:
+        """Forget the copy, if it is here."""
+        self._games.pop(copy, None)
+
+    def was_touched(self, copy: int) -> bool:
+        """Whether a call may have changed the copy's game since its rows were written."""
+        return (game := self._games.get(copy)) is not None and game.touched and bool(game.listed)
+
+    def __contains__(self, copy: int) -> bool:
+        return copy in self._games
+
+    def __len__(self) -> int:
+        return len(self._games)
 
     def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
         return zip(copies)  # one by one, so that a hang or an error is pinned on its own copy

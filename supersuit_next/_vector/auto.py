@@ -16,7 +16,7 @@ from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.limits import available_cores
 from supersuit_next._engine.engine import CLOSE_TIMEOUT, Engine
 from supersuit_next._envs.building import BUILD_OPTIONS
-from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable
+from supersuit_next._envs.factories import BatchFactory, Factory, Repeatable, unmarked
 from supersuit_next._resume.engine import ResumableEngine
 from supersuit_next._shard.commands import Describe
 
@@ -57,7 +57,7 @@ def choose_workers(
             if engine.ask("describe it", Describe, [0])[0].name == "batched":
                 # Each worker pays a batch's fixed cost anew, so only the rest can be shared out.
                 first, *_, last = make_factories()
-                shared = first is last and isinstance(first, Repeatable | BatchFactory)
+                shared = first is last and isinstance(unmarked(first), Repeatable | BatchFactory)
                 many = min(num_copies, _MOST_IN_A_TRIAL if shared else _MOST_BUILT_SINGLY)
                 seconds = max(0.0, _step_seconds(start(many)) - seconds) / (many - 1)
         except VecEnvError:

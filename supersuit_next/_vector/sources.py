@@ -63,7 +63,10 @@ def factories(
             )
             kind: Any = type(factory) if keeps_kind else partial
             factory = kind(_call, factory, own_copy(kwargs))
-        result.append(TurnBasedFactory(factory) if turn_based else factory)
+        result.append(factory)
+    if turn_based:  # copies that have one factory may share an env, so they keep one
+        marked = {id(each): TurnBasedFactory(each) for each in result}
+        return [marked[id(each)] for each in result]
     return result
 
 

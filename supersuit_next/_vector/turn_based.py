@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Flags
 from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.options import Options, ResetOptions
 from supersuit_next._core.states import State
 from supersuit_next._engine.engine import Engine
@@ -34,8 +35,8 @@ def make_turn_based(
     """Make a vector env of turn-based games, in which a step is one move in each copy.
 
     Args:
-        env: As in `make_vec`, but of a PettingZoo `AECEnv`. `num_copies`, `num_workers` and
-            `env_kwargs` are as there too.
+        env: As in `make_vec`, but of a PettingZoo `AECEnv`, or of a `BatchedEnv` whose results have
+            `to_move`. `num_copies`, `num_workers` and `env_kwargs` are as there too.
         **options: See `Options`. All players share one observation space and one action space, so
             unequal ones need `pad=True`.
     """
@@ -81,6 +82,7 @@ class TurnBasedVecEnv(OneBatch):
         *,
         deterministic: bool = False,
         max_wait: int = 10_000,
+        sides: TeamRule | None = None,
     ) -> SeatView:
         """An ordinary vector env for one learner, over these same copies. Reset it before stepping.
 
@@ -91,8 +93,11 @@ class TurnBasedVecEnv(OneBatch):
                 per round of moves, on all the copies that wait for it.
             deterministic: Whether models take their likeliest action, rather than sampling one.
             max_wait: How many moves in a row the opponents may make in one copy. More is an error.
+            sides: Which players are partners, for the scores of pools and `evaluate`: a dict such
+                as `{"ns": ["north", "south"], "ew": ["east", "west"]}`, or a function from player
+                to side. By default `red_0` and `red_1` are, and `player_0` and `player_1` are not.
         """
-        return SeatView(self._engine, seat, opponents, deterministic, max_wait)
+        return SeatView(self._engine, seat, opponents, deterministic, max_wait, sides)
 
     def __reduce__(self) -> NoReturn:
         raise VecEnvTypeError(CANNOT_CLONE_GAMES)
@@ -118,7 +123,7 @@ class _MoveStepper:
     def send(
         self, actions: Sequence[Any], rows: Rows | None = None, copies: list[int] | None = None
     ) -> None:
-        chosen = self._rows.everyone if rows is None else rows[0]
+        chosen = ALL if rows is None else rows[0]
         self._movers[chosen] = self._rows.log.to_move[chosen]
         self._engine.send(actions, (self._rows.mover_rows(chosen),), copies)
 

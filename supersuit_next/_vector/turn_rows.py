@@ -26,6 +26,8 @@ from supersuit_next._shard.commands import Reply
 Indices: TypeAlias = NDArray[np.intp]
 Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
 
+_SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
+
 
 class CopyRows:
     """A row per copy, which shows one of its players. They are batched as any team's rows are.
@@ -54,15 +56,16 @@ class CopyRows:
         settings = replace(engine.settings, copy=True)
         self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
         self.everyone: Indices = np.arange(layout.num_copies)
+        self._first_rows = self.everyone * self._width  # in the engine's buffers
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
         leaf = None if settings.pad else observed_mask(tree)
         shape = (space.n,) if isinstance(space, spaces.Discrete) else None
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
 
-    def mover_rows(self, copies: Indices) -> Indices:
+    def mover_rows(self, copies: Indices | slice) -> Indices:
         """The engine's row of the player to move, or of any player in a copy that has finished."""
-        return copies * self._width + np.maximum(self.log.to_move[copies], 0)
+        return self._first_rows[copies] + np.maximum(self.log.to_move[copies], 0)
 
     def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
         """`legal_moves`, in the form that a batcher calls."""
@@ -124,18 +127,18 @@ class CopyRows:
     def finish(self, copies: Indices, places: Places) -> None:
         """These players have just left their games. Keep their last observations and infos."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
-        rows = copies * self._width + places[copies]
-        same_step = self.log.mode is AutoresetMode.SAME_STEP
+        rows = self._first_rows[copies] + places[copies]
+        same_step = self.log.mode is _SAME_STEP
         name = "final_observations" if same_step else "observations"
         for target, source in zip(getattr(own, name), getattr(theirs, name), strict=True):
-            target[copies] = source[rows]
+            target[copies] = source.take(rows, 0)
         own.terminated[copies] = theirs.terminated[rows]
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
         own.finished[copies] = True
-        infos = self.exit_infos()
-        for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
-            self._last_infos[copy] = infos.get((copy, place), {})
+        if (infos := self.exit_infos()) or self._last_infos:
+            for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
+                self._last_infos[copy] = infos.get((copy, place), {})
 
     def follow(self, ended: Indices, places: Places) -> None:
         """Take in the engine's last call.
@@ -144,11 +147,13 @@ class CopyRows:
             ended: The copies whose ended games the result is to report.
             places: For each copy, the player whose infos its row shows.
         """
-        self._reply.ended += ended.tolist()
-        self._truncated += set(self.log.truncated).intersection(ended.tolist())
-        self._reply.began += self.log.began
-        self._step.restarted += self.log.restarted
-        self._step.cut_short += set(self.log.cut_short).intersection(ended.tolist())
+        log, listed = self.log, ended.tolist()
+        self._reply.ended += listed
+        self._reply.began += log.began
+        self._step.restarted += log.restarted
+        if log.truncated or log.cut_short:
+            self._truncated += set(log.truncated).intersection(listed)
+            self._step.cut_short += set(log.cut_short).intersection(listed)
         finals = zip(self.buffers.final_state, self._engine.buffers.final_state, strict=True)
         for own, final in finals:
             own[ended] = final[ended]
@@ -158,17 +163,21 @@ class CopyRows:
     def batch(self, copies: Sequence[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
-        chosen = self.everyone if copies is None else np.array(copies, np.intp)
+        chosen = ALL if copies is None else np.array(copies, np.intp)
         own.in_game[chosen] = own.acts_next[chosen] = playing = self.log.to_move[chosen] >= 0
-        shown, rest = chosen[playing], chosen[~playing]
-        if self.log.mode is not AutoresetMode.SAME_STEP:
-            rest = rest[~own.finished[rest]]  # these show a last observation
-        rows = self.mover_rows(shown)
+        # A copy with nobody to move keeps a last observation that it has just got, or is padding.
+        rows, padded = self.mover_rows(chosen), self.everyone[chosen][~playing]
+        kept = padded[:0]
+        if len(padded) and self.log.mode is not _SAME_STEP:
+            finished = own.finished[padded]
+            kept, padded = padded[finished], padded[~finished]
         parts = self.team.observation.leaves, own.observations, theirs.observations
         for leaf, target, source in zip(*parts, strict=True):
-            target[shown if len(shown) < len(target) else ALL] = source.take(rows, 0)
-            if len(rest):
-                pad(leaf, target, rest)
+            finals = target.take(kept, 0)  # putting these back is quicker than leaving them out
+            target[chosen] = source.take(rows, 0)
+            target[kept] = finals
+            if len(padded):
+                pad(leaf, target, padded)
         reply = self._reply
         reply.began = sorted(set(reply.began))
         last = {c: info for c, info in self._last_infos.items() if info and own.finished[c]}

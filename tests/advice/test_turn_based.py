@@ -14,8 +14,10 @@ from tests.advice.helpers import (
     step,
     then,
 )
+from tests.shard.batched_toys import Stacked
 from tests.toys import Toy
 from tests.vector.turn_based import games
+from tests.vector.turn_based.batched_games import Looped, Unseen
 
 case = Cases()
 
@@ -122,7 +124,7 @@ case(
 # Each of these envs is Chaos, less what the advice asks for.
 for words, broken in {
     "Make step() call self._was_dead_step(action)": partial(games.Lingers, end=1),
-    "Make reset() begin a game that has a move": games.Stillborn,
+    "Make reset() begin a game that has a move": partial(games.Stillborn, blinds=0),
     "Select a player who is in the game": games.SelectsAStranger,
     "Keep it listed until its step(None)": partial(games.VanishesUnseen, limit=1, end=0, leave=0),
     "zeroes the mover's _cumulative_rewards": partial(games.Stale, end=0, leave=0, limit=99),
@@ -135,5 +137,23 @@ case(
     lambda: sn.make_turn_based(sn.reward_lambda_v0(games.NeverAccumulates(), lambda r: r)),
 )
 
+
+class Lockstep(Looped):
+    lockstep = True
+
+
+def batched(kind, **rules):
+    return partial(sn.make_turn_based, kind, 2, env_kwargs=rules)
+
+
+case(
+    "so it is a turn-based game. Use make_turn_based", partial(sn.make_vec, Looped), batched(Looped)
+)
+case("all act at once, use make_vec", batched(Stacked), partial(sn.make_vec, Stacked))
+case("Have step() leave the other copies as they were", batched(Lockstep), batched(Looped))
+case("Pad them in the env", batched(Looped, unequal=True), batched(Looped))
+case(
+    "a method last_observations(copies)", batched(Unseen, limit=1, end=0), batched(Looped, limit=1)
+)
 
 test_the_advice_works = case.as_test()

@@ -144,7 +144,7 @@ def find_route(env: Any, *, force: bool) -> Route | str:
     route = _past_wrappers(env) if takes_turns else _past_conversion(env)
     if isinstance(route, str):
         return route
-    verified = _verified(route.raw, VERIFIED_BOARDS if takes_turns else VERIFIED_CLASSES)
+    verified = verify(route.raw, VERIFIED_BOARDS if takes_turns else VERIFIED_CLASSES)
     if isinstance(verified, Verified):
         return replace(route, observer=verified.observer, modules=verified.modules)
     if force:
@@ -195,7 +195,7 @@ def parts(raw: Any) -> list[Any]:
     return [each for each in found if hasattr(each, "__dict__")]
 
 
-def _verified(raw: Any, table: dict[str, Verified]) -> Verified | str:
+def verify(raw: Any, table: dict[str, Verified]) -> Verified | str:
     """Return the table's entry for `raw` if it has one and is unaltered, or else the reason."""
     name = class_name(raw.env if type(raw) is parallel_to_aec_wrapper else raw)
     verified = table.get(name)

@@ -1,6 +1,7 @@
 """A toy game with every irregularity. Workers import this module, so it must stay light."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -121,10 +122,13 @@ class Chaos(AECEnv):
             raise RuntimeError("the board fell over")
 
 
-def checked(**kwargs):
-    """Under the wrappers of PettingZoo's classic envs."""
-    env = wrappers.TerminateIllegalWrapper(Chaos(**kwargs), illegal_reward=-3)
+def under_wrappers(raw_env, illegal_reward=-3, **kwargs):
+    """As PettingZoo wraps its classic envs. This reward keeps one of those from being batched."""
+    env = wrappers.TerminateIllegalWrapper(raw_env(**kwargs), illegal_reward)
     return wrappers.OrderEnforcingWrapper(wrappers.AssertOutOfBoundsWrapper(env))
+
+
+checked = partial(under_wrappers, Chaos)
 
 
 class Opening(Chaos):

@@ -14,7 +14,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 from shimmy import OpenSpielCompatibilityV0
 
 import supersuit_next as sn
-from tests.vector.turn_based.games import Chaos, checked
+from tests.vector.turn_based.games import Chaos, checked, under_wrappers
 from tests.vector.turn_based.loop import check_moves, check_view, policy
 
 MODES = ["NextStep", "SameStep", "Disabled"]
@@ -48,8 +48,8 @@ def seeded_hanabi():
 
 
 REAL = {
-    "tictactoe": (tictactoe.env, 25),
-    "connect_four": (connect_four.env, 45),
+    "tictactoe": (partial(under_wrappers, tictactoe.raw_env), 25),
+    "connect_four": (partial(under_wrappers, connect_four.raw_env), 45),
     "go": (partial(go.env, board_size=3), 60),
     "chess": (chess.env, 60),
     "leduc": (leduc_holdem.env, 25),

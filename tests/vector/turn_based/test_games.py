@@ -21,8 +21,14 @@ from tests.vector.turn_based.games import (
     Vanishes,
     Vectors,
     checked,
+    under_wrappers,
 )
 from tests.vector.turn_based.loop import check_moves, plain_games, policy, row, same
+
+direct_connect_four = partial(under_wrappers, connect_four.raw_env)
+EITHER_FAST_PATH = pytest.mark.parametrize(
+    "make", [partial(under_wrappers, tictactoe.raw_env), tictactoe.env], ids=["direct", "batched"]
+)
 
 
 @pytest.mark.parametrize(
@@ -192,8 +198,9 @@ def test_a_cost_for_each_step_adds_up_as_in_a_plain_loop():
     assert total.tolist() == [sum(t.reward for t in turns if t.agent == a) for a in players]
 
 
-def test_a_call_may_end_a_game_but_not_pass_the_turn():
-    with sn.make_turn_based(tictactoe.env) as games:
+@EITHER_FAST_PATH
+def test_a_call_may_end_a_game_but_not_pass_the_turn(make):
+    with sn.make_turn_based(make) as games:
         games.reset(seed=0)
         games.set_attr("truncations", {"player_1": True, "player_2": True})
         assert games.step([0])[3][0]
@@ -211,7 +218,8 @@ def test_stepping_says_what_is_driven_directly():
     def foreign():
         return wrappers.BaseWrapper(checked())
 
-    assert path(checked) == path(connect_four.env, agent_id=True) == ("direct", None)
+    assert path(checked) == ("direct", None)
+    assert path(direct_connect_four, agent_id=True) == ("direct", "its illegal_reward is not -1")
     assert path(Chaos) == ("plain", None)
     assert path(checked, direct=False) == ("plain", "direct=False was given")
     assert path(foreign) == ("plain", "it is wrapped in BaseWrapper")
@@ -220,7 +228,8 @@ def test_stepping_says_what_is_driven_directly():
 
 
 @pytest.mark.parametrize("when", ["before", "between games"])
-def test_a_patched_wrapper_is_not_skipped(monkeypatch, when):
+@EITHER_FAST_PATH
+def test_a_patched_wrapper_is_not_skipped(monkeypatch, make, when):
     step, calls = wrappers.TerminateIllegalWrapper.step, []
 
     def patch():
@@ -229,7 +238,7 @@ def test_a_patched_wrapper_is_not_skipped(monkeypatch, when):
 
     if when == "before":
         patch()
-    with sn.make_turn_based(tictactoe.env) as games:
+    with sn.make_turn_based(make) as games:
         games.reset()
         patch()
         games.reset()
@@ -238,17 +247,19 @@ def test_a_patched_wrapper_is_not_skipped(monkeypatch, when):
         assert games.stepping[:2] == ("plain", "TerminateIllegalWrapper.step has been patched")
 
 
-def test_unverified_wrappers_are_not_skipped(monkeypatch):
+@EITHER_FAST_PATH
+def test_unverified_wrappers_are_not_skipped(monkeypatch, make):
     known = {pair for pair in provenance._verified() if "terminate_illegal" not in pair[0]}
     monkeypatch.setattr(provenance, "_verified", lambda: known)
     monkeypatch.setattr(provenance, "_watches", {})
-    with sn.make_turn_based(tictactoe.env) as games:
+    with sn.make_turn_based(make) as games:
         assert games.stepping.path == "plain" and "differs from" in games.stepping.reason
 
 
 @pytest.mark.parametrize("where", ["class", "instance", "board", "set_attr"])
-def test_a_changed_observation_counts(monkeypatch, where):
-    env = tictactoe.env()
+@EITHER_FAST_PATH
+def test_a_changed_observation_counts(monkeypatch, make, where):
+    env = make()
     only_first = lambda *_: np.eye(9, dtype=np.int8)[0]  # noqa: E731
     with sn.make_turn_based(lambda: env) as games:
         games.reset()
@@ -265,7 +276,7 @@ def test_a_changed_observation_counts(monkeypatch, where):
 
 
 def test_a_board_in_another_form_is_observed_by_the_env():
-    with sn.make_turn_based(connect_four.env) as games:
+    with sn.make_turn_based(direct_connect_four) as games:
         games.reset()
         games.set_attr("board", np.eye(1, 42, 41)[0] * 2)
         assert games.step([0])[0]["observation"][0, 5, [0, 6]].tolist() == [[0, 1], [1, 0]]
