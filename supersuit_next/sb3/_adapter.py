@@ -32,14 +32,27 @@ from supersuit_next._core.infos import unbatch_infos
 from supersuit_next._core.options import Options, dict_per_copy
 from supersuit_next._core.seeds import per_copy
 from supersuit_next._core.spaces import MASKABLE, SpaceTree
-from supersuit_next._core.stacks import nearest, refuse_own_methods, unadapted, vector_layers
+from supersuit_next._core.stacks import (
+    has_own,
+    nearest,
+    refuse_own_methods,
+    unadapted,
+    vector_layers,
+)
 from supersuit_next._resume.state_dict import SavedStack, must_keep_observations
 from supersuit_next._vector import same_step
 from supersuit_next._vector.constructors import start_engine
 from supersuit_next._vector.protocol import handle_of, stepper_of
+from supersuit_next._vector.selection import team_columns
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.vector_env import MultiAgentVecEnv
+from supersuit_next.sb3 import _hook
+from supersuit_next.sb3._steps import Adapter, Rows, Step
 from supersuit_next.wrappers import RecordEpisodeStatistics
+
+_hook.install()
+
+_ROW_FACTS = ("agent_mask", "alive", "restarted")  # info keys about the row as it now is
 
 
 def make_vec(
@@ -64,11 +77,15 @@ def make_vec(
         return SB3VecEnv(envs if monitored else RecordEpisodeStatistics(envs, game_key=None))
 
 
-class SB3VecEnv(VecEnv):
+class SB3VecEnv(Adapter):
     """A same-step vector env of this library as a Stable-Baselines3 `VecEnv`.
 
     What SB3 calls an env is a row. Calls that take `indices` take rows, act once on each copy
     that those belong to, and answer per row. Every step's infos hold `"agent_mask"`.
+
+    Over this adapter, SB3's models, its wrappers and `evaluate_policy` leave padding out. To make
+    them do so, importing `supersuit_next.sb3` wraps some of SB3's functions. Over any other env
+    those do what they always did.
 
     Args:
         envs: A `MultiAgentVecEnv` or a view of one team or seat, bare or under vector wrappers. For
@@ -80,7 +97,7 @@ class SB3VecEnv(VecEnv):
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
-        envs = envs if isinstance(envs, VecEnv) else unadapted(envs)
+        given, envs = envs, envs if isinstance(envs, VecEnv) else unadapted(envs)
         base = getattr(envs, "unwrapped", None)
         if not isinstance(base, MultiAgentVecEnv):
             raise VecEnvTypeError(
@@ -90,6 +107,8 @@ class SB3VecEnv(VecEnv):
             )
         same_step.require(base.autoreset_mode)
         self.vector_env = envs
+        # A subclass of one of SuperSuit's classes may have masks of its own.
+        self._mask_source = given if has_own(given, "action_masks") else envs
         self._base, self._handle, self._stepper = base, handle_of(base), stepper_of(envs)
         self._row_copies: list[int] = base.row_copies.tolist()
         self._width = len(base.possible_agents)
@@ -104,16 +123,22 @@ class SB3VecEnv(VecEnv):
         self._padding = SpaceTree(envs.single_observation_space).padding
         self._seed: int | list[int] | None = None
         self._copy_options: list[dict[str, Any] | None] | None = None
-        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self._for_hook = self._describe_rows()
+        observation_space = envs.single_observation_space
+        if isinstance(observation_space, gymnasium.spaces.Dict):  # VecNormalize edits it in place
+            observation_space = copying.deepcopy(observation_space)
+        super().__init__(envs.num_envs, observation_space, envs.single_action_space)
         self.metadata = {**envs.metadata, **self.metadata}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_handle": None, "_stepper": None}
+        return vars(self) | {"_handle": None, "_stepper": None, "_for_hook": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         envs = state["vector_env"]
         vars(self).update(state, _handle=handle_of(envs), _stepper=stepper_of(envs))
-        # The first release's pickles lack these two.
+        self._for_hook = self._describe_rows()
+        # Earlier releases' pickles lack these.
+        self._mask_source = state.get("_mask_source", envs)
         self._keeps_observations = must_keep_observations(envs)
         self._observations = state.get("_observations")
 
@@ -159,6 +184,7 @@ class SB3VecEnv(VecEnv):
                 "DictInfoToList: SB3VecEnv makes the list itself."
             )
         self.reset_infos = unbatch_infos(infos, self.num_envs)
+        self._for_hook.last_step = Step.after_reset(*self._handle.last_facts())
         return self._own(observations)
 
     def step_async(self, actions: NDArray[Any]) -> None:
@@ -171,9 +197,12 @@ class SB3VecEnv(VecEnv):
         A row that is done has its last step's info, with `"terminal_observation"`. The infos of
         the game that begins then go to `reset_infos`.
         """
-        ((observations, rewards, terminated, truncated, batch, facts, _),) = self._stepper.recv()
-        dones = np.logical_or(terminated, truncated)
-        infos, endings = same_step.split_infos(batch, self.num_envs)
+        (batch,) = self._stepper.recv()
+        observations, rewards, terminated, truncated, _, facts, _ = batch
+        dones = np.logical_or(terminated, truncated)  # another library's wrapper may give any type
+        change = batch._replace(terminated=dones, truncated=dones).step_change()
+        self._for_hook.last_step = Step.after_step(change, facts)
+        infos, endings = same_step.split_infos(batch.infos, self.num_envs)
         for copy in facts.began:
             self._move_reset_infos(copy, infos, endings, facts.info_keys)
         for info in infos:
@@ -206,6 +235,7 @@ class SB3VecEnv(VecEnv):
         loaded = SavedStack(self.vector_env).load_state_dict(state, on_mismatch=on_mismatch)
         self._seed = self._copy_options = None
         self._stepper = stepper_of(self.vector_env)
+        self._for_hook.last_step = Step.after_reset(*self._handle.last_facts())
         return self._own(loaded[0]), unbatch_infos(loaded[1], self.num_envs)
 
     def getattr_recursive(self, name: str) -> Any:
@@ -247,7 +277,7 @@ class SB3VecEnv(VecEnv):
         `"action_masks"` is the exception: each row gets its own agent's mask, for MaskablePPO.
         """
         if method_name == "action_masks" and not (method_args or method_kwargs):
-            masks = np.asarray(nearest(self.vector_env, "action_masks")())
+            masks = np.asarray(nearest(self._mask_source, "action_masks")())
             return list(masks[self._rows(indices)])
         call = partial(self._base.call, method_name, *method_args, **method_kwargs)
         return self._ask_copies(call, indices)
@@ -300,6 +330,13 @@ class SB3VecEnv(VecEnv):
         """The `seed` argument of the vector env's `reset`."""
         return seed
 
+    def _describe_rows(self) -> Rows:
+        rule = self._handle.grouping or self._handle.settings.team_reward  # a view has one team
+        teams = team_columns(self._base.possible_agents, None if isinstance(rule, bool) else rule)
+        team_at = {column: team for team, columns in teams.items() for column in columns}
+        by_row = [team_at[row % self._width] for row in range(self.vector_env.num_envs)]
+        return Rows(self._width, by_row if len(teams) > 1 else None, Step.before_any(len(by_row)))
+
     def _own(self, observations: VecEnvObs) -> VecEnvObs:
         """SB3 keeps observations by reference until after the next step."""
         if self._keeps_observations:
@@ -323,7 +360,7 @@ class SB3VecEnv(VecEnv):
         for row in rows:
             info = self.reset_infos[row] = infos[row]
             reports = {key: info.pop(key) for key in list(info) if key not in from_env}  # wrappers'
-            infos[row] = {key: info[key] for key in ("agent_mask", "restarted") if key in info}
+            infos[row] = {key: info[key] for key in _ROW_FACTS if key in info}
             infos[row] |= seed | reports
 
     def _rows(self, indices: VecEnvIndices) -> list[int]:

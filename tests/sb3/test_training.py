@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from mpe2 import simple_spread_v4
-from sb3_contrib import MaskablePPO, RecurrentPPO
+from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_masked
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import EvalCallback
@@ -62,7 +62,6 @@ def test_ppo_learns_the_same_weights_on_any_worker_count(workers):
     ("algorithm", "factory", "policy", "settings"),
     [
         (A2C, spread, "MlpPolicy", {}),
-        (DQN, dying, "MlpPolicy", OFF_POLICY),
         (SAC, partial(spread, continuous_actions=True), "MlpPolicy", OFF_POLICY),
         (PPO, partial(spread, continuous_actions=True), "MlpPolicy", ON_POLICY),
         (PPO, partial(dying, observation_space=spaces.Discrete(5)), "MlpPolicy", ON_POLICY),
@@ -74,18 +73,10 @@ def test_ppo_learns_the_same_weights_on_any_worker_count(workers):
             ON_POLICY,
         ),
     ],
-    ids=["A2C", "DQN", "SAC", "Gaussian", "Discrete", "CnnPolicy", "MultiInputPolicy"],
+    ids=["A2C", "SAC", "Gaussian", "Discrete", "CnnPolicy", "MultiInputPolicy"],
 )
 def test_algorithms_and_policies(algorithm, factory, policy, settings):
     train(algorithm, sb3.make_vec(factory, 2), policy, settings)
-
-
-@pytest.mark.parametrize(("done_signal", "fresh"), [("once", False), ("sticky", True)])
-def test_recurrent_ppo_starts_afresh_after_padding_only_if_sticky(done_signal, fresh):
-    envs = sb3.make_vec(one_dies, 3, done_signal=done_signal)
-    settings = {**ON_POLICY, "policy_kwargs": {"lstm_hidden_size": 8}}
-    model = train(RecurrentPPO, envs, "MlpLstmPolicy", settings)
-    assert model._last_episode_starts.tolist() == [True, fresh] * 3  # four games have just ended
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,353 @@
+"""Every change that this library makes to Stable-Baselines3 and sb3-contrib.
+
+SB3 takes each row of each step for experience, and nothing that an env returns can stop that. So
+`install` wraps the functions in its table. Each wrapper calls SB3's own function, with the same
+arguments, unless its object is over our adapter and has met a row that did not act.
+"""
+
+# ruff: noqa: SLF001 (a hook has to read SB3's private attributes)
+
+import functools
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from types import FunctionType, SimpleNamespace
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from stable_baselines3.common import buffers, callbacks, evaluation
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
+
+from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next.sb3 import _buffers, _scores
+from supersuit_next.sb3._steps import Rows, Step, rows_of
+
+Stock: TypeAlias = Callable[..., Any]  # SB3's own function, which each wrapper gets first
+
+_known_buffers: set[type] = {
+    buffers.ReplayBuffer,
+    buffers.DictReplayBuffer,
+    buffers.NStepReplayBuffer,
+}
+_rollouts: WeakKeyDictionary[Any, _buffers.Rollout] = WeakKeyDictionary()  # by buffer: its latest
+
+
+def install() -> None:
+    """Wrap SB3's functions. The adapter's module calls this once, as it is imported."""
+    rollout_buffers: list[type] = [buffers.RolloutBuffer, buffers.DictRolloutBuffer]
+    collectors: list[type] = [OnPolicyAlgorithm]
+    evaluators: list[Any] = [evaluation.evaluate_policy]
+    if find_spec("sb3_contrib"):
+        from sb3_contrib import MaskablePPO, RecurrentPPO
+        from sb3_contrib.common.maskable import buffers as maskable
+        from sb3_contrib.common.maskable.evaluation import evaluate_policy
+        from sb3_contrib.common.recurrent import buffers as recurrent
+
+        rollout_buffers += [maskable.MaskableRolloutBuffer, maskable.MaskableDictRolloutBuffer]
+        rollout_buffers += [recurrent.RecurrentRolloutBuffer, recurrent.RecurrentDictRolloutBuffer]
+        collectors += [MaskablePPO, RecurrentPPO]
+        evaluators += [evaluate_policy]
+    _known_buffers.update(rollout_buffers)
+    table: list[tuple[list[type], str, Stock]] = [
+        ([BaseAlgorithm], "_init_callback", _add_follower),
+        (collectors, "collect_rollouts", _collect_rollout),
+        ([buffers.RolloutBuffer], "compute_returns_and_advantage", _compute_advantages),
+        (rollout_buffers, "get", _minibatches),
+        ([OffPolicyAlgorithm], "collect_rollouts", _collect_replay),
+        ([OffPolicyAlgorithm], "_store_transition", _store_transition),
+        ([buffers.ReplayBuffer, buffers.DictReplayBuffer], "sample", _sample),
+        ([OnPolicyAlgorithm, OffPolicyAlgorithm], "dump_logs", _dump_logs),
+        ([callbacks.EvalCallback], "_init_callback", _allow_ragged_results),
+        ([VecNormalize], "reset", _reset_normalize),
+        ([VecNormalize], "step_wait", _step_normalize),
+        ([VecMonitor], "step_wait", _step_monitor),
+        ([VecFrameStack], "reset", _reset_frame_stack),
+        ([VecFrameStack], "step_wait", _step_frame_stack),
+    ]
+    for kinds, name, wrapper in table:
+        for kind in kinds:
+            setattr(kind, name, _wrapped(getattr(kind, name), wrapper))
+    for function in evaluators:
+        _wrap_in_place(function, _evaluate_policy)
+
+
+def _wrapped(stock: Stock, wrapper: Stock) -> Stock:
+    @functools.wraps(stock)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(stock, *args, **kwargs)
+
+    return method
+
+
+def _wrap_in_place(function: Any, wrapper: Stock) -> None:
+    """Change the function object itself, which scripts may have imported by name before us."""
+
+    def forward(*args: Any, _wrapper: Stock, **kwargs: Any) -> Any:
+        return _wrapper(*args, **kwargs)
+
+    stock = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    stock.__kwdefaults__, stock.__annotations__ = function.__kwdefaults__, function.__annotations__
+    function.__code__, function.__wrapped__ = forward.__code__, stock
+    function.__kwdefaults__ = {"_wrapper": functools.partial(wrapper, stock)}
+
+
+# Models and their buffers
+
+
+class _Follower(callbacks.BaseCallback):
+    """Passes on what the adapter knows of each step, before any other callback sees that step."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__()
+        self._rows = rows
+
+    def _on_training_start(self) -> None:
+        model, rows = self.model, self._rows
+        _buffers.forget_earlier_games(_buffer_of(model), rows.last_step)
+        # A game's agents finish in the order of their rows, so fewer would leave out the first.
+        episodes: Any = model.ep_info_buffer
+        if rows.width > 1 and episodes.maxlen < model.n_envs:
+            model.ep_info_buffer = deque(episodes, maxlen=model.n_envs)
+        self._log_unplayed()
+
+    def _on_rollout_start(self) -> None:
+        _rollouts.pop(_buffer_of(self.model), None)
+
+    def _on_step(self) -> bool:
+        model: Any = self.model
+        step, buffer = self._rows.last_step, _buffer_of(model)
+        if not step.is_plain and type(buffer) not in _known_buffers:
+            raise VecEnvTypeError(
+                f"Some rows hold padding, which a {type(buffer).__name__} would store as "
+                "experience. If agents fall early or join late, make the env with "
+                'finish="together". If they wait, or if crashed envs are restarted, use the '
+                "model's default buffer."
+            )
+        if isinstance(model, OnPolicyAlgorithm):
+            if buffer not in _rollouts:
+                _rollouts[buffer] = _buffers.Rollout(buffer)
+            _rollouts[buffer].add(step)
+        if not step.is_plain and "lstm_states" in self.locals:
+            _hold_lstm_states(model, self.locals["lstm_states"], ~step.chose)
+        if teams := self._rows.teams:
+            for row in np.flatnonzero(self.locals["dones"]).tolist():
+                if "episode" in (info := self.locals["infos"][row]):
+                    info["episode"]["team"] = teams[row]
+        self._log_unplayed()
+        return True
+
+    def _log_unplayed(self) -> None:
+        step, episodes = self._rows.last_step, self.model.ep_info_buffer
+        if step.unplayed and episodes is not None and self._is_monitored:
+            episodes.extend({"r": game.reward, "l": 0, "t": 0.0} for game in step.unplayed)
+            self._rows.last_step = step._replace(unplayed=())  # the next `learn` may see it too
+
+    @functools.cached_property
+    def _is_monitored(self) -> bool:
+        return _scores.is_monitored(self.training_env)
+
+
+def _buffer_of(model: Any) -> Any:
+    return model.rollout_buffer if isinstance(model, OnPolicyAlgorithm) else model.replay_buffer
+
+
+def _hold_lstm_states(model: Any, new_states: Any, idle: Any) -> None:
+    """Undo the step for idle rows, so that memory lasts through a wait and ends with a life."""
+    rows = torch.as_tensor(idle, device=model.device)
+    goes_on = torch.as_tensor(model._last_episode_starts[idle] == 0, device=model.device)
+    for new_pair, old_pair in zip(new_states, model._last_lstm_states, strict=True):
+        for new, old in zip(new_pair, old_pair, strict=True):
+            new[:, rows] = old[:, rows] * goes_on[:, None]
+
+
+def _add_follower(stock: Stock, model: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+        if rows := rows_of(model.env):
+            if isinstance(callback, list):
+                callback = callbacks.CallbackList(callback)
+            elif not isinstance(callback, callbacks.BaseCallback):
+                callback = callbacks.ConvertCallback(callback)
+            callback = [_Follower(rows), callback]
+        elif (buffer := getattr(model, "rollout_buffer", None)) in _rollouts:  # after `set_env`
+            del _rollouts[buffer]
+    return stock(model, callback, *args, **kwargs)
+
+
+def _padded_rollout(buffer: Any) -> _buffers.Rollout | None:
+    rollout = _rollouts.get(buffer)
+    return None if rollout is None or rollout.is_plain else rollout
+
+
+def _collect_rollout(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """SB3 trains after each rollout, so one with no real transition is followed by another."""
+    while goes_on := stock(model, *args, **kwargs):
+        if not (rollout := _padded_rollout(model.rollout_buffer)) or not rollout.is_empty:
+            break
+        model.rollout_buffer.generator_ready = True  # as after an update
+        if model.num_timesteps >= model._total_timesteps:
+            return False
+    return goes_on
+
+
+def _compute_advantages(stock: Stock, buffer: Any, last_values: Any, dones: Any) -> None:
+    if rollout := _padded_rollout(buffer):
+        rollout.compute_advantages(buffer, last_values.cpu().numpy().flatten(), dones)
+    else:
+        stock(buffer, last_values, dones)
+
+
+def _minibatches(stock: Stock, buffer: Any, batch_size: int | None = None) -> Any:
+    rollout = _padded_rollout(buffer)
+    return rollout.minibatches(buffer, batch_size) if rollout else stock(buffer, batch_size)
+
+
+def _collect_replay(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """Likewise, go on until the replay buffer has a real transition."""
+    result = stock(model, *args, **kwargs)
+    while result.continue_training and _buffers.has_only_padding(model.replay_buffer):
+        if model.num_timesteps >= model._total_timesteps:
+            return result._replace(continue_training=False)
+        result = stock(model, *args, **kwargs)
+    return result
+
+
+def _store_transition(
+    stock: Stock, model: Any, replay_buffer: Any, *args: Any, **kwargs: Any
+) -> None:
+    add = functools.partial(stock, model, replay_buffer, *args, **kwargs)
+    step = _last_step(model.env)
+    if _buffers.KEPT in vars(replay_buffer) or (step and not step.is_plain):
+        _buffers.store(replay_buffer, step, add)
+    else:
+        add()
+
+
+def _sample(stock: Stock, buffer: Any, batch_size: int, env: Any = None) -> Any:
+    if _buffers.KEPT in vars(buffer):
+        return _buffers.sample(buffer, batch_size, env)
+    return stock(buffer, batch_size, env)
+
+
+# Logs and scores
+
+
+def _dump_logs(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> None:
+    if rows_of(model.env):
+        _scores.log_teams(model)
+    stock(model, *args, **kwargs)
+
+
+def _evaluate_policy(stock: Stock, /, *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(stock).bind(*args, **kwargs)
+    if rows := rows_of(call.arguments["env"]):
+        call.apply_defaults()
+        return _scores.evaluate_policy(rows, **call.arguments)
+    return stock(*args, **kwargs)
+
+
+def _allow_ragged_results(stock: Stock, callback: Any) -> None:
+    """Where some agents may never join, evaluations differ in their numbers of episodes."""
+    if rows_of(callback.eval_env):
+        for name in ("evaluations_results", "evaluations_length", "evaluations_successes"):
+            setattr(callback, name, _scores.Ragged(getattr(callback, name)))
+    stock(callback)
+
+
+# SB3's wrappers
+
+
+def _last_step(env: Any) -> Step | None:
+    return rows.last_step if (rows := rows_of(env)) else None
+
+
+def _on_result(stock: Stock, wrapper: Any, result: Any, **attributes: Any) -> Any:
+    """Run a wrapper's own `reset` or `step_wait`, as if the env inside it had returned `result`."""
+    attributes["venv"] = SimpleNamespace(reset=lambda: result, step_wait=lambda: result)
+    own = {name: vars(wrapper)[name] for name in attributes}
+    vars(wrapper).update(attributes)
+    try:
+        return stock(wrapper)
+    finally:
+        vars(wrapper).update(own)
+
+
+def _average_live_rows(wrapper: Any, observations: Any, step: Step) -> None:
+    if wrapper.training and wrapper.norm_obs and (live := step.live).any():
+        if isinstance(observations, dict):
+            for key, statistics in wrapper.obs_rms.items():
+                statistics.update(observations[key][live])
+        else:
+            wrapper.obs_rms.update(observations[live])
+
+
+def _reset_normalize(stock: Stock, wrapper: Any) -> Any:
+    if not (rows := rows_of(wrapper)):
+        return stock(wrapper)
+    observations = wrapper.venv.reset()
+    if rows.last_step.live.all():
+        return _on_result(stock, wrapper, observations)
+    _average_live_rows(wrapper, observations, rows.last_step)
+    return _on_result(stock, wrapper, observations, training=False)
+
+
+def _step_normalize(stock: Stock, wrapper: Any) -> Any:
+    if not (rows := rows_of(wrapper)):
+        return stock(wrapper)
+    observations, rewards, dones, _ = result = wrapper.venv.step_wait()
+    if (step := rows.last_step).is_plain:
+        return _on_result(stock, wrapper, result)
+    _average_live_rows(wrapper, observations, step)
+    if wrapper.training:
+        discounts = np.where(step.acted, wrapper.gamma, 1)
+        wrapper.returns = wrapper.returns * discounts + np.where(step.played, rewards, 0)
+        # A waiting agent's transition ends when it is about to act again.
+        if (ended := step.played & (dones | step.live)).any():
+            wrapper.ret_rms.update(wrapper.returns[ended])
+    return _on_result(stock, wrapper, result, training=False)
+
+
+def _step_monitor(stock: Stock, wrapper: Any) -> Any:
+    if not (rows := rows_of(wrapper)):
+        return stock(wrapper)
+    observations, rewards, dones, infos = result = wrapper.venv.step_wait()
+    if (step := rows.last_step).is_plain:
+        return _on_result(stock, wrapper, result)
+    wrapper.episode_lengths -= ~step.acted  # SB3 adds one to every row
+    real = observations, np.where(step.earned, rewards, 0), dones & step.played, infos
+    infos = _on_result(stock, wrapper, real)[3]
+    wrapper.episode_returns[dones] = wrapper.episode_lengths[dones] = 0
+    return observations, rewards, dones, infos
+
+
+def _frame_stacks(wrapper: Any) -> Iterator[Any]:
+    """SB3's array of stacked frames, or one for each key. A step puts a new array in its place."""
+    stack = wrapper.stacked_obs
+    parts = getattr(stack, "sub_stacked_observations", {"": stack})
+    return (part.stacked_obs for part in parts.values())
+
+
+def _reset_frame_stack(stock: Stock, wrapper: Any) -> Any:
+    observations = stock(wrapper)
+    if step := _last_step(wrapper):
+        for frames in _frame_stacks(wrapper):
+            frames[~step.live] = 0
+    return observations
+
+
+def _step_frame_stack(stock: Stock, wrapper: Any) -> Any:
+    before = list(_frame_stacks(wrapper))
+    _, _, dones, _ = result = stock(wrapper)
+    if (step := _last_step(wrapper)) and not step.is_plain:
+        keeps_frames = step.waits > dones
+        for frames, earlier in zip(_frame_stacks(wrapper), before, strict=True):
+            frames[~step.live] = 0
+            frames[keeps_frames] = earlier[keeps_frames]
+    return result
