@@ -3,7 +3,7 @@
 import hashlib
 import random
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,23 +37,27 @@ def derive(seed: int, index: int) -> int:
 
 def mix(*parts: int | str) -> int:
     """A seed below 2**31 that depends on all of `parts` and nothing else."""
-    digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
-    return int.from_bytes(digest, "little") >> 1
+    return _hashed(repr(parts).encode())
 
 
-def game_seeds(games: Iterable[tuple[int, int, int]]) -> list[int]:
-    """`mix(root, copy, number)` for each game, about twice as quickly.
+def game_seed(game: tuple[int, int, int]) -> int:
+    """`mix(root, copy, number)`, about twice as quickly.
 
     A copy's games are numbered from its last seeded reset, whose seed is the `root`. Saved states
     go on with these seeds, so they must never change.
     """
-    digests = []
-    for game in games:
-        hasher = _HASHER.copy()
-        hasher.update(b"(%d, %d, %d)" % game)
-        digests.append(hasher.digest())
-    seeds: list[int] = (np.frombuffer(b"".join(digests), "<u4") >> 1).tolist()
-    return seeds
+    return _hashed(b"(%d, %d, %d)" % game)
+
+
+def policy_seed(game: tuple[int, int]) -> int:
+    """A seed below 2**62 for the policies that play a game, from its seed and its number."""
+    return _hashed(b"('high', %d, %d)" % game) << 31 | _hashed(b"('low', %d, %d)" % game)
+
+
+def _hashed(text: bytes) -> int:
+    hasher = _HASHER.copy()
+    hasher.update(text)
+    return int.from_bytes(hasher.digest(), "little") >> 1
 
 
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:

@@ -16,9 +16,8 @@ from supersuit_next._core.info_table import InfoTable, merge
 from supersuit_next._core.infos import InfoBatch, batch_table
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.options import Settings
-from supersuit_next._core.seeds import seed_array
 from supersuit_next._core.states import State
-from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.episodes import Episodes, SeedColumn
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
 
@@ -64,8 +63,6 @@ class Batcher:
         self._in_game = [~each for each in self._everyone] if layout.may_wait else []
         self._own_keys = (*_OURS, "alive") if buffers.teams[0].lives else _OURS
         self._reserved = frozenset(self._own_keys) | {f"_{key}" for key in self._own_keys}
-        self._seeds_shown: list[int | None] = []
-        self._seed_columns: list[tuple[NDArray[Any], NDArray[np.bool_]]] = []  # by team
         self._warned: set[str] = set()
         self.mode = settings.autoreset_mode
         self.resets_partly = False
@@ -225,11 +222,8 @@ class Batcher:
             marks = self._by_row(index, restarted)[rows]
             infos["restarted"], infos["_restarted"] = marks, marks.copy()
         if self._episodes:
-            if self._episodes.seeds != self._seeds_shown:  # they change only as games begin
-                self._seeds_shown = shown = list(self._episodes.seeds)
-                self._seed_columns = [self._seed_column(shown, i) for i in range(len(self.teams))]
-            seeds, seeded = self._seed_columns[index]
-            infos["episode_seed"], infos["_episode_seed"] = seeds[rows].copy(), seeded[rows].copy()
+            column = self._episodes.seed_column()
+            infos["episode_seed"], infos["_episode_seed"] = self._seed_rows(column, index, rows)
         if stepped and same_step and np.count_nonzero(self._buffers[index].finished[rows]):
             self._add_finals(index, infos, finals, rows)
         return infos
@@ -247,22 +241,18 @@ class Batcher:
         final_obs[finished] = np.fromiter(values, object, len(values))
         final_info = self._batch(index, tables, rows) if tables else InfoBatch()
         if self._episodes:
-            by_copy = list(self._episodes.seeds)
-            for copy in self.began:
-                by_copy[copy] = self._episodes.earlier_seeds[copy]
-            seeds, seeded = self._seed_column(by_copy, index)
-            final_info["episode_seed"] = seeds[rows] * finished
-            final_info["_episode_seed"] = seeded[rows] & finished
+            seeds, seeded = self._seed_rows(self._episodes.seed_column(self.began), index, rows)
+            final_info["episode_seed"] = seeds * finished
+            final_info["_episode_seed"] = seeded & finished
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
-    def _seed_column(self, seeds: list[Any], index: int) -> tuple[NDArray[Any], Flags]:
-        """Spread each copy's seed, or None, over a team's rows, and flag the rows with a seed."""
-        seeded, width = self._everyone[index], len(self.teams[index].agents)
-        if None in seeds:
-            seeded = np.array([seed is not None for seed in seeds]).repeat(width)
-            seeds = [seed or 0 for seed in seeds]
-        return seed_array(seeds).repeat(width), seeded
+    def _seed_rows(self, column: SeedColumn, index: int, rows: Index) -> list[NDArray[Any]]:
+        """Spread each copy's seed, and whether it has one, over these rows of a team."""
+        width = len(self.teams[index].agents)
+        if isinstance(rows, slice):
+            return [each.repeat(width) for each in column]
+        return [each[rows // width] for each in column]
 
     def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
         """The env's own infos for these rows of a team."""
@@ -303,7 +293,9 @@ class MoveLog(Batcher):
     ) -> None:
         super().__init__(layout, buffers, settings, episodes)
         self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
-        self._places_from_one = np.arange(1, len(layout.agents) + 1)
+        rows = np.arange(len(self._acting[0]))
+        self._rows_by_copy = rows.reshape(layout.num_copies, -1)
+        self._copy_of_row, self._place_of_row = divmod(rows, len(layout.agents))
         self.replies: list[Reply] = []
         self.restarted: list[int] = []
         self.returned: Sequence[int] | None = None
@@ -319,16 +311,18 @@ class MoveLog(Batcher):
         """Take in the steps of some copies, or of all. Raise the first error of any."""
         self.replies, self.restarted = self._sum_up(steps)
         self.returned = copies
-        chosen = ALL if copies is None else np.array(copies, np.intp)
-        shape = len(self.to_move), -1
-        acts = self._buffers[0].acts_next.reshape(shape)[chosen]
+        acts, (acting,), (acted,) = self._buffers[0].acts_next, self._acting, self._acted
+        rows: Index = ALL
+        if copies is not None:
+            chosen = np.fromiter(copies, np.intp, len(copies))
+            rows = self._rows_by_copy.take(chosen, 0).ravel()
         # A player waits between its turns, so here `_acted` is whether it has moved in this game.
-        acting, acted = self._acting[0].reshape(shape), self._acted[0].reshape(shape)
         if stepped:
-            acted[chosen] |= acting[chosen]
-        acting[chosen] = acts
+            acted[rows] |= acting[rows]
+        acting[rows] = acts[rows]
         if self.began:
-            acted[self.began] = False
-        # At most one player of a copy acts next, so this gives its place, or -1 if none does.
-        self.to_move[chosen] = acts.dot(self._places_from_one) - 1
+            acted[self._rows_by_copy.take(self.began, 0)] = False
+        movers = acting.nonzero()[0]  # at most one player of a copy acts next
+        self.to_move.fill(-1)
+        self.to_move[self._copy_of_row.take(movers)] = self._place_of_row.take(movers)
         return []

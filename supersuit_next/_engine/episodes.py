@@ -2,16 +2,26 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import CopySpec
 from supersuit_next._core.options import AutoresetOptions, Settings, dict_per_copy
-from supersuit_next._core.seeds import derive, entropy, game_seeds, mix, per_copy
+from supersuit_next._core.seeds import derive, entropy, game_seed, per_copy, policy_seed, seed_array
 from supersuit_next._core.states import State
 from supersuit_next._shard.commands import EnvOptions, NewGame
+
+
+class SeedColumn(NamedTuple):
+    """A seed or None for each copy, as arrays."""
+
+    seeds: NDArray[Any]  # 0 stands for None
+    is_seeded: NDArray[np.bool_]
 
 
 class Episodes:
@@ -43,6 +53,7 @@ class Episodes:
         self._reseeds = [reseeds] * num_copies
         self.seeds: list[int | None] = [None] * num_copies
         self.earlier_seeds = list(self.seeds)
+        self._column: SeedColumn | None = None  # `seeds` as arrays, until that must be made anew
         fresh = entropy()
         self.roots = [derive(fresh, copy) for copy in range(num_copies)]
         self.numbers = [-1] * num_copies
@@ -84,7 +95,7 @@ class Episodes:
         return self._next_game(copy, None if options is None else dict(options))
 
     def begin(
-        self, copies: Iterable[int], seeds: Iterable[int | None], plans: Mapping[int, NewGame]
+        self, copies: Sequence[int], seeds: Sequence[int | None], plans: Mapping[int, NewGame]
     ) -> None:
         """Record that games began with these seeds. Those not in `plans` are shard autoresets."""
         for copy, seed in zip(copies, seeds, strict=True):
@@ -95,6 +106,8 @@ class Episodes:
             self.earlier_seeds[copy] = self.seeds[copy]
             if seed is not None or self._settings.reseed_episodes:
                 self.seeds[copy] = seed
+        if self._column is not None and not _set_seeds(self._column, copies, seeds):
+            self._column = None
 
     def skip_seeds(self, copies: Iterable[int]) -> None:
         """Skip the next seed of copies that raised. If a reset raised, its seed might again."""
@@ -108,8 +121,19 @@ class Episodes:
     def game_seed(self, copy: int) -> int:
         """A seed for the policies that play the copy's game. Replaying the game gives the same."""
         has_own_seed = self._settings.reseed_episodes and self._reseeds[copy]
-        parts = self.seeds[copy] or 0, 0 if has_own_seed else self.numbers[copy]
-        return mix("high", *parts) << 31 | mix("low", *parts)
+        return policy_seed((self.seeds[copy] or 0, 0 if has_own_seed else self.numbers[copy]))
+
+    def seed_column(self, earlier_in: Sequence[int] = ()) -> SeedColumn:
+        """`seeds`, with `earlier_seeds` for some copies. The caller must not keep or change it."""
+        if self._column is None:
+            self._column = _seed_column(self.seeds)
+        if not earlier_in:
+            return self._column
+        earlier = [self.earlier_seeds[copy] for copy in earlier_in]
+        if _set_seeds(column := SeedColumn(*map(np.copy, self._column)), earlier_in, earlier):
+            return column
+        by_copy = dict(zip(earlier_in, earlier, strict=True))
+        return _seed_column([by_copy.get(copy, seed) for copy, seed in enumerate(self.seeds)])
 
     def save(self) -> State:
         """Each copy's seeds and its count of games."""
@@ -124,6 +148,7 @@ class Episodes:
         """Restore what `save` returned."""
         self.seeds, self.earlier_seeds = state["seeds"], state["earlier_seeds"]
         self.roots, self.numbers = state["roots"], state["numbers"]
+        self._column = None
 
     def _with_seed(self, copy: int, seed: int | None, options: EnvOptions | None) -> NewGame:
         """The game for a seed that the user gave. None leaves this and later games unseeded."""
@@ -138,8 +163,22 @@ class Episodes:
         if number == 0:
             seed = root if self._draws_first_seeds else None
         else:
-            seed = game_seeds([(root, copy, number)])[0] if reseeds else None
+            seed = game_seed((root, copy, number)) if reseeds else None
         return NewGame(seed, options, root, number, reseeds)
+
+
+def _seed_column(seeds: Sequence[int | None]) -> SeedColumn:
+    is_seeded = np.array([seed is not None for seed in seeds])
+    return SeedColumn(seed_array([seed or 0 for seed in seeds]), is_seeded)
+
+
+def _set_seeds(column: SeedColumn, copies: Sequence[int], seeds: Sequence[Any]) -> bool:
+    """Change some copies' seeds, and say so, if old and new are all that an int64 holds."""
+    if column.seeds.dtype != np.int64 or None in seeds or max(seeds, default=0) >= 2**63:
+        return False
+    chosen = np.array(copies, np.intp)
+    column.seeds[chosen], column.is_seeded[chosen] = seeds, True
+    return True
 
 
 def inherited_options(specs: Sequence[CopySpec]) -> dict[str, Any]:

@@ -114,6 +114,8 @@ class Scheduler:
 
     def by_shard(self, copies: Iterable[int]) -> list[tuple[int, list[int]]]:
         """Group copies by the shard that holds them, which `split` shared out evenly."""
+        if len(self.shards) == 1:
+            return [(0, own)] if (own := list(copies)) else []
         groups: dict[int, list[int]] = {}
         count, total = len(self.shards), self.shards[-1].stop
         for copy in copies:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from supersuit_next._core.seeds import game_seeds
+from supersuit_next._core.seeds import game_seed
 from supersuit_next._shard.commands import NewGame
 
 
@@ -10,7 +10,7 @@ class AutoresetSeeds:
     """Counts each copy's games from the last one that the caller began."""
 
     def __init__(self) -> None:
-        # By copy: the arguments of `game_seeds` for its current game, which are the root seed, the
+        # By copy: the arguments of `game_seed` for its current game, which are the root seed, the
         # copy and the game's number. It is None for a copy whose autoresets get no seed.
         self._games: dict[int, tuple[int, int, int] | None] = {}
 
@@ -26,9 +26,10 @@ class AutoresetSeeds:
 
     def advance(self, copies: Sequence[int]) -> dict[int, int | None]:
         """Count another game in each copy, and return its seed. Forgotten copies are left out."""
-        seeds: dict[int, int | None] = {copy: None for copy in copies if copy in self._games}
-        current = filter(None, map(self._games.get, seeds))
-        if following := {copy: (root, copy, number + 1) for root, copy, number in current}:
-            self._games.update(following)
-            seeds.update(zip(following, game_seeds(following.values()), strict=True))
+        seeds: dict[int, int | None] = {}
+        for copy in filter(self._games.__contains__, copies):
+            seeds[copy] = None
+            if game := self._games[copy]:
+                self._games[copy] = game = (game[0], copy, game[2] + 1)
+                seeds[copy] = game_seed(game)
         return seeds
