@@ -20,7 +20,7 @@ from supersuit_next._core.batch import WHOLE_STEP, Batch, Facts, Flags
 from supersuit_next._core.errors import VecEnvStateError, VecEnvTypeError
 from supersuit_next._core.infos import register_infos_with_torch
 from supersuit_next._core.options import ResetOptions
-from supersuit_next._core.stacks import is_users, nearest, vector_layers
+from supersuit_next._core.stacks import has_own, is_users, nearest, vector_layers
 from supersuit_next._core.states import State
 from supersuit_next._vector.handle import EnvHandle
 
@@ -176,7 +176,8 @@ def handle_of(envs: Any) -> EnvHandle:
 
 def stepper_of(envs: Any) -> Stepper:
     """What steps a vector env of this library through all its wrappers, whoever wrote them."""
-    if isinstance(envs, Stepped) and not any(is_users(envs, name) for name in _METHODS):
+    methods = (name for name in _METHODS if has_own(envs, name))  # a wrapper forwards the others
+    if isinstance(envs, Stepped) and not any(is_users(envs, name) for name in methods):
         return envs._stepper
     return ForeignStepper(envs)
 
