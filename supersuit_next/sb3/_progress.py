@@ -13,6 +13,7 @@ from stable_baselines3.common.save_util import recursive_getattr
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.states import State, damaged, require_like
 from supersuit_next._resume.wrapper_memory import Memory
+from supersuit_next.sb3._buffers import KEPT
 
 # SB3's attributes that change as a run goes on. An object need not have them all.
 _PROGRESS: dict[type, str] = {
@@ -31,7 +32,6 @@ _PROGRESS: dict[type, str] = {
     noise.OrnsteinUhlenbeckActionNoise: "noise_prev",
 }
 _REPLAYED = "observations next_observations actions rewards dones timeouts"
-_PADDING = "supersuit_next"  # the attribute of a buffer in which `_hook.py` keeps its records
 
 
 def progress(thing: Any) -> Any:
@@ -106,7 +106,7 @@ class Buffer:
     def __init__(self, model: Any) -> None:
         self._replays = hasattr(model, "replay_buffer")
         self._buffer = model.replay_buffer if self._replays else model.rollout_buffer
-        self._memory = Memory(self._buffer, _is_covered, "replay buffer", saved_apart=[_PADDING])
+        self._memory = Memory(self._buffer, _is_covered, "replay buffer", saved_apart=[KEPT])
 
     def identity(self) -> State:
         """What must be equal where it is saved and loaded."""
@@ -120,7 +120,7 @@ class Buffer:
         buffer, replay = self._buffer, None
         if self._replays:
             replay = {"pos": buffer.pos, "full": buffer.full, "memory": self._memory.save()}
-        return {"padding": vars(buffer).get(_PADDING), "replay": replay}
+        return {"padding": vars(buffer).get(KEPT), "replay": replay}
 
     def filled(self, saved: State) -> list[NDArray[Any]]:
         """Views of the parts of the replay buffer that are in use in the saved state."""
@@ -147,9 +147,9 @@ class Buffer:
             self._memory.load(saved["replay"]["memory"])
         else:
             buffer.reset()
-        vars(buffer).pop(_PADDING, None)
+        vars(buffer).pop(KEPT, None)
         if saved["padding"] is not None:
-            vars(buffer)[_PADDING] = saved["padding"]
+            vars(buffer)[KEPT] = saved["padding"]
 
     def _arrays(self) -> list[tuple[str, NDArray[Any]]]:
         arrays = []

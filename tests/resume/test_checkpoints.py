@@ -20,6 +20,8 @@ from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNo
 import supersuit_next as sn
 from tests.resume.test_vector_env import Levels
 from tests.shard.test_real_envs import factory_of
+from tests.shard.test_waiting import waits
+from tests.toys import Toy
 
 SETTINGS = {"n_steps": 4, "batch_size": 12, "n_epochs": 2, "seed": 0, "device": "cpu"}
 ROLLOUT = 4 * 6
@@ -111,22 +113,27 @@ def test_a_file_with_a_hard_link_is_not_written_over_either(tmp_path):
     assert best.read_bytes() == before != path.read_bytes()
 
 
+def six_rows(game):
+    options = {"num_copies": 3, "split_agents": True} if game is waits else {"num_copies": 2}
+    return sn.sb3.make_vec(game, resumable=True, **options)
+
+
 def replaying(kind=DQN, game=Levels, **settings):
     settings = {"buffer_size": 60, "learning_starts": 6, "batch_size": 4, "seed": 0} | settings
-    envs = sn.sb3.make_vec(game, 2, resumable=True)
-    return kind("MlpPolicy", envs, policy_kwargs={"net_arch": [4]}, device="cpu", **settings)
+    small = {"net_arch": [4]}
+    return kind("MlpPolicy", six_rows(game), policy_kwargs=small, device="cpu", **settings)
 
 
 def on_policy(kind=PPO, game=Levels, **settings):
-    return kind("MlpPolicy", sn.sb3.make_vec(game, 2, resumable=True), seed=0, **settings)
+    return kind("MlpPolicy", six_rows(game), seed=0, **settings)
 
 
 Steered = partial(Levels, action_space=spaces.Box(-1, 1, (2,)))
 DRIFT = partial(OrnsteinUhlenbeckActionNoise, np.zeros(2), np.ones(2))
 SAVED_IN_A_CALLBACK = {
     "gSDE": partial(on_policy, PPO, Steered, n_steps=4, batch_size=24, n_epochs=1, use_sde=True),
-    "rollouts of one step": partial(on_policy, A2C, n_steps=1),
-    "DQN": partial(replaying, train_freq=1, exploration_fraction=0.9),
+    "rollouts of one step": partial(on_policy, A2C, waits, n_steps=1),
+    "DQN": partial(replaying, game=waits, train_freq=1, exploration_fraction=0.9),
     "TD3": lambda: replaying(TD3, Steered, action_noise=DRIFT()),
 }
 
@@ -216,7 +223,7 @@ def test_a_replay_buffer_that_cannot_be_saved_is_refused(tmp_path):
             super().__init__(*args, **kwargs)
             self.tree = []
 
-    model = replaying(replay_buffer_class=Prioritised).learn(ROLLOUT)
+    model = replaying(game=Toy, replay_buffer_class=Prioritised).learn(ROLLOUT)
     with pytest.raises(
         TypeError, match=r"replay buffer Prioritised, because its 'tree'.*get_state"
     ):

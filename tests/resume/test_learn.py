@@ -18,8 +18,9 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import supersuit_next as sn
 from tests.engine.faults.helpers import ROOT
-from tests.resume.test_checkpoints import DRIFT, Steered, weights
+from tests.resume.test_checkpoints import DRIFT, Steered, six_rows, weights
 from tests.resume.test_vector_env import Levels
+from tests.shard.test_waiting import waits
 
 TOTAL, EVERY = 120, 24  # a step of the env is 6
 Nested = partial(Levels, observation_space=spaces.Dict(a=spaces.Box(-1, 1, (2,))))
@@ -30,7 +31,7 @@ def falling(left):
 
 
 def build(kind, game=Levels, wrap=lambda envs: envs, policy="MlpPolicy", network=(), **settings):
-    envs = wrap(sn.sb3.make_vec(game, 2, resumable=True))
+    envs = wrap(six_rows(game))
     settings = {"seed": 0, "learning_rate": falling, "device": "cpu"} | settings
     return kind(policy, envs, policy_kwargs={"net_arch": [4], **dict(network)}, **settings)
 
@@ -44,15 +45,16 @@ proximal = partial(build, n_steps=4, batch_size=12, n_epochs=1, clip_range=falli
 replaying = partial(build, buffer_size=66, learning_starts=30, batch_size=4, train_freq=2)
 q_learning = partial(replaying, target_update_interval=42, exploration_fraction=0.9)
 ppo = partial(proximal, PPO)
-MODELS = {
+MODELS = {  # agents die and join late in every game but `waits`
     "PPO with gSDE": partial(ppo, Steered, stacked, use_sde=True),
+    "PPO with waits": partial(ppo, waits, stacked),
     "A2C": partial(build, A2C, n_steps=1),
     "MaskablePPO": partial(proximal, MaskablePPO),
     "RecurrentPPO": partial(
-        proximal, RecurrentPPO, policy="MlpLstmPolicy", network={"lstm_hidden_size": 2}
+        proximal, RecurrentPPO, waits, policy="MlpLstmPolicy", network={"lstm_hidden_size": 2}
     ),
     "DQN": partial(q_learning, DQN, Nested, VecNormalize, "MultiInputPolicy"),
-    "DQN with n steps": partial(q_learning, DQN, n_steps=3),
+    "DQN with n steps": partial(q_learning, DQN, waits, n_steps=3),
     "QRDQN": partial(q_learning, QRDQN, network={"n_quantiles": 3}),
     "SAC with gSDE": partial(replaying, SAC, Steered, use_sde=True),
     "TD3": lambda: replaying(TD3, Steered, action_noise=DRIFT(), policy_delay=3),

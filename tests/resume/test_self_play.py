@@ -116,5 +116,8 @@ def test_another_new_opponent_needs_a_callback_that_brings_it_back(tmp_path):
 
     with pytest.raises(TypeError, match=r"RandomPolicy.*joined during training.*set_state"):
         sn.sb3.learn(against_a_pool(), TOTAL, checkpoint=tmp_path / "a.pt", callback=Every(add))
+    model = on_seats(pool := sn.OpponentPool([sn.RandomPolicy(seed=0)] * 2, weights=[1, 0]))
+    reweight = Every(lambda model: setattr(pool, "weights", [1, 1]))
+    sn.sb3.learn(model, EVERY, checkpoint=tmp_path / "c.pt", callback=reweight)
     resumed, _ = killed_often(against_a_pool, tmp_path / "b.pt", lambda model: [Restoring(add)])
     assert weights(resumed) == weights(against_a_pool().learn(TOTAL, Every(add)))

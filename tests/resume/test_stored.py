@@ -1,5 +1,7 @@
 """What each version stored goes on as the run that wrote it. Never write those files again."""
 
+import shutil
+
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -10,7 +12,7 @@ from tests.resume.runs import shown
 from tests.resume.stored import runs, sticky, unusual
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.usefixtures("no_clock")
 @pytest.mark.parametrize("name", runs.RUNS)
 def test_a_stored_state(name, version):
@@ -28,9 +30,14 @@ def test_a_stored_state(name, version):
     assert ended > 2
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_checkpoint(version):
-    unbroken, resumed = runs.model().learn(5 * runs.ROLLOUT), runs.model(seed=1)
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_checkpoint(version, monkeypatch):
+    with monkeypatch.context() as then:
+        if version < 3:  # those took padding for experience
+            then.setattr("supersuit_next.sb3._hook.rows_of", lambda env: None)
+        unbroken = runs.model().learn(3 * runs.ROLLOUT)
+    unbroken.learn(2 * runs.ROLLOUT, reset_num_timesteps=False)
+    resumed = runs.model(seed=1)
     sn.sb3.load_checkpoint(runs.FOLDER / f"checkpoint_v{version}.pt", resumed)
     assert resumed.num_timesteps == 3 * runs.ROLLOUT
     resumed.learn(2 * runs.ROLLOUT, reset_num_timesteps=False)
@@ -39,6 +46,19 @@ def test_a_stored_checkpoint(version):
     returns = [[info["r"] for info in model.ep_info_buffer] for model in (resumed, unbroken)]
     assert returns[0] == returns[1] != []
     # Another processor than the one that trained the stored weights may round in another way.
+    weights = [model.policy.parameters_to_vector() for model in (resumed, unbroken)]
+    assert_allclose(*weights, atol=1e-5)
+
+
+def test_a_stored_job(tmp_path):
+    unbroken, first = runs.job()
+    unbroken.learn(120, first)
+    resumed, second = runs.job()
+    path = shutil.copy(runs.FOLDER / "job_v3.pt", tmp_path)
+    sn.sb3.learn(resumed, 120, checkpoint=path, callback=second)
+    assert resumed._num_timesteps_at_start == 72
+    assert len(second.pool) == len(first.pool) == 6
+    assert_bytes(resumed.replay_buffer.observations, unbroken.replay_buffer.observations)
     weights = [model.policy.parameters_to_vector() for model in (resumed, unbroken)]
     assert_allclose(*weights, atol=1e-5)
 

@@ -8,6 +8,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from sb3_contrib import RecurrentPPO
+from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 import supersuit_next as sn
@@ -101,9 +103,29 @@ def model(seed=0):
     return RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=small, **settings)
 
 
+class Snapshots(BaseCallback):
+    def _on_step(self):
+        if self.n_calls % 4 == 0:
+            self.pool.add(self.model)
+        return True
+
+
+def job():
+    """An off-policy model in self-play, and its callback."""
+    callback = Snapshots()
+    callback.pool = sn.OpponentPool([sn.RandomPolicy(seed=0)])
+    teams = sn.make_teams(Race, 3, resumable=True, autoreset_mode="SameStep")
+    envs = sn.sb3.SB3VecEnv(teams.view("red", {"blue": callback.pool}))
+    constant = {"exploration_initial_eps": 0.5, "exploration_final_eps": 0.5}
+    small = {"buffer_size": 90, "learning_starts": 6, "policy_kwargs": {"net_arch": []}}
+    return DQN("MlpPolicy", envs, seed=0, device="cpu", **constant, **small), callback
+
+
 if __name__ == "__main__":
     with patch("supersuit_next.wrappers._statistics.time", perf_counter=lambda: 0.0):
         states = {name: played_to_the_stop(name)[0].state_dict() for name in RUNS}
     with (FOLDER / f"states_v{VERSION}.pt").open("xb") as file:  # never over a released one
         torch.save(states, file)
     sn.sb3.save_checkpoint(FOLDER / f"checkpoint_v{VERSION}.pt", model().learn(3 * ROLLOUT))
+    learner, callback = job()
+    sn.sb3.learn(learner, 72, checkpoint=FOLDER / f"job_v{VERSION}.pt", callback=callback)
