@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import VecFrameStack
 
 import supersuit_next as sn
 from supersuit_next.wrappers import FrameStackObservation
@@ -38,6 +39,15 @@ def test_an_agent_keeps_its_memory_and_frames_while_it_waits(finish):
         frozen.policy.notes.clear()
         sn.evaluate(sn.make_teams(waits, **options).view("x", opponent), sn.RandomPolicy(), 2)
         assert frozen.policy.notes == expected
+
+
+def test_sb3s_frame_stack_is_carried_through_a_wait():
+    envs = VecFrameStack(sn.sb3.make_vec(waits, split_agents=True), 3)
+    seen = [envs.reset(), *(envs.step(np.zeros(2, int))[0] for _ in range(3))]
+    frozen = sn.FrozenPolicy(Counting(), envs)
+    sn.evaluate(sn.make_vec(waits, split_agents=True), frozen, 1)
+    expected = [seen[0][1].tolist(), seen[3][1].tolist()]
+    assert [frames for frames, _ in frozen.policy.notes] == expected == [[0, 0, 1], [0, 1, 4]]
 
 
 def test_scores_include_what_is_paid_while_waiting_and_an_ending_while_waiting():

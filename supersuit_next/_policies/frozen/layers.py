@@ -32,13 +32,7 @@ _IF_HARMLESS = (
     "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
     "it or on its class"
 )
-_CURES = {
-    "VecFrameStack": (
-        "An agent's first stacks there can hold earlier padding rows, which are not zeros. Train "
-        "with sn.wrappers.FrameStackObservation under the adapter in its place"
-    ),
-    "NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place",
-}
+_CURES = {"NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place"}
 
 
 class _Effect(Enum):
@@ -225,7 +219,7 @@ def _effect(layer: Any) -> _Effect:
             return _Effect.CARRIED
         return _Effect.UNKNOWN if _is_subclass(layer) else _Effect.NONE
     elif isinstance(layer, sb3.VecFrameStack):
-        return _Effect.CARRIED if _pads_with_zeros(layer.venv) else _Effect.OTHER
+        return _Effect.CARRIED
     else:
         harmless = kind in (sb3.VecMonitor, sb3.VecCheckNan, sb3.VecVideoRecorder)
         harmless |= kind.__module__.startswith("supersuit.")  # its adapter for SB3
@@ -241,14 +235,6 @@ def _is_unknown(layer: Any, effect: _Effect) -> bool:
     unknown = effect is _Effect.UNKNOWN or (effect is _Effect.CARRIED and _is_subclass(layer))
     # Not by `getattr`, because an SB3 wrapper would answer for the one under it.
     return unknown and inspect.getattr_static(layer, "adds_preprocessing", True)
-
-
-def _pads_with_zeros(venv: Any) -> bool:
-    """Whether its padding rows are zeros, which in a `VecFrameStack` look like a new stack."""
-    if origin_of(base_of(venv)) is None:  # it has no padding
-        return True
-    shifted = any(isinstance(x, _sb3().VecNormalize) and x.norm_obs for x in _layers(venv, ""))
-    return not (shifted or any(x.padding.any() for x in SpaceTree(venv.observation_space).leaves))
 
 
 def _is_subclass(layer: Any) -> bool:

@@ -23,10 +23,6 @@ TRAINING = {"autoreset_mode": "SameStep", "reseed_episodes": True}
 tag = partial(simple_tag_v4.parallel_env, max_cycles=6)
 
 
-def zeros(observations):
-    return np.zeros(len(observations), int)
-
-
 class Spy:
     """Plays as a model does, and keeps the set of all the observations and memories of its rows."""
 
@@ -105,13 +101,17 @@ def test_sb3s_own_wrappers_are_carried(space, norm_obs, tmp_path):
 
 
 @pytest.mark.parametrize("order", [None, "first"])
-@pytest.mark.parametrize("space", [IMAGE, spaces.Dict(image=IMAGE, near=spaces.Box(-1, 2, (2,)))])
+@pytest.mark.parametrize("space", [IMAGE, spaces.Dict(image=IMAGE, near=spaces.Box(1, 2, (2,)))])
 def test_sb3s_frame_stack_is_carried_through_births_and_deaths(space, order, tmp_path):
     factory = partial(Toy, lives="random", observation_space=space)
-    envs = vec_env.VecFrameStack(SB3VecEnv(sn.make_vec(factory, **TRAINING)), 3, order)
+    envs = adapter = SB3VecEnv(sn.make_vec(factory, **TRAINING))
+    if isinstance(space, spaces.Dict):  # whose padding is then far from zero
+        envs = vec_env.VecNormalize(adapter, training=False, norm_obs_keys=["near"])
+        envs.obs_rms["near"].mean += 3
+    envs = vec_env.VecFrameStack(envs, 3, order)
     policy, plain, seen = Hasher(sn.make_vec(factory)), factory(), envs.reset()
     sn.FrozenPolicy(policy, envs).save(tmp_path / "a.json")
-    frozen, rows = sn.FrozenPolicy.load(tmp_path / "a.json", policy), envs.venv.vector_env
+    frozen, rows = sn.FrozenPolicy.load(tmp_path / "a.json", policy), adapter.vector_env
     padding = 0
     for _ in range(40):
         if rows.game_began[0]:
@@ -123,10 +123,3 @@ def test_sb3s_frame_stack_is_carried_through_births_and_deaths(space, order, tmp
         padding += 3 - len(actions)
         observations, seen = plain.step(actions)[0], envs.step(expected)[0]
     assert padding > 5
-
-
-def test_but_not_over_padding_that_it_would_show():
-    positive = partial(Toy, observation_space=spaces.Box(1, 2, (2,)))
-    for inner in (vec_env.VecNormalize(sn.sb3.make_vec(Toy)), sn.sb3.make_vec(positive)):
-        with pytest.raises(TypeError, match=r"VecFrameStack.*Observation under the adapter"):
-            sn.FrozenPolicy(zeros, vec_env.VecFrameStack(inner, 2))
