@@ -26,8 +26,6 @@ from supersuit_next._vector.protocol import (
 from supersuit_next._vector.teams import TeamsVecEnv
 from supersuit_next._vector.vector_env import MultiAgentVecEnv
 
-_NOT_THE_ENVS = ("agent_mask", "restarted", "episode_seed")
-
 
 class Transition(NamedTuple):
     """One team's step, as SAME_STEP gives it. Arrays may be views, until the next call."""
@@ -92,8 +90,8 @@ class Transitions:
                 for leaf in (leaf for leaf in tree.leaves if not leaf.fixed):
                     raise VecEnvTypeError(
                         f"{user} holds arrays, but the {kind}{leaf.label} of {team.agents[0]!r} is "
-                        f"{leaf.space}, whose values vary in size. Encode it in a wrapper of the "
-                        f"env, such as {kind}_lambda."
+                        f"{leaf.space}, whose values vary in size. Encode it as an array, in a "
+                        "wrapper of the env."
                     )
 
     def reset(self, seed: Seed, options: ResetOptions) -> list[Batch]:
@@ -162,9 +160,11 @@ class Transitions:
         if not (finished.any() or began.any()):
             return step
         infos = unbatch_infos(step.infos, len(began))
-        own_keys = [key for key in last.facts.info_keys if key not in _NOT_THE_ENVS]
+        ours = {"agent_mask", "restarted", "episode_seed"}
+        ours |= {"alive"} if self.handle.settings.finish == "together" else set()
+        envs_keys = [key for key in last.facts.info_keys if key not in ours]
         for info in (infos[row] for row in np.flatnonzero(finished)):
-            info["final_info"] = {key: info.pop(key) for key in own_keys if key in info}
+            info["final_info"] = {key: info.pop(key) for key in envs_keys if key in info}
             if "episode_seed" in info:
                 info["final_info"]["episode_seed"] = info["episode_seed"]
         if began.any():

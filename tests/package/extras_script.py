@@ -23,6 +23,8 @@ USES = {
         ),
         lambda: sn.compat.SB3VecEnvWrapper,
     ],
+    "skrl": [lambda: sn.skrl],
+    "torchrl": [lambda: sn.torchrl],
     "image": [lambda: sn.resize_v1(pictures(), 2, 2)],
     "video": [
         lambda: sn.wrappers.RecordVideo(sn.make_vec(make), "game.gif"),

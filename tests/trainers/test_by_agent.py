@@ -97,11 +97,15 @@ def team_view(mode):
     return sn.make_teams(MIXED, 3, autoreset_mode=mode).view("blue", sn.RandomPolicy())
 
 
+def together(mode):
+    return sn.make_teams(MIXED, 3, autoreset_mode=mode, finish="together")
+
+
 def batched(mode):
     return sn.make_teams(simple_tag_v4, 3, env_kwargs={"max_cycles": 4}, autoreset_mode=mode)
 
 
-@pytest.mark.parametrize("make", [wrapped_teams, team_view, batched])
+@pytest.mark.parametrize("make", [wrapped_teams, team_view, together, batched])
 def test_both_modes_give_the_same_bytes(make):
     def play(env):
         results, ends = [start(env)], 0
