@@ -11,6 +11,7 @@ nav:
   - How to train:
       - sb3.md
       - trainers.md
+      - torchrl.md
       - teams.md
       - turn-based.md
       - policies.md
@@ -24,6 +25,7 @@ nav:
       - errors.md
       - resuming.md
       - batched.md
+      - simulators.md
       - direct-drive.md
       - ray.md
   - Reference:

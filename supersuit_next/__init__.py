@@ -5,6 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from supersuit_next import _aliases, wrappers
+from supersuit_next._by_agent import ByAgent
 from supersuit_next._concat import concat_vec_envs
 from supersuit_next._core.errors import EnvError, StepTimeoutError, VecEnvError, WorkerError
 from supersuit_next._core.infos import InfoBatch, batch_infos, unbatch_infos
@@ -39,6 +40,7 @@ from supersuit_next._vector.vector_env import MultiAgentVecEnv
 __all__ = [
     "BatchedEnv",
     "BatchedResult",
+    "ByAgent",
     "ConcatVecEnv",
     "DirectDriveDifference",
     "DirectDriveReport",
@@ -79,7 +81,7 @@ _pickles.use_public_names(__name__)
 _sys.meta_path += [_aliases.AliasFinder(), _pickles.MovedModules()]
 
 if _typing.TYPE_CHECKING:
-    from supersuit_next import compat as compat, sb3 as sb3
+    from supersuit_next import compat as compat, sb3 as sb3, skrl as skrl, torchrl as torchrl
     from supersuit_next.compat import (
         DeprecatedWrapper as DeprecatedWrapper,
         concat_vec_envs_v1 as concat_vec_envs_v1,

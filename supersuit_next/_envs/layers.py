@@ -7,10 +7,12 @@ import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
 from supersuit_next._envs.from_gymnasium import FromGymnasium
+from supersuit_next._envs.turns import TakingTurns
 
 MISSING: Any = object()
 
 _ENVS = (ParallelEnv, AECEnv, gymnasium.Env)
+_ADAPTERS = (FromGymnasium, TakingTurns)
 
 
 def layers(env: Any) -> list[Any]:
@@ -33,8 +35,8 @@ def _wrapped_by(env: Any) -> Any:
 def find_attribute(env: Any, name: str, default: Any = MISSING) -> Any:
     """The attribute from the outermost layer that has it, else `default`."""
     found = layers(env)
-    # `FromGymnasium` goes last, so as not to hide the attributes of the env that it adapts.
-    for layer in sorted(found, key=lambda layer: isinstance(layer, FromGymnasium)):
+    # Our adapters go last, so as not to hide the attributes of the env that they adapt.
+    for layer in sorted(found, key=lambda layer: isinstance(layer, _ADAPTERS)):
         value = getattr(layer, name, MISSING)
         # A hand-written wrapper inherits stubs, such as `close`, that hide the env's real methods.
         if inspect.ismethod(value) and value.__func__ is vars(ParallelEnv).get(name):
@@ -50,6 +52,6 @@ def owners(env: Any, name: str) -> list[Any]:
     for layer in layers(env):
         value = inspect.getattr_static(layer, name, MISSING)
         read_only = isinstance(value, property) and value.fset is None
-        if value is not MISSING and not read_only and not isinstance(layer, FromGymnasium):
+        if value is not MISSING and not read_only and not isinstance(layer, _ADAPTERS):
             found.append(layer)
     return found

@@ -9,6 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import gymnasium
+from pettingzoo import AECEnv
+
 from supersuit_next._core.errors import (
     EnvError,
     VecEnvError,
@@ -28,6 +31,7 @@ from supersuit_next._envs.factories import (
     unmarked,
 )
 from supersuit_next._envs.layers import find_attribute, layers
+from supersuit_next._envs.turns import TakingTurns
 from supersuit_next._fast import instances
 from supersuit_next._fast.direct.driver import direct_driver
 from supersuit_next._fast.direct.turns import turn_based_driver
@@ -159,6 +163,9 @@ class BuiltCopies(dict[int, Built]):
         source, inherited = (CopyOfBatch(made, [*copies]), {}) if batched else unwrap(made)
         if not batched:
             self._left_garbage |= source is not made
+            splits = options.get("split_agents") and not isinstance(source, AECEnv)
+            if turn_based and splits and isinstance(source, gymnasium.Env):
+                source = TakingTurns(source)
             check_kind(source, f"Copy {copy}", turn_based=turn_based)
         self._require_new_env(copy, layers(source)[-1])
         try:

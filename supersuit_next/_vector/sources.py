@@ -99,7 +99,8 @@ def _factory(source: Any, local: bool, turn_based: bool) -> Callable[..., Any]:
             raise VecEnvTypeError(f"The module {source.__name__} has no {name}. {cure}.")
         source = getattr(source, name)
     if isinstance(source, _INSTANCES):
-        check_kind(unwrap(source)[0], "The env", turn_based=turn_based)
+        if not isinstance(source, gymnasium.Env):  # whose kind depends on `split_agents`
+            check_kind(unwrap(source)[0], "The env", turn_based=turn_based)
         try:
             return Repeatable(_clone, pickling.dumps(source, stays_here=local))
         except Exception as error:

@@ -36,7 +36,8 @@ def make_turn_based(
 
     Args:
         env: As in `make_vec`, but of a PettingZoo `AECEnv`, or of a `BatchedEnv` whose results have
-            `to_move`. `num_copies`, `num_workers` and `env_kwargs` are as there too.
+            `to_move`. With `split_agents=True`, it may be an env in RLlib's style whose agents move
+            one at a time. `num_copies`, `num_workers` and `env_kwargs` are as in `make_vec`.
         **options: See `Options`. All players share one observation space and one action space, so
             unequal ones need `pad=True`.
     """

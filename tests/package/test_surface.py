@@ -12,7 +12,7 @@ import supersuit_next as sn
 NAMES = {
     "supersuit_next": """
         SeatView TurnBasedVecEnv make_turn_based
-        BatchedEnv BatchedResult Stepping
+        BatchedEnv BatchedResult ByAgent Stepping
         FrozenPolicy OpponentPool RandomPolicy
         ConcatVecEnv DirectDriveDifference DirectDriveReport EnvError Estimate Evaluation InfoBatch
         MultiAgentVecEnv Options Policy ProcConcatVecEnv ReadyBatch ReadyTeams StepTimeoutError
@@ -30,8 +30,10 @@ NAMES = {
         sticky_actions_v0 vec_env_args vectorize_aec_env_v0
     """,
     "supersuit_next.sb3": """
-        SB3VecEnv load_checkpoint make_vec save_checkpoint
+        SB3VecEnv learn load_checkpoint make_vec save_checkpoint
     """,
+    "supersuit_next.skrl": "make_env wrap",
+    "supersuit_next.torchrl": "TorchRLEnv make_env",
     "supersuit_next.wrappers": """
         Change FrameStackObservation MultiAgentVecWrapper NormalizeObservation NormalizeReward
         RecordEpisodeStatistics RecordVideo StepResult TeamsWrapper
@@ -40,6 +42,7 @@ NAMES = {
 OPTIONS = """
     autoreset_mode autoreset_options done_signal copy check step_timeout on_failure max_restarts
     direct pad agent_id split_agents with_state reseed_episodes resumable backend ray_options
+    finish team_reward
 """
 
 

@@ -104,6 +104,53 @@ def test_a_waiting_agent_that_is_truncated_needs_a_last_observation():
         [*of_o(sn.make_vec(factory, split_agents=True), 2)]
 
 
+alternates = partial(
+    Named, ["x", "o", "x", "o", "xo"], [{}, {"o": 2}, {"x": 1}, {"x": 4}, {"x": -1, "o": 1}]
+)
+
+
+def zeros(observations):
+    return np.zeros(len(observations), int)
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+def test_turns_in_rllibs_style(truncates):
+    games = sn.make_turn_based(alternates(truncates), 2, split_agents=True, resumable=True)
+    expected = {"x": [(3, 1), (5, 3)], "o": [(4, 2), (5, 1)]}
+    for seat, steps in expected.items():
+        view = games.view(seat, zeros)
+        view.reset(seed=0)
+        first = view.step([0, 0])
+        view.load_state_dict(view.state_dict())
+        last = view.step([0, 0])
+        assert [(step[0][1, 0], step[1][1]) for step in (first, last)] == steps
+        assert (last[2][1], last[3][1], last[4]["t"][1]) == (not truncates, truncates, 4)
+    assert games.get_attr("t") == (4, 4)
+
+
+def test_a_player_who_is_paid_before_its_first_turn_gets_it(backend):
+    folds = partial(Named, ["x", ""], [{}, {"x": -1, "o": 1}])
+    with sn.make_turn_based(folds, 2, split_agents=True, **backend) as games:
+        games.reset(seed=0)
+        _, rewards, terminated, *_ = games.step([0, 0])
+    assert rewards.tolist() == [[-1, 1]] * 2 and terminated.all()
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "words"),
+    [
+        (waits, {"split_agents": True}, r"one agent to move.*make_vec\(env, split_agents=True\)"),
+        (partial(Named, "xoo", [{}] * 3, True), {"split_agents": True}, "'x' was truncated"),
+    ],
+)
+def test_turns_that_cannot_be_played(game, options, words):
+    with pytest.raises(sn.VecEnvError, match=words):
+        games = sn.make_turn_based(game, **options)
+        games.reset(seed=0)
+        for _ in range(2):
+            games.step([0])
+
+
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_acted_is_the_mask_from_before_the_step(mode):
     factory = partial(Toy, 4, (3, 6), "random")
