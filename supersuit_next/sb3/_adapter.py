@@ -199,9 +199,8 @@ class SB3VecEnv(Adapter):
         """
         (batch,) = self._stepper.recv()
         observations, rewards, terminated, truncated, _, facts, _ = batch
-        dones = np.logical_or(terminated, truncated)  # another library's wrapper may give any type
-        change = batch._replace(terminated=dones, truncated=dones).step_change()
-        self._for_hook.last_step = Step.after_step(change, facts)
+        dones = np.logical_or(terminated, truncated)
+        self._for_hook.last_step = Step.after_step(batch, dones)
         infos, endings = same_step.split_infos(batch.infos, self.num_envs)
         for copy in facts.began:
             self._move_reset_infos(copy, infos, endings, facts.info_keys)

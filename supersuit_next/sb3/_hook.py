@@ -11,7 +11,7 @@ import functools
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
+from contextlib import suppress
 from types import FunctionType, SimpleNamespace
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -43,7 +43,7 @@ def install() -> None:
     rollout_buffers: list[type] = [buffers.RolloutBuffer, buffers.DictRolloutBuffer]
     collectors: list[type] = [OnPolicyAlgorithm]
     evaluators: list[Any] = [evaluation.evaluate_policy]
-    if find_spec("sb3_contrib"):
+    with suppress(ImportError):  # sb3-contrib is optional
         from sb3_contrib import MaskablePPO, RecurrentPPO
         from sb3_contrib.common.maskable import buffers as maskable
         from sb3_contrib.common.maskable.evaluation import evaluate_policy
@@ -138,9 +138,9 @@ class _Follower(callbacks.BaseCallback):
         if not step.is_plain and "lstm_states" in self.locals:
             _hold_lstm_states(model, self.locals["lstm_states"], ~step.chose)
         if teams := self._rows.teams:
-            for row in np.flatnonzero(self.locals["dones"]).tolist():
-                if "episode" in (info := self.locals["infos"][row]):
-                    info["episode"]["team"] = teams[row]
+            for team, info in zip(teams, self.locals.get("infos", ()), strict=False):
+                if "episode" in info:
+                    info["episode"]["team"] = team
         self._log_unplayed()
         return True
 
@@ -240,7 +240,7 @@ def _sample(stock: Stock, buffer: Any, batch_size: int, env: Any = None) -> Any:
 
 
 def _dump_logs(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> None:
-    if rows_of(model.env):
+    if (rows := rows_of(model.env)) and rows.teams:
         _scores.log_teams(model)
     stock(model, *args, **kwargs)
 
@@ -270,9 +270,13 @@ def _last_step(env: Any) -> Step | None:
 
 def _on_result(stock: Stock, wrapper: Any, result: Any, **attributes: Any) -> Any:
     """Run a wrapper's own `reset` or `step_wait`, as if the env inside it had returned `result`."""
-    attributes["venv"] = SimpleNamespace(reset=lambda: result, step_wait=lambda: result)
-    own = {name: vars(wrapper)[name] for name in attributes}
-    vars(wrapper).update(attributes)
+    own = {name: vars(wrapper)[name] for name in ("venv", *attributes)}
+
+    def give() -> Any:
+        wrapper.venv = own["venv"]  # a subclass's other methods may use it
+        return result
+
+    vars(wrapper).update(attributes, venv=SimpleNamespace(reset=give, step_wait=give))
     try:
         return stock(wrapper)
     finally:

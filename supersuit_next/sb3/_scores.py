@@ -130,8 +130,8 @@ class _Tally:
     def count_games(self) -> None:
         """Count the games that have just ended, and add those that the learner never moved in."""
         step = self._rows.last_step
-        if self._width > 1:  # a lone agent may have a Monitor that joins several games
-            self._games += step.ended
+        # A lone agent may be in a Monitor whose episodes last for several games, as in Atari.
+        self._games += step.ended if self._width > 1 else step.ended > step.played
         for game in step.unplayed:
             if self.wanted()[game.copy]:
                 self.add(game.copy, game.reward, 0)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from supersuit_next._core.batch import Change, Facts, Flags, Unplayed
+from supersuit_next._core.batch import Batch, Facts, Flags, Unplayed
 
 
 class Step(NamedTuple):
@@ -36,7 +37,13 @@ class Step(NamedTuple):
     is_plain: bool = False
 
     @classmethod
-    def after_step(cls, change: Change, facts: Facts) -> Self:
+    def after_step(cls, batch: Batch, dones: Flags) -> "Step":
+        """`dones` is bool, which the batch's flags from another library's wrapper need not be."""
+        facts = batch.facts
+        going_on = (facts.acted & facts.arrays.acts_next) > dones
+        if np.count_nonzero(going_on) == len(dones) and not (facts.ended or facts.began):
+            return _uneventful(len(dones))  # most steps, for which a `Change` would cost too much
+        change = batch._replace(terminated=dones, truncated=dones).step_change()
         return cls(
             chose=facts.acted.copy(),
             lost=change.repeated,
@@ -73,6 +80,15 @@ class Step(NamedTuple):
     def earned(self) -> Flags:
         """Its reward is an agent's. One that joins in mid-game may be paid on that step."""
         return self.played | ((self.live | self.waits) > self.began)
+
+
+@cache
+def _uneventful(rows: int) -> Step:
+    """A step in which every agent acted and goes on. Nothing may write to a `Step`'s arrays."""
+    everyone = np.ones(rows, np.bool_)
+    return Step.before_any(rows)._replace(
+        chose=everyone, played=everyone, live=everyone, is_plain=True
+    )
 
 
 @dataclass(eq=False)

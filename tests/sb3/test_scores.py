@@ -56,9 +56,7 @@ def test_each_teams_return_and_length_are_logged(algorithm):
         assert found == pytest.approx(np.mean(own, axis=0))
 
 
-def test_teams_reach_tensorboard_and_the_console_even_in_a_batch_above_sb3s_window(
-    tmp_path, capsys
-):
+def test_every_team_is_logged_even_if_sb3s_window_is_less_than_a_game(tmp_path, capsys):
     envs = sn.sb3.make_vec(partial(simple_tag_v4.parallel_env, max_cycles=2), pad=True)
     model = make(PPO, envs, stats_window_size=1)
     model.set_logger(configure(str(tmp_path), ["stdout", "csv"]))
@@ -139,6 +137,24 @@ def test_masks_reach_sb3_contribs_function():
 def test_an_agent_that_never_joins_is_left_out():
     envs = sn.sb3.make_vec(partial(Toy, lives={"agent_2": (99, None)}))
     assert evaluate_policy(STEADY, envs, 6, return_episode_rewards=True)[1] == [5] * 4
+
+
+def test_a_lone_agent_is_scored_by_its_monitors_episodes_and_not_by_games():
+    class Lives(gymnasium.Wrapper):
+        """Shows each step as a game, and resets the env only after its fourth."""
+
+        steps = 0
+
+        def reset(self, **arguments):
+            return self.env.reset(**arguments) if self.steps % 4 == 0 else (self.seen, {})
+
+        def step(self, action):
+            self.steps += 1
+            self.seen, reward, _, _, info = self.env.step(action)
+            return self.seen, reward, True, False, info
+
+    envs = sn.sb3.make_vec(lambda: Lives(Monitor(gymnasium.make("CartPole-v1", 4))))
+    assert evaluate_policy(STEADY, envs, 2, return_episode_rewards=True)[1] == [4, 4]
 
 
 def test_eval_callback_logs_evaluations_with_different_numbers_of_episodes(tmp_path):
