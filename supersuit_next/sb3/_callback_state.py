@@ -127,9 +127,12 @@ def _load_attribute(holder: Any, name: str, kind: str, saved: Any) -> None:
     if kind == "data":
         vars(holder)[name] = _refilled(here, as_tensors(saved))
     elif here is None:  # the callback makes it on first use
+        if keeps_state(holder):  # and its `set_state` has chosen to leave it out
+            return
         raise VecEnvValueError(
             f"The checkpoint has the state of {type(holder).__name__}'s {name!r}, which does not "
-            "exist yet. Make it in __init__ or _on_training_start, or in a set_state(state)."
+            "exist yet. Make it in _on_training_start, or give the callback get_state() and "
+            "set_state(state)."
         )
     elif kind == "generator":
         here.bit_generator.state = saved

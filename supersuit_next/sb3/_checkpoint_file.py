@@ -25,7 +25,8 @@ _PIECE = 1 << 24  # bytes
 def write(path: Path, envelope: State, arrays: Sequence[NDArray[Any]]) -> None:
     """Replace the file, once the new one is whole."""
     with replacing(path) as draft:
-        torch.save(envelope, draft, pickle_protocol=2)
+        with draft.open("wb") as file:  # torch refuses a hidden file's name that has no suffix
+            torch.save(envelope, file, pickle_protocol=2)
         with zipfile.ZipFile(draft, "a") as archive:
             for number, array in enumerate(arrays):
                 with archive.open(_entry(archive, number), "w", force_zip64=True) as entry:

@@ -211,6 +211,26 @@ def test_a_later_run_may_change_a_callbacks_settings_and_add_another(tmp_path):
     assert (curriculum.gain, curriculum.n_calls, len(log)) == (2.0, 12, 2)
 
 
+def test_what_a_callback_makes_on_first_use_must_exist_for_a_load(tmp_path):
+    class Lazy(callbacks.BaseCallback):
+        best = None
+
+        def _on_step(self):
+            self.best = self.best or torch.nn.Linear(1, 1)
+            return True
+
+    def again(**methods):
+        callback = type("Lazy", (Lazy,), methods)()
+        sn.sb3.learn(ppo(), 24, checkpoint=tmp_path / "run.pt", callback=callback)
+        return callback.best
+
+    first = again()
+    with pytest.raises(ValueError, match=r"Lazy's 'best'.*_on_training_start.*set_state"):
+        again()
+    assert again(_on_training_start=Lazy._on_step).bias == first.bias
+    assert again(get_state=lambda self: None, set_state=lambda self, state: None) is None
+
+
 def test_the_same_objects_go_back_to_the_checkpoint(tmp_path):
     learn = partial(sn.sb3.learn, checkpoint=tmp_path / "run.pt", save_every=EVERY)
     model, curriculum = ppo(), Curriculum([])
@@ -239,7 +259,7 @@ def test_each_job_keeps_its_run_in_tensorboard(tmp_path):
         assert not model._custom_logger
         return model.logger.dir
 
-    folders = [run("a.pt", 24), run("b.pt", 24), run("a.pt", 48), run("a.pt", 48)]
+    folders = [run("a", 24), run("b", 24), run("a", 48), run("a", 48)]
     assert folders == [str(tmp_path / "logs" / f"tag_{number}") for number in (1, 2, 1, 1)]
 
 
