@@ -33,8 +33,10 @@ class BatchedResult(NamedTuple):
         truncated: Likewise.
         infos: For each key, an array of shape `(copies, agents, ...)`, or `(copies,)`.
         action_masks: Bools of shape `(copies, agents, choices)`, or a dict by agent if their
-            action spaces differ. They may instead be under `"action_mask"` in the infos, or in
-            observations whose space declares them. With none, every action is legal.
+            action spaces differ. For Tuple or Dict actions they may be a tuple or dict of such
+            arrays, one for each part. They may instead be under `"action_mask"` in the infos, in
+            observations whose space declares them, or come from the env's `action_masks(copies)`.
+            With none, every action is legal.
         in_game: Bools of shape `(copies, agents)`, for games that agents join late. None is
             everyone after a reset, and after a step those who were in and are not flagged.
         to_move: Only in a turn-based game. Integers of shape `(copies,)`: the index in
@@ -67,7 +69,8 @@ class BatchedEnv(Protocol):
     number of workers.
 
     It may also have `state(copies)` with a `state_space`, `render(copy)` with a `render_mode`,
-    `metadata` and `close()`.
+    `metadata` and `close()`. If its results have no masks, its `action_masks(copies)` is called
+    whenever masks are wanted, even for games that have just been truncated.
 
     A turn-based one, whose results have `to_move`, goes to `make_turn_based`. Its players have
     equal spaces, and it cannot be `lockstep`. Its `last_observations(copies)`, if it has that, is

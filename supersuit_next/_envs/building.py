@@ -56,7 +56,9 @@ def check_kind(env: Any, origin: str, *, turn_based: bool = False) -> None:
     if turn_based and not isinstance(env, AECEnv):
         raise VecEnvTypeError(
             f"{origin} is {brief(env)}, but make_turn_based expected a pettingzoo.AECEnv, such as "
-            "connect_four_v3.env() makes. For a parallel or Gymnasium env, use make_vec."
+            "connect_four_v3.env() makes. For an env in RLlib's style, add split_agents=True. For "
+            "a parallel or Gymnasium env, use make_vec. The factory of a BatchedEnv must have a "
+            "num_copies argument with no default."
         )
     if not turn_based and isinstance(env, AECEnv):
         raise VecEnvTypeError(

@@ -3,8 +3,10 @@
 The env never sees `pad` and `agent_id`. Each `AgentPlan` says what they do to whole arrays.
 """
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,16 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.copying import snapshot
-from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.info_table import BadInfo, InfoTable
 from supersuit_next._core.layout import Layout, Team, select
-from supersuit_next._core.spaces import MASK_KEYS, Leaf, SpaceTree
+from supersuit_next._core.spaces import MASK_KEYS, MASK_METHODS, Leaf, SpaceTree, mask_columns
 from supersuit_next._envs.building import Built
 from supersuit_next._fast.padding import plan_of
-from supersuit_next._preprocess.placement import Placement
+from supersuit_next._preprocess.placement import Keys, Placement
 from supersuit_next._preprocess.plan import Plan
 from supersuit_next._preprocess.transform import Role
-from supersuit_next._shard.batch_call import AgentGroup, BatchCall, Chosen, Flags
+from supersuit_next._shard.batch_call import AgentGroup, BatchCall, Chosen, Expected, Flags
 from supersuit_next._shard.commands import Reply, ResetArgs
 from supersuit_next._shard.results import stray_reward
 
@@ -54,6 +56,23 @@ class BatchStepper(ABC):
 
     @abstractmethod
     def action_masks(self, copies: Sequence[int], team: int) -> Flags: ...
+
+    @abstractmethod
+    def last_masks(self, copies: Sequence[int], team: int, rows: Flags) -> Flags: ...
+
+    @cached_property
+    def _mask_method(self) -> str | None:
+        """The name of the env's method for masks. It is read only if its results have none."""
+        name = next((name for name in MASK_METHODS if hasattr(self.env, name)), None)
+        try:
+            if name is not None:
+                inspect.signature(getattr(self.env, name)).bind("copies")
+        except TypeError:
+            raise VecEnvTypeError(
+                f"The {name} of a BatchedEnv must be a method that takes copies, and gives their "
+                "masks. Write it so, or return the masks in each BatchedResult's action_masks."
+            ) from None
+        return name
 
     def _choose(self, copies: Sequence[int]) -> Chosen:
         if len(copies) == len(self.slots):
@@ -165,12 +184,28 @@ def action_sources(
 def observed_masks(
     group: AgentGroup, team: Team, arrays: TeamBuffers
 ) -> list[tuple[NDArray[Any], Placement]]:
-    """Where the outermost mask in its observations is: in one array, or in one per dimension."""
-    found: dict[tuple[Any, ...], list[tuple[NDArray[Any], Placement]]] = {}
+    """Where the outermost mask in its observations is: in one array, or in one for each part."""
+    found: dict[Keys, dict[Keys, tuple[NDArray[Any], Placement]]] = {}
     for leaf, array, placement in observation_targets(group, team, arrays):
         if depth := next((i for i, key in enumerate(leaf.path, 1) if key in MASK_KEYS), 0):
-            found.setdefault(leaf.path[:depth], []).append((array, placement))
-    return found[min(found, key=len)] if found else []
+            found.setdefault(leaf.path[:depth], {})[leaf.path[depth:]] = array, placement
+    parts = found[min(found, key=len)] if found else {}
+    # A Dict of masks may have its keys in another order than the Dict of actions.
+    ordered = [x for own in mask_columns(group.tree.space) for x in parts if x[: len(own)] == own]
+    return [parts[path] for path in (ordered or parts)]
+
+
+def joined_masks(
+    given: Any, tree: SpaceTree, width: int, read: Callable[[Expected], NDArray[Any]]
+) -> NDArray[Any]:
+    """Flat masks from flat ones, or from a tuple or dict of those for each part of the actions.
+
+    `read` gives the expected array in `given`.
+    """
+    if not (tree.nested and isinstance(given, tuple | Mapping)):
+        return read(((width,), None, ()))
+    columns = mask_columns(tree.space).items()
+    return np.concatenate([read(((x.stop - x.start,), None, path)) for path, x in columns], -1)
 
 
 def templates(

@@ -3,7 +3,8 @@
 The env never sees `pad` and `agent_id`. Each `AgentPlan` says what they do to whole arrays.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.arrays import cast
 from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.layout import Layout
-from supersuit_next._core.spaces import MASKABLE, mask_width
+from supersuit_next._core.spaces import is_maskable, mask_width
 from supersuit_next._core.writers import Misfit, NestCheck, pad
 from supersuit_next._envs.building import Built
 from supersuit_next._preprocess.padding import narrow_arrays
@@ -21,6 +22,7 @@ from supersuit_next._shard.batch_base import (
     BatchStepper,
     action_sources,
     agent_groups,
+    joined_masks,
     observation_targets,
     observed_masks,
     templates,
@@ -76,7 +78,28 @@ class BatchRows(BatchStepper):
         return [copies[place] for place in over] if finished.any() else None
 
     def action_masks(self, copies: Sequence[int], team: int) -> Flags:
-        return self._masks.legal(self._choose(copies), team)
+        chosen, allowed = self._choose(copies), self._masks.allowed[team]
+        acting = self._teams[team].acts_next[chosen.where]
+        if (found := self._masks_of(chosen, team, acting)) is None:
+            return np.tile(allowed, (len(copies), 1))
+        return np.where(acting[..., None], found, allowed).reshape(-1, allowed.shape[1])
+
+    def last_masks(self, copies: Sequence[int], team: int, rows: Flags) -> Flags:
+        marked = rows.reshape(len(copies), -1)
+        if (found := self._masks_of(self._choose(copies), team, marked)) is None:
+            return np.zeros((np.count_nonzero(rows), self._masks.allowed[team].shape[1]), np.bool_)
+        return found[marked]
+
+    def _masks_of(self, chosen: Chosen, team: int, wanted: Flags) -> Flags | None:
+        """The team's masks as `(copies, agents, choices)`, or None. Only the `wanted` are right."""
+        if (kept := self._masks.kept.get(team)) is not None:
+            return kept[chosen.slots]
+        if self._mask_method is None or not len(places := np.flatnonzero(wanted.any(axis=1))):
+            return None
+        masks = np.tile(self._masks.allowed[team], (len(wanted), 1, 1))
+        call = BatchCall(self.env, self._mask_method, chosen.some(places))
+        self._masks.write_asked(call, team, masks, places, wanted[places])
+        return masks
 
     def _in_game(self, chosen: Chosen) -> Flags | None:
         """Who is in these copies' games, or None if everyone is."""
@@ -188,12 +211,17 @@ class _Actions:
 
 
 class _Masks:
-    """Keeps the action masks that came with each copy's last result."""
+    """Keeps the action masks that came with each copy's last result.
+
+    Attributes:
+        allowed: By team: for each agent, the choices that are not padding.
+        kept: By team: the masks of every slot, once any have come.
+    """
 
     def __init__(self, plan: Plan, layout: Layout, teams: Sequence[TeamBuffers]) -> None:
         self._teams = teams
         groups = agent_groups(plan, layout, "action")
-        self._groups = [group for group in groups if isinstance(group.tree.space, MASKABLE)]
+        self._groups = [group for group in groups if is_maskable(group.tree.space)]
         # By each group's first agent: the width of its own mask, and any buffers that hold it.
         self._widths = {group.first: mask_width(group.tree.space) for group in self._groups}
         self._observed = {
@@ -201,13 +229,12 @@ class _Masks:
             for group in groups
             if (found := observed_masks(group, layout.teams[group.team], teams[group.team]))
         }
-        # By team: for each agent, the choices that are not padding.
-        self._allowed = {
+        self.allowed = {
             index: np.array([plan[agent].mask_placement.template for agent in team.agents])
             for index, team in enumerate(layout.teams)
-            if isinstance(team.action.space, MASKABLE)
+            if is_maskable(team.action.space)
         }
-        self._kept: dict[int, Flags] = {}  # by team, for every slot, once any mask has come
+        self.kept: dict[int, Flags] = {}
 
     def keep(self, call: BatchCall, num_slots: int) -> None:
         """Copy the masks from the first that has any: the result, its observations, its infos.
@@ -216,39 +243,48 @@ class _Masks:
         """
         given = call.given_masks(len(self._observed) == len(self._groups) > 0)
         if given is None and not self._observed:
-            for team, kept in self._kept.items():
-                kept[call.chosen.slots] = self._allowed[team]
+            for team, kept in self.kept.items():
+                kept[call.chosen.slots] = self.allowed[team]
             return
         for group in self._groups:
-            if group.team not in self._kept:
-                self._kept[group.team] = np.tile(self._allowed[group.team], (num_slots, 1, 1))
+            if group.team not in self.kept:
+                self.kept[group.team] = np.tile(self.allowed[group.team], (num_slots, 1, 1))
             rows, own = (call.chosen.slots, group.places), self._own_masks(call, group, given)
-            group.plan.mask_placement.write(self._kept[group.team], rows, own)
+            group.plan.mask_placement.write(self.kept[group.team], rows, own)
 
-    def legal(self, chosen: Chosen, team: int) -> Flags:
-        """A mask for each of the team's rows. One that does not act may take any action it has."""
-        allowed = self._allowed[team]
-        if team not in self._kept:
-            return np.tile(allowed, (len(chosen.copies), 1))
-        acting = self._teams[team].acts_next[chosen.where][..., None]
-        masks = np.where(acting, self._kept[team][chosen.slots], allowed)
-        return masks.reshape(-1, allowed.shape[1])
+    def write_asked(
+        self, call: BatchCall, team: int, masks: Flags, places: NDArray[np.intp], wanted: Flags
+    ) -> None:
+        """Write what the env's own method gave into these places of the team's `masks`."""
+        for group in self._groups:
+            if group.team == team:
+                own = self._read(call, group, call.result)
+                flags = self._flags(call, group, own, wanted[:, group.places])
+                group.plan.mask_placement.write(masks, (places, group.places), flags)
 
     def _own_masks(self, call: BatchCall, group: AgentGroup, given: Any) -> Flags:
         """The group's masks over its own action space, as `(copies, agents, choices)`."""
-        width = self._widths[group.first]
         rows = call.chosen.where, group.places
         acting = self._teams[group.team].acts_next[rows]
         if call.result.action_masks is None and (observed := self._observed.get(group.first)):
             parts = [at.read(array[rows]).reshape(*acting.shape, -1) for array, at in observed]
             own = np.concatenate(parts, axis=2)
-            if own.shape[2] == self._allowed[group.team].shape[1]:  # the env pads it itself
+            if own.shape[2] == self.allowed[group.team].shape[1]:  # the env pads it itself
                 own = group.plan.mask_placement.read(own)
         elif given is not None:
-            own = call.of_group("action masks", given, group, ((width,), None, ()))
+            own = self._read(call, group, given)
         else:
-            return np.ones(width, np.bool_)
-        flags, changed = cast(own, BOOL)
-        if flags.shape[2] != width or (changed is not None and changed[acting].any()):
+            return np.ones(self._widths[group.first], np.bool_)
+        return self._flags(call, group, own, acting)
+
+    def _read(self, call: BatchCall, group: AgentGroup, given: Any) -> NDArray[Any]:
+        is_by_agent = group.columns is None and isinstance(given, Mapping)
+        own = given.get(group.first) if is_by_agent else given
+        read = partial(call.of_group, "action masks", given, group)
+        return joined_masks(own, group.tree, self._widths[group.first], read)
+
+    def _flags(self, call: BatchCall, group: AgentGroup, own: NDArray[Any], used: Flags) -> Flags:
+        width, (flags, changed) = self._widths[group.first], cast(own, BOOL)
+        if flags.shape[2] != width or (changed is not None and changed[used].any()):
             raise call.refusal(f"action masks of {width} zeros and ones", own)
         return flags

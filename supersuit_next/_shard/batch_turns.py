@@ -5,6 +5,7 @@ player leaves. The players have equal spaces, so their plans differ only in the 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from supersuit_next._core.arrays import cast
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.layout import Layout, name_copies
-from supersuit_next._core.spaces import MASKABLE, mask_width
+from supersuit_next._core.spaces import is_maskable, mask_width
 from supersuit_next._core.writers import Misfit, NestCheck, pad
 from supersuit_next._envs.building import Built
 from supersuit_next._preprocess.padding import narrow_arrays
@@ -22,6 +23,7 @@ from supersuit_next._shard.batch_base import (
     BatchStepper,
     action_sources,
     agent_groups,
+    joined_masks,
     observation_targets,
     observed_masks,
     templates,
@@ -49,6 +51,9 @@ class BatchTurns(BatchStepper):
         self._action_tree, self._sources = acts.tree, action_sources(acts, team, arrays)
         self._observed_masks = observed_masks(acts, team, arrays)
         self._given_masks: Flags | None = None  # by slot, if the last result had any
+        self._mask_width = mask_width(acts.tree.space) if is_maskable(acts.tree.space) else 0
+        # By row: whose observation its copy's result had, when players last finished there.
+        self._last_shown = np.full(self._rows.size, -1, np.intp)
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         call, playing = self._begin_games(copies, args)
@@ -90,9 +95,32 @@ class BatchTurns(BatchStepper):
             own = self._given_masks[chosen.slots[acting.any(axis=1)]]
         elif self._observed_masks:
             own = self._masks_in_rows(chosen, rows[acting])
+        elif self._mask_method and len(places := np.flatnonzero(acting.any(axis=1))):
+            call = BatchCall(self.env, self._mask_method, chosen.some(places))
+            own = self._checked_masks(call, call.result, ...)
         else:
             return masks
         placement.write(masks, (np.flatnonzero(acting),), own)
+        return masks
+
+    def last_masks(self, copies: Sequence[int], team: int, rows: Flags) -> Flags:
+        chosen, marked = self._choose(copies), rows.reshape(len(copies), -1)
+        numbers = self._rows_of(chosen)[marked]
+        # Unless masks are observed, the env gives only that of the player whom its result showed.
+        places, was_shown = marked.nonzero()[0], (numbers == self._last_shown[numbers])[:, None]
+        if self._given_masks is not None:
+            own = self._given_masks[chosen.slots[places]] & was_shown
+        elif self._observed_masks:
+            own = self._masks_in_rows(chosen, numbers)
+        elif self._mask_method:
+            asked, which = np.unique(places, return_inverse=True)
+            call = BatchCall(self.env, self._mask_method, chosen.some(asked))
+            own = self._checked_masks(call, call.result, ...)[which] & was_shown
+        else:
+            own = np.zeros((len(numbers), self._mask_width), np.bool_)
+        placement = self._plan[self._team.agents[0]].mask_placement
+        masks = np.zeros((len(numbers), placement.template.size), np.bool_)
+        placement.write(masks, (slice(None),), own)
         return masks
 
     def _rows_of(self, chosen: Chosen) -> Indices:
@@ -176,6 +204,8 @@ class BatchTurns(BatchStepper):
         self, chosen: Chosen, rows: Indices, finished: Flags, shown: Indices
     ) -> None:
         """Ask for those of the players who have left. If the env has none, they get padding."""
+        if self._given_masks is not None or not self._observed_masks:
+            self._last_shown[rows] = shown[:, None]
         arrays = self._arrays
         if hasattr(self.env, "last_observations"):
             places = finished.dot(self._every_player).nonzero()[0]  # a quick `any`
@@ -196,25 +226,30 @@ class BatchTurns(BatchStepper):
 
     def _keep_masks(self, call: BatchCall, acts: Flags) -> None:
         """Copy the masks that came with the result, unless those in the rows outrank them."""
-        given, space = call.given_masks(bool(self._observed_masks)), self._action_tree.space
-        if given is None or not isinstance(space, MASKABLE):
+        given = call.given_masks(bool(self._observed_masks))
+        if given is None or not self._mask_width:
             if self._given_masks is not None:
                 self._given_masks[call.chosen.slots] = True
             return
-        width = mask_width(space)
-        flags, changed = cast(call.array("action masks", given, ((width,), None, ())), BOOL)
-        if changed is not None and changed[acts].any():
-            raise call.refusal(f"action masks of {width} zeros and ones", given)
+        flags = self._checked_masks(call, given, acts)
         if self._given_masks is None:
-            self._given_masks = np.ones((len(self.slots), width), np.bool_)
+            self._given_masks = np.ones((len(self.slots), self._mask_width), np.bool_)
         self._given_masks[call.chosen.slots] = flags
+
+    def _checked_masks(self, call: BatchCall, given: Any, used: Any) -> Flags:
+        """The movers' masks as bools. Only the copies that `used` selects must have good ones."""
+        width, read = self._mask_width, partial(call.array, "action masks", given)
+        flags, changed = cast(joined_masks(given, self._action_tree, width, read), BOOL)
+        if changed is not None and changed[used].any():
+            raise call.refusal(f"action masks of {width} zeros and ones", given)
+        return flags
 
     def _masks_in_rows(self, chosen: Chosen, rows: Indices) -> Flags:
         """The masks in these rows' observations. They are read only if the caller asks."""
         parts = [at.read(array[rows]) for array, at in self._observed_masks]
         flat = [each.reshape(len(rows), np.prod(each.shape[1:], dtype=int)) for each in parts]
         flags, changed = cast(np.concatenate(flat, axis=1), BOOL)
-        width = mask_width(self._action_tree.space)
+        width = self._mask_width
         if flags.shape[1] != width or (changed is not None and changed.any()):
             raise VecEnvValueError(
                 f"Expected the observations of {name_copies(chosen.copies)} to have action masks "

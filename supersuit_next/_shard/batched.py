@@ -48,6 +48,11 @@ class BatchedSimulator:
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
         return self._batch_of[copies[0]].action_masks(copies, team)
 
+    def last_masks(
+        self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        return self._batch_of[copies[0]].last_masks(copies, team, rows)
+
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         built = self._built[copy]

@@ -106,6 +106,11 @@ class FamilySimulator:
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
         return self._batch_of.get(copies[0], self._real).action_masks(copies, team)
 
+    def last_masks(
+        self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        return self._batch_of.get(copies[0], self._real).last_masks(copies, team, rows)
+
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         if not only_looks:

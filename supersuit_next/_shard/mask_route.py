@@ -77,6 +77,8 @@ class MaskRoute:
         # The masks in the results may be for the actions beneath such a wrapper.
         self._only_method = any(kind is MapAction and d >= method_depth for d, _, kind in ours)
         self.is_plain = not (self._converters or self._padders)
+        is_bare = self.is_plain and not self._droppers and not self._black_death
+        self._only_asks = self._method if is_bare else None
 
     def masks(
         self, agents: Sequence[Agent], in_results: Mapping[Agent, Any], *, have_left: bool = False
@@ -88,6 +90,8 @@ class MaskRoute:
             in_results: The masks that came in observations and infos.
             have_left: Whether these agents have just finished, so the env need not know them.
         """
+        if self._only_asks and not in_results and agents:  # as below, but quickly
+            return [*map(self._ask(self._only_asks, agents, have_left).get, agents)]
         found = {} if self._only_method else dict(in_results)
         missing = [agent for agent in agents if agent not in found]
         if missing and self._black_death and not have_left:
@@ -103,8 +107,6 @@ class MaskRoute:
             asked = self._ask(method, missing, have_left)
             for agent in missing:
                 if (mask := asked.get(agent)) is not None:
-                    if method.name == smac.MASK_METHOD:
-                        mask = smac.own_choices(mask, self._plan[agent].own.action_space)
                     found[agent] = mask if self.is_plain else self._carry(agent, mask, method.depth)
         elif missing and not have_left and not self._without_masks.issuperset(missing):
             self._refuse_lost_masks(missing)
@@ -200,6 +202,9 @@ class MaskRoute:
                 f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "
                 "that of the agent whose turn it is. Return a dict by agent, or take the agent."
             )
+        if name == smac.MASK_METHOD:
+            own = ((agent, self._plan[agent].own.action_space) for agent in agents)
+            return {agent: smac.own_choices(by_agent.get(agent), space) for agent, space in own}
         return by_agent
 
     def _refuse_lost_masks(self, agents: Sequence[Agent]) -> None:

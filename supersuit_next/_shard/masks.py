@@ -97,7 +97,8 @@ class MaskFinder:
             allowed = self._allowed[team.name] = np.array(templates)
         found = self._masks
         if acting != self.agents or not self._route.is_plain:
-            found = self._route.masks(acting, dict(zip(self.agents, found, strict=True)))
+            kept = dict(zip(self.agents, found, strict=True)) if self.agents else {}
+            found = self._route.masks(acting, kept)
         # Flat masks of 0 and 1 are converted all at once. Otherwise `_flat` takes each in turn.
         flags = _as_flags(found, (len(acting), allowed.shape[1]))
         if flags is not None and tuple(acting) == team.agents:

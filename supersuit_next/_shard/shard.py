@@ -18,9 +18,10 @@ from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.autoreset_seeds import AutoresetSeeds
 from supersuit_next._shard.batched import BatchedSimulator
 from supersuit_next._shard.building import BuiltCopies, family_for
-from supersuit_next._shard.commands import Command, Masks, Reply, ResetArgs
+from supersuit_next._shard.commands import Command, Reply, ResetArgs
 from supersuit_next._shard.endings import Endings
 from supersuit_next._shard.families import FamilySimulator, instance_simulator
+from supersuit_next._shard.mask_reader import MaskReader
 from supersuit_next._shard.simulator import Simulator, ask_env
 from supersuit_next._shard.together import Together
 
@@ -41,6 +42,7 @@ class Shard:
     layout: Layout
     _rules: cmd.Configure
     _simulator: Simulator
+    _masks: MaskReader
     _endings: Endings
     _together: Together | None
     _outcomes: list[NDArray[Any]]
@@ -141,11 +143,22 @@ class Shard:
                 continue
             if self._together:
                 ended = self._together.after_step(group, ended)
+            if ended is not None:
+                self._note_last_observations(group, reply)
             for team in masked_teams:
-                reply.masks.append(self._read_masks(group, team))
+                reply.masks.append(self._masks.read(group, team))
             if ended is not None:
                 self._render_last_frames(ended, reply)
                 self._after_finishes(group, ended, reply)
+
+    def _note_last_observations(self, group: Sequence[int], reply: Reply) -> None:
+        """Agents have finished. If their rows are about to be replaced, report their masks now."""
+        if not self._masks.any_truncated():
+            return
+        if self._rules.mode is not AutoresetMode.SAME_STEP:
+            self._masks.showing_last.update(group)
+        elif self._rules.masked_teams:
+            reply.final_masks += self._masks.read_final(group, self._rules.masked_teams)
 
     def _cut_short(self, copies: Sequence[int], rows: RowSnapshot, reply: Reply) -> None:
         self._zero_outcomes(copies)
@@ -156,6 +169,7 @@ class Shard:
             self._after_finishes(running, running, reply)
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
+        self._masks.forget_last(copies)
         chosen = (
             slice(copies.start, copies.stop) if type(copies) is range else np.array(copies, int)
         )
@@ -191,6 +205,7 @@ class Shard:
     def _pad(self, copies: Sequence[int], reply: Reply) -> None:
         self._idle.update(copies)
         self._endings.pad(copies)
+        self._masks.forget_last(copies)
         self._add_masks(copies, reply)
 
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
@@ -203,6 +218,7 @@ class Shard:
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)
+        self._masks.forget_last(copies)
         by_copy = dict(zip(copies, args, strict=True))
         if self._has_own_process:
             for copy, (seed, _) in by_copy.items():
@@ -267,13 +283,7 @@ class Shard:
         Every command that may change masks reports them, so the caller never has to ask again.
         """
         for team in self._rules.masked_teams if teams is None else teams:
-            reply.masks += [self._read_masks(g, team) for g in self._simulator.groups(copies)]
-
-    def _read_masks(self, group: Sequence[int], team: int) -> Masks:
-        try:
-            return team, tuple(group), self._simulator.action_masks(group, team).tobytes()
-        except VecEnvError as error:
-            return team, tuple(group), error
+            reply.masks += [self._masks.read(g, team) for g in self._simulator.groups(copies)]
 
     def _fail(
         self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]
@@ -295,6 +305,7 @@ class Shard:
         if self.buffers is None:
             buffers = self._buffers_for(layout)
             self._simulator = self._choose_simulator(layout, buffers.as_played())
+            self._masks = MaskReader(self._simulator, layout, buffers)
             self._together = Together(layout, buffers) if layout.together else None
             self._outcomes = buffers.of(Part.OUTCOME)
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers

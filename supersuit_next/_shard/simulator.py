@@ -23,7 +23,7 @@ class Simulator(Protocol):
         """Take in a copy that has not been reset, in place of any earlier one of that index."""
 
     def groups(self, copies: Sequence[int]) -> Iterable[Sequence[int]]:
-        """Split copies into those that go into one call of the next three methods, none empty."""
+        """Split copies into those that go into one call of the next four methods, none empty."""
 
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         """Begin a game in each copy.
@@ -45,7 +45,18 @@ class Simulator(Protocol):
         """
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        """The legal actions of each of the team's rows, for the observations last written."""
+        """The legal actions of each of the team's rows, for the observations last written.
+
+        The array is new. A row that does not act next may take any action that its agent has.
+        """
+
+    def last_masks(
+        self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        """A mask for each marked row, which holds a truncated agent's last observation.
+
+        `rows` covers the team's rows in these copies. One that has no mask gets all False.
+        """
 
     def open(self, copy: int, *, only_looks: bool) -> AbstractContextManager[Any]:
         """Give the copy's env, showing its current game.

@@ -223,6 +223,12 @@ class TurnBasedSimulator:
             game.masks.keep({acting[0]: seen}, {})
         return game.masks.legal(self._team, acting)
 
+    def last_masks(
+        self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        (copy,) = copies
+        return self._games[copy].masks.last(self._team, rows)
+
     @contextmanager
     def open(self, copy: int, *, only_looks: bool) -> Iterator[Any]:
         self._games[copy].touched |= not only_looks
@@ -297,6 +303,8 @@ class TurnBasedSimulator:
             if not (terminated or truncated):
                 break
             kept = None if info == {} else snapshot(info)
+            if truncated:
+                game.masks.keep_last([agent], {agent: observation}, {agent: info})
             exits[agent], action = _Exit(bool(terminated), bool(truncated), observed, kept), None
         game.mover, self._arrays.acts_next[row] = agent, True
         if exits:
@@ -363,6 +371,7 @@ class TurnBasedSimulator:
                 "from. Keep it listed until its step(None)."
             ) from error
         seat.write_observations(seat.everyone, {agent: observation})
+        game.masks.keep_last([agent], {agent: observation}, {agent: info})
         return _Exit(False, True, True, info)
 
     def _write_rewards(self, game: _Game) -> None:

@@ -56,8 +56,8 @@ class Stepper(Protocol):
 class BaseStepper(Stepper, Protocol):
     """The stepper of a vector env or a view, under any wrappers. It holds the games."""
 
-    def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
-        """The legal actions of the team's rows in these copies."""
+    def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
+        """The legal actions of the team's rows in these copies. See `MultiAgentVecEnv`."""
 
     def identity(self) -> State:
         """What must be equal where a state is saved and loaded, under names fit for an error."""

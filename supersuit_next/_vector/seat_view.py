@@ -223,9 +223,9 @@ class _SeatStepper(ViewStepper):
             batch.infos["final_info"]["episode_seed"] = (played * own.finished)[chosen]
         return self._finish(batch)
 
-    def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
+    def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
         self._require_up_to_date("read the action masks", phases.READ_ROWS)
-        return self._rows.action_masks(team, copies)
+        return self._rows.action_masks(team, copies, final)
 
     def identity(self) -> State:
         seats = [self._names[place] for place in self.seats]

@@ -146,8 +146,8 @@ class _TeamStepper(ViewStepper):
             self._score(self._scores.learner)
         return self._own_part(batches)
 
-    def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
-        return self._engine.action_masks(self._team, copies)
+    def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
+        return self._engine.action_masks(self._team, copies, final)
 
     def identity(self) -> State:
         return {**self._engine.identity(), "a view of the team": self._names[self._team]}

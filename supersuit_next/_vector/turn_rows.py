@@ -1,6 +1,7 @@
 """From the engine's row per player to the row per copy that a caller sees."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
+from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.spaces import observed_mask
 from supersuit_next._core.states import State, require_like
@@ -59,17 +61,25 @@ class CopyRows:
         self._first_rows = self.everyone * self._width  # in the engine's buffers
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
-        leaf = None if settings.pad else observed_mask(tree)
+        leaf = None if settings.pad or engine.spec.maps_actions else observed_mask(tree)
         shape = (space.n,) if isinstance(space, spaces.Discrete) else None
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
+        # By copy: the engine's row of the player last truncated, and its mask if masks were on.
+        self._last_masks: dict[int, tuple[int, Flags | None]] = {}
 
     def mover_rows(self, copies: Indices | slice) -> Indices:
         """The engine's row of the player to move, or of any player in a copy that has finished."""
         return self._first_rows[copies] + np.maximum(self.log.to_move[copies], 0)
 
-    def action_masks(self, team: int, copies: Sequence[int]) -> Flags:
-        """`legal_moves`, in the form that a batcher calls."""
-        return self.legal_moves(np.array(copies, np.intp))
+    def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
+        """The masks of these copies' rows, as the engine gives them for its own."""
+        own, chosen = self.arrays, np.array(copies, np.intp)
+        masks = self.legal_moves(chosen)
+        if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
+            for place in np.flatnonzero(own.truncated[chosen] > own.unobserved[chosen]).tolist():
+                last = self._last_mask(copies[place])
+                masks[place] = last if last is not None and last.any() else True
+        return masks
 
     def legal_moves(self, copies: Indices) -> Flags:
         """The mask of the player to move in each of these copies."""
@@ -83,6 +93,21 @@ class CopyRows:
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
         return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
+
+    def _last_mask(self, copy: int) -> Flags | None:
+        """The mask of the last observation of the player that the copy's row has truncated."""
+        if self._mask_leaf is not None:
+            same_step = self.log.mode is _SAME_STEP
+            leaves = self.arrays.final_observations if same_step else self.arrays.observations
+            observed: Flags = leaves[self._mask_leaf][copy].astype(np.bool_)
+            return observed
+        row, mask = self._last_masks.get(copy, (-1, None))
+        return self._engines_last_mask(row) if mask is None and row >= 0 else mask
+
+    def _engines_last_mask(self, row: int) -> Flags:
+        copy, place = divmod(row, self._width)
+        mask: Flags = self._engine.action_masks(0, [copy], final=True)[place]
+        return mask
 
     def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
         """Have a policy choose these copies' moves, and write them for the engine's next step."""
@@ -136,6 +161,12 @@ class CopyRows:
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
         own.finished[copies] = True
+        if self._mask_leaf is None and np.count_nonzero(theirs.truncated):
+            for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
+                self._last_masks[copy] = row, None
+                if theirs.truncated[row] and self._engine.has_masks_on(0):  # others may move on
+                    with suppress(VecEnvError):  # which is for whoever asks
+                        self._last_masks[copy] = row, self._engines_last_mask(row)
         if (infos := self.exit_infos()) or self._last_infos:
             for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
                 self._last_infos[copy] = infos.get((copy, place), {})
@@ -200,6 +231,7 @@ class CopyRows:
         require_like({"rows": self.buffers.save(), "batcher": self.batcher.save()}, state)
         self._engine.load(state["engine"], truncate=truncate)
         self.buffers.load(state["rows"])
+        self._last_masks.clear()
         self.open()
         self.follow(self.everyone[:0], self.log.to_move)
         self._reply.began = []  # those of the saved step, which a load does not begin again

@@ -69,24 +69,31 @@ class OneBatch(CopyAccess, Stepped[tuple[Any, InfoBatch], StepResult, ReadyBatch
         """The space of a batch of actions."""
         return batch_space(self.single_action_space, self.num_envs)
 
-    def action_masks(self, copies: Copies = None) -> NDArray[np.bool_]:
+    def action_masks(self, copies: Copies = None, *, final: bool = False) -> NDArray[np.bool_]:
         """The legal actions of each row, for the observations last returned.
 
         They come from `observation["action_mask"]`, `info["action_mask"]` or the env's own
-        `action_masks()`. A row with none, and a padding row, may take any action that its agent
-        has. A mask is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete, and `2 * n` for
-        MultiBinary. Any other size is an error, and so are other values, such as logits.
+        `action_masks()`. A row with none, a padding row and a terminated one may take any action
+        that its agent has. A mask is `n` wide for Discrete, `sum(nvec)` for MultiDiscrete, and
+        `2 * n` for MultiBinary. A Tuple or Dict has those of its parts, one after another. Any
+        other size is an error, and so are other values, such as logits.
 
         Both `action_mask` and `action_masks` work in each place, and in an observation wherever
-        its space declares them. The env's may be an attribute or a method. That may take the
-        agent, or give every agent's mask, as a dict or in the order of `possible_agents`. Such a
-        dict may also stand beside the agents' observations or infos. If a wrapper drops the masks
-        that the env's observations have, there is a warning.
+        its space declares them. The env's may be an attribute or a method, or SMAC's
+        `get_avail_actions`. That may take the agent, or give every agent's mask, as a dict or in
+        the order of `possible_agents`. Such a dict may also stand beside the agents' observations
+        or infos. It is an error if a wrapper loses the masks that the env's observations have.
 
         After the first call the masks come with every result, so asking costs no trip to a worker.
         The env's method is then called after each `step`, `reset` and `call`.
+
+        Args:
+            copies: Whose rows to give. None is every copy's.
+            final: Whether a row that the last step truncated gets the mask of its
+                `infos["final_obs"]`. Only same-step resets need it, since otherwise the row holds
+                that observation. Masks must have been asked for before that step.
         """
-        return self._games.action_masks(0, chosen_copies(copies, self.num_copies))
+        return self._games.action_masks(0, chosen_copies(copies, self.num_copies), final)
 
     def __repr__(self) -> str:
         name = self.metadata.get("name")

@@ -64,12 +64,15 @@ class TeamsWrapper(PerTeamWrapper[MultiAgentVecWrapper]):
     def __repr__(self) -> str:
         return f"<{self._saved_name()} for each team, {self.env!r}>"
 
-    def action_masks(self, copies: Copies = None, *, teams: Any = None) -> dict[str, Any]:
+    def action_masks(
+        self, copies: Copies = None, *, teams: Any = None, final: bool = False
+    ) -> dict[str, Any]:
         """The legal actions of each team's rows, as its own wrapper gives them."""
-        masks: dict[str, Any] = self.env.action_masks(copies, teams=teams)
+        more = {"final": True} if final else {}  # a user's own method need not know of it
+        masks: dict[str, Any] = self.env.action_masks(copies, teams=teams, **more)
         for team in masks:
             if has_own(part := self.by_team[team], "action_masks"):
-                masks[team] = part.action_masks(*(() if copies is None else (copies,)))
+                masks[team] = part.action_masks(*(() if copies is None else (copies,)), **more)
         return masks
 
     def save(self, path: FilePath) -> None:

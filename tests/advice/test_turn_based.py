@@ -157,3 +157,8 @@ case(
 )
 
 test_the_advice_works = case.as_test()
+case(
+    "BatchedEnv must have a num_copies argument with no default",
+    batched(lambda num_copies=2: Looped(num_copies)),
+    batched(lambda num_copies: Looped(num_copies)),
+)

@@ -71,25 +71,27 @@ class Keeper(Toy):
         return result
 
 
-def expected(envs, infos):
+def expected(envs, infos, truncated=False):
     one_hot = np.eye(4, dtype=bool)[np.concatenate(envs.call("legal"))]
-    return (one_hot | ~infos["agent_mask"][:, None]).tolist()
+    return (one_hot | ~(infos["agent_mask"] | truncated)[:, None]).tolist()
 
 
 def play(envs, first_asked):
     """Return how many padding rows were seen."""
-    infos, padding = envs.reset(seed=0)[1], 0
+    infos, padding, last = envs.reset(seed=0)[1], 0, False
     for step in range(14):
         if envs.autoreset_mode.value == "Disabled" and envs.game_ended.sum() > 1:
             over = ~infos["agent_mask"].reshape(-1, 3).any(axis=1)
             infos = envs.reset(options={"reset_mask": over[envs.row_copies]})[1]
+            last = last & ~over[envs.row_copies]
         if step >= first_asked:
             envs.render()
             masks = envs.action_masks()
-            assert masks.tolist() == expected(envs, infos)
+            assert masks.tolist() == expected(envs, infos, last)
             masks[:] = False
             padding += np.count_nonzero(~infos["agent_mask"])
-        infos = envs.step([0] * envs.num_envs)[-1]
+        *_, truncated, infos = envs.step([0] * envs.num_envs)
+        last = truncated & (envs.autoreset_mode.value != "SameStep")
     return padding
 
 
@@ -127,9 +129,9 @@ def test_first_ready_stepping_gives_each_copy_its_own_masks(workers):
         envs.reset(seed=0)
         envs.send([0] * 12)
         for _ in range(20):
-            *_, infos, rows = envs.recv(1)
+            *_, truncated, infos, rows = envs.recv(1)
             masks, live = envs.action_masks(rows[0] // 3), infos["agent_mask"]
-            assert masks[~live].all()
+            assert masks[~live & ~truncated].all()
             assert not live.any() or (masks == infos["action_mask"])[live].all()
             envs.send([0] * 3, rows)
 

@@ -33,6 +33,8 @@ def compare(envs):
             out_of_time = game.t == 3 and not won
             found = zip(rewards[rows], terminated[rows], truncated[rows], strict=True)
             assert [*found] == [(reward, won, out_of_time)] * 3
+            if out_of_time:
+                assert envs.action_masks(copy, final=True).tolist() == game.legal.tolist()
             if won or out_of_time:
                 assert envs.final_state(copy).tolist() == [game.get_state().tolist()]
                 endings.add(won)

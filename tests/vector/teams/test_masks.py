@@ -38,7 +38,10 @@ def test_masks_follow_the_observations(backend, mode, where):
     factory = partial(Masked, [Discrete(5)] * 3, where, "flat")
 
     def check(loop):
-        rows = [r for g in loop.games for r in expected_masks(g.env, g.live, Discrete(5))]
+        rows = []
+        for game in loop.games:
+            last = {a for a, row in game.rows.items() if row.truncated and mode != "SameStep"}
+            rows += expected_masks(game.env, game.live | last, Discrete(5))
         assert envs.action_masks().tolist() == rows
         assert envs.action_masks([2, 0]).tolist() == rows[6:] + rows[:3]
 
@@ -58,10 +61,11 @@ def test_every_form_of_mask(kind, where, form, pad):
         envs.action_space.seed(0)
         live = []
         for _ in range(20):
-            envs.step(envs.action_space.sample())
+            truncated = envs.step(envs.action_space.sample())[3]
+            shown = [*env.agents, *np.array(env.possible_agents)[truncated]]
             masks = envs.action_masks()
             assert masks.dtype == np.bool_
-            assert masks.tolist() == list(expected_masks(env, env.agents, envs.single_action_space))
+            assert masks.tolist() == list(expected_masks(env, shown, envs.single_action_space))
             assert all(x in env.action_space(agent) for agent, x in env.last_actions.items())
             live.append(len(env.agents))
     assert {0, 2} <= set(live)  # games ended, and ran with padding rows
