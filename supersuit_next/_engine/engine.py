@@ -170,7 +170,8 @@ class Engine(StepLoop):
                 self._configure()
         if final and self.batcher.mode is AutoresetMode.SAME_STEP:
             arrays, rows = self.buffers.teams[team], self.layout.teams[team].row_numbers(copies)
-            return stores[team].with_final(copies, arrays.truncated[rows] > arrays.unobserved[rows])
+            truncated = arrays.truncated > arrays.unobserved | arrays.terminated
+            return stores[team].with_final(copies, truncated[rows])
         return stores[team].current.read(copies)
 
     def has_masks_on(self, team: int) -> bool:

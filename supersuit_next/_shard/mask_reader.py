@@ -60,4 +60,4 @@ class MaskReader:
 
     def _truncated(self, group: Sequence[int], team: int) -> Flags:
         arrays, rows = self._buffers.teams[team], self._layout.teams[team].rows(group)
-        return arrays.truncated[rows] > arrays.unobserved[rows]
+        return arrays.truncated[rows] > arrays.unobserved[rows] | arrays.terminated[rows]

@@ -76,7 +76,8 @@ class CopyRows:
         own, chosen = self.arrays, np.array(copies, np.intp)
         masks = self.legal_moves(chosen)
         if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
-            for place in np.flatnonzero(own.truncated[chosen] > own.unobserved[chosen]).tolist():
+            truncated = own.truncated > own.unobserved | own.terminated
+            for place in np.flatnonzero(truncated[chosen]).tolist():
                 last = self._last_mask(copies[place])
                 masks[place] = last if last is not None and last.any() else True
         return masks
