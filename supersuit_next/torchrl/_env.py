@@ -197,8 +197,8 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
             arrays |= {key: observed(leaf, state, self.batch_size) for key, leaf in self._state}
         entries = _tensors(arrays)
         for group, batch, outcome in zip(self._groups, batches, outcomes, strict=True):
-            own = _tensors(group.observe(batch) | outcome)
-            entries[group.name] = TensorDict(own, group.size, self.device)
+            own = TensorDict(_tensors(group.observe(batch) | outcome), group.size, self.device)
+            entries[group.name] = own
             if group.has_masks and isinstance(group.team.action.space, _SAMPLES_BY_MASK):
                 spec = self.full_action_spec[group.name, "action"]  # which random actions come from
                 spec.update_mask(own["action_mask"] | ~own["mask"][..., None])
