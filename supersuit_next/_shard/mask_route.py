@@ -210,7 +210,8 @@ class MaskRoute:
     def _refuse_lost_masks(self, agents: Sequence[Agent]) -> None:
         """Raise if one of these agents, who have no mask, has one inside the wrappers."""
         for agent in agents:
-            if any(_declares_mask(layer, agent) for layer in self._layers[1:]):
+            everyone = [] if self._is_one_agent else list(self._plan)
+            if any(_declares_mask(layer, agent, everyone) for layer in self._layers[1:]):
                 raise VecEnvValueError(
                     f"Copy {self._copy}, agent {agent!r}: the env's observations have an action "
                     "mask, but a wrapper drops it. Have that wrapper put it in the infos under "
@@ -222,7 +223,9 @@ class MaskRoute:
 def has_mask_source(copy: int, env: Any) -> bool:
     """Whether some layer has a method for masks, or declares one in its observations."""
     found = layers(env)
-    declared = (_declares_mask(layer, agent) for layer in found for agent in env.possible_agents)
+    declared = (
+        _declares_mask(layer, agent, []) for layer in found for agent in env.possible_agents
+    )
     return _method_in(found) is not None or any(declared)
 
 
@@ -234,9 +237,14 @@ def _method_in(found: Sequence[Any]) -> _Method | None:
     return None
 
 
-def _declares_mask(layer: Any, agent: Agent) -> bool:
+def _declares_mask(layer: Any, agent: Agent, split_into: Sequence[Agent]) -> bool:
+    """Whether the agent observes a mask there. A Gymnasium env may be `split_into` agents."""
     with suppress(Exception):
         if not callable(space := layer.observation_space):
+            if isinstance(space, spaces.Tuple) and len(space) == len(split_into):
+                space = space[split_into.index(agent)]
+            elif isinstance(space, spaces.Dict) and split_into and agent in space.spaces:
+                space = space[agent]
             return bool(mask_paths(space))
         known = layer.possible_agents  # a wrapper outside it may have renamed them
         return bool(mask_paths(space(agent if agent in known else known[0])))

@@ -166,6 +166,21 @@ def test_a_mask_that_another_librarys_wrapper_drops_is_an_error():
     assert first_masks(lambda: with_method(make(), lambda agent: [0, 1, 0])) == [[0, 1, 0]]
 
 
+@pytest.mark.parametrize("nest", [Tuple, lambda parts: Dict(dict(zip("ab", parts, strict=True)))])
+def test_only_some_agents_of_a_split_env_may_have_masks(nest):
+    class Pair(gymnasium.Env):
+        observation_space = nest([Lone.observation_space, SEEN])
+        action_space = nest([Discrete(3)] * 2)
+
+        def reset(self, seed=None, options=None):
+            seen = Lone().reset()[0], np.float32([0, 0])
+            return seen if nest is Tuple else dict(zip("ab", seen, strict=True)), {}
+
+    with sn.make_teams(Pair, teams=str, split_agents=True) as teams:
+        teams.reset()
+        assert [x.tolist() for x in teams.action_masks().values()] == [[[0, 1, 0]], [[1, 1, 1]]]
+
+
 def with_method(env, method):
     env.action_masks = method
     return env
