@@ -34,10 +34,11 @@ def kept(policy: Any, name: str) -> Any:
         return policy
     if not is_algorithm(policy) or policy.get_env() is None:
         return snapshot_of(policy)
-    if preprocessing := training.preprocessing_of(policy.get_env(), name):
+    if preprocessing := training.preprocessing_of(policy, name):
         return KeptModel._of(snapshot_of(policy), preprocessing)
     model = snapshot_of(policy)
     model._last_original_obs = None  # any `VecNormalize` left its observations alone
+    vars(model).pop(training.TRAINED_UNDER, None)  # and so did any wrapper that is named there
     return model
 
 

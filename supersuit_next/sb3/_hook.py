@@ -25,6 +25,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._policies.frozen import training
 from supersuit_next.sb3 import _buffers, _scores
 from supersuit_next.sb3._steps import Rows, Step, rows_of
 
@@ -170,7 +171,9 @@ def _hold_lstm_states(model: Any, new_states: Any, idle: Any) -> None:
 
 def _add_follower(stock: Stock, model: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+        vars(model).pop(training.TRAINED_UNDER, None)
         if rows := rows_of(model.env):
+            training.note_wrappers(model)
             if isinstance(callback, list):
                 callback = callbacks.CallbackList(callback)
             elif not isinstance(callback, callbacks.BaseCallback):

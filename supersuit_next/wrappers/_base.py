@@ -98,6 +98,7 @@ class MultiAgentVecWrapper(
         self._handle = handle_of(base)
         self._inner: Stepper | None = None  # what steps `env`, found anew at each reset
         self._results_seen = -1  # how many the env had given, when this last handled one
+        self._keeps_observations = True  # `_after_step` has always returned those that it got
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_handle": None, "_inner": None}
@@ -241,9 +242,10 @@ class _WrapperStepper:
             raise self._several_results() if is_foreign else wrapper._behind("step")
         self._keep_observations(batches)
         for index, batch in enumerate(batches):
-            batches[index] = self._wrapped(
-                batch, wrapper._after_step(batch[:5], batch.step_change())
-            )
+            result = wrapper._after_step(batch[:5], batch.step_change())
+            if result[0] is not batch.observations:
+                wrapper._keeps_observations = False
+            batches[index] = self._wrapped(batch, result)
         wrapper._results_seen = number
         return batches
 

@@ -1,7 +1,9 @@
 """A model plays as it did in training, and a pool or a `FrozenPolicy` keeps it as it was."""
 
+import json
 import threading
 from functools import partial
+from zipfile import ZipFile
 
 import gymnasium
 import numpy as np
@@ -14,6 +16,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common import vec_env
 
 import supersuit_next as sn
+from supersuit_next._policies.frozen.training import TRAINED_UNDER
 from supersuit_next.sb3 import SB3VecEnv
 from supersuit_next.wrappers import FrameStackObservation, NormalizeObservation
 from tests.toys import Toy
@@ -146,7 +149,8 @@ def test_preprocessing_that_cannot_be_brought_is_refused():
             with pytest.raises(TypeError, match=rf"(?s){message}.*was trained on"):
                 use(model)
     Own.adds_preprocessing = False
-    assert_allclose(against(model), in_training(model), rtol=1e-4)
+    for opponent in (model, sn.OpponentPool([model])):
+        assert_allclose(against(opponent), in_training(model), rtol=1e-4)
 
 
 def test_a_model_that_was_loaded_without_its_statistics_is_refused(tmp_path):
@@ -162,6 +166,57 @@ def test_a_model_that_was_loaded_without_its_statistics_is_refused(tmp_path):
     for cured in (PPO.load(path, env=again), sn.FrozenPolicy.load(tmp_path / "steps", loaded)):
         assert_allclose(against(cured), expected, rtol=1e-4)
     assert not np.allclose(against(loaded.policy), expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: vec_env.VecNormalize(SB3VecEnv(rows())), "VecNormalize"),
+        (lambda: SB3VecEnv(NormalizeObservation(rows())), "NormalizeObservation"),
+    ],
+)
+def test_any_saved_model_remembers_that_it_needs_preprocessing(make, name, tmp_path):
+    model = SAC("MlpPolicy", make(), buffer_size=8, policy_kwargs={"net_arch": [8]}).learn(8)
+    model.save(path := tmp_path / "model")
+    assert name in json.loads(ZipFile(path.with_suffix(".zip")).read("data"))[TRAINED_UNDER]
+    loaded = SAC.load(path)
+    for use in (against, lambda x: against(sn.OpponentPool([x])), partial(sn.evaluate, rows())):
+        with pytest.raises(ValueError, match=rf"under {name}, but now has no env"):
+            use(loaded)
+    expected = in_training(model)
+    assert_allclose(against(SAC.load(path, env=model.get_env())), expected, rtol=1e-4)
+    assert_allclose(sn.evaluate(model.get_env(), loaded, 2, seed=0).returns[:, 0], expected, 1e-4)
+
+
+def test_a_model_that_is_given_a_bare_env_is_refused_until_it_has_learned_there():
+    model = ppo(vec_env.VecNormalize(SB3VecEnv(rows())))
+    model.set_env(SB3VecEnv(rows()))
+    for use in (against, lambda x: sn.OpponentPool([x])):
+        with pytest.raises(ValueError, match="under VecNormalize, but now has no env with that"):
+            use(model)
+    assert_allclose(against(model.learn(8)), in_training(model), rtol=1e-4)
+
+
+def test_a_loaded_model_whose_rewards_alone_were_normalised_plays(tmp_path):
+    model = ppo(vec_env.VecNormalize(SB3VecEnv(rows()), norm_obs=False))
+    model.save(tmp_path / "model")
+    assert_allclose(against(PPO.load(tmp_path / "model")), in_training(model), rtol=1e-4)
+
+
+def test_a_wrapper_of_ones_own_that_returns_its_observations_needs_no_vouching():
+    class ActionCost(sn.wrappers.MultiAgentVecWrapper):
+        def _after_step(self, result, change):
+            return result[0], result[1] - 0.01 * change.acted, *result[2:]
+
+    class Halves(sn.wrappers.MultiAgentVecWrapper):
+        def _after_step(self, result, change):
+            return result[0] / 2, *result[1:]
+
+    model = ppo(SB3VecEnv(ActionCost(rows())))
+    for opponent in (model, sn.OpponentPool([model]), sn.FrozenPolicy(model, model.get_env())):
+        assert_allclose(against(opponent), in_training(model), rtol=1e-4)
+    with pytest.raises(TypeError, match="cannot tell what Halves"):
+        against(ppo(SB3VecEnv(Halves(rows()))))
 
 
 def test_a_copy_has_no_env_or_buffer_and_draws_nothing(tmp_path):

@@ -17,7 +17,7 @@ from supersuit_next._core.arguments import brief, choose
 from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Unification
 from supersuit_next._core.spaces import SpaceTree
-from supersuit_next._core.stacks import unadapted
+from supersuit_next._core.stacks import is_users, unadapted
 from supersuit_next._policies.frozen.stages import Preprocessing
 from supersuit_next._policies.networks import is_algorithm
 from supersuit_next._policies.players import Seats
@@ -32,6 +32,8 @@ _IF_HARMLESS = (
     "If its own code changes neither observations nor actions, set adds_preprocessing = False on "
     "it or on its class"
 )
+# The ways in which a subclass of our wrappers can reach actions, or a game's first observations.
+_REACHING = ("_after_reset", "reset", "step", "step_async", "step_wait", "send", "recv")
 _CURES = {"NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place"}
 
 
@@ -155,6 +157,11 @@ def base_of(envs: Any) -> Any:
     return base
 
 
+def names_in(envs: Any, team: str) -> list[str]:
+    """The name of the class of each layer, whatever it does."""
+    return [type(layer).__name__ for layer in _layers(envs, team)]
+
+
 def preprocessors(envs: Any, team: str) -> list[Any]:
     """The wrappers that an SB3 model needs to get what `envs` gives, innermost first."""
     found = _changing(envs, team)
@@ -213,6 +220,8 @@ def _effect(layer: Any) -> _Effect:
         return _Effect.OTHER
     if isinstance(layer, vector.VectorWrapper):
         harmless = kind in _HARMLESS or isinstance(layer, vector.VectorRewardWrapper)
+        if _is_subclass(layer) and vars(layer).get("_keeps_observations"):
+            harmless |= not any(is_users(layer, name) for name in _REACHING)
         names = ("single_observation_space", "single_action_space")
     elif isinstance(layer, sb3.VecNormalize | sb3.VecTransposeImage):
         if layer.norm_obs if isinstance(layer, sb3.VecNormalize) else not layer.skip:

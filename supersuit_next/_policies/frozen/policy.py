@@ -41,8 +41,8 @@ class FrozenPolicy(LibraryPolicy):
     It carries `pad`, `agent_id`, `NormalizeObservation` and `FrameStackObservation`, and SB3's
     `VecNormalize`, `VecTransposeImage` and `VecFrameStack`. Any other wrapper that changes
     observations or actions is refused. So is one of your own, unless it has
-    `adds_preprocessing = False` to say that it changes neither. What the env's factory does is a
-    part of the env.
+    `adds_preprocessing = False` to say that it changes neither, or overrides only `_after_step`
+    and returns the observations that it gets. What the env's factory does is a part of the env.
 
     An SB3 model that has its env gets all this without a `FrozenPolicy`, in a view, a pool or
     `evaluate`. You need one for any other policy, for `act`, and to save the preprocessing.

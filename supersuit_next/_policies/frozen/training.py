@@ -1,12 +1,12 @@
 """What an SB3 model learned under, read from its env, and how much of that a seat lacks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.errors import VecEnvError, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import Unification
 from supersuit_next._policies.frozen import layers
 from supersuit_next._policies.frozen.stages import Preprocessing
@@ -19,6 +19,9 @@ _EVALUATE_BARE = (
     "Evaluate on the vector env under the wrappers, such as envs.unwrapped, where the model gets "
     "its own preprocessing"
 )
+# An attribute of a model: the names of the wrappers that preprocessed in its last `learn`. SB3
+# saves it with the rest, as plain JSON.
+TRAINED_UNDER = "supersuit_next_trained_under"
 
 
 class Lacking(NamedTuple):
@@ -39,12 +42,20 @@ class Lacking(NamedTuple):
         return [stage for layer in self.layers for stage in layers.stages_of(layer, self.team)]
 
 
-def preprocessing_of(envs: Any, name: str) -> Preprocessing | None:
+def note_wrappers(model: Any) -> None:
+    """Leave the names of its env's preprocessing on the model, for when it is loaded without."""
+    with suppress(VecEnvError):  # we cannot see under an adapter that overrides `step`
+        vars(model)[TRAINED_UNDER] = _names(layers.preprocessors(model.get_env(), ""))
+
+
+def preprocessing_of(model: Any, name: str) -> Preprocessing | None:
     """A snapshot of the preprocessing in a model's env, or None if it needs none."""
+    envs = model.get_env()
     with _reading_env_of(name):
         (unification, team), learned = _origin(envs), layers.preprocessors(envs, "")
         for layer in learned:
             layers.require_carried(layer)
+    _require_nothing_lost(model, layers.names_in(envs, ""), name)
     if not (learned or unification.pad or unification.agent_id):
         return None
     return Preprocessing(unification, team, Lacking(None, learned, team).stages())
@@ -57,14 +68,14 @@ def lacking(model: Any, seats: Seats) -> Lacking:
     """
     shown = layers.preprocessors(seats.shown_by, seats.team.name)
     if (envs := model.get_env()) is None:
-        if not shown:
-            _require_no_lost_statistics(model, seats.name)
+        _require_nothing_lost(model, _names(shown), seats.name)
         return Lacking(None, [])
     with _reading_env_of(seats.name):
         (unification, team), learned = _origin(envs), layers.preprocessors(envs, "")
         missing, extra = _compare(learned, team, shown, seats)
         for layer in missing:
             layers.require_carried(layer)
+    _require_nothing_lost(model, layers.names_in(envs, "") + _names(shown), seats.name)
     here, is_ours = seats.unification, layers.origin_of(layers.base_of(envs)) is not None
     options, options_here = ((each.pad, each.agent_id) for each in (unification, here))
     differs = is_ours and options != options_here
@@ -111,19 +122,26 @@ def _reading_env_of(name: str) -> Iterator[None]:
         raise
 
 
-def _require_no_lost_statistics(model: Any, name: str) -> None:
-    """Refuse a model that has no env, if we can tell that it learned under `VecNormalize`.
-
-    Only then does an on-policy model keep an original observation. An off-policy one always does.
-    """
-    module = "stable_baselines3.common.on_policy_algorithm"
-    if is_instance(model, module, "OnPolicyAlgorithm") and model._last_original_obs is not None:
+def _require_nothing_lost(model: Any, present: list[str], name: str) -> None:
+    """Refuse a model that last learned under a kind of wrapper that is no longer `present`."""
+    learned = vars(model).get(TRAINED_UNDER)
+    if learned is None and not present:
+        # An on-policy model keeps an original observation only under `VecNormalize`.
+        on_policy = "stable_baselines3.common.on_policy_algorithm", "OnPolicyAlgorithm"
+        if is_instance(model, *on_policy) and model._last_original_obs is not None:
+            learned = ["VecNormalize"]
+    if lost := [each for each in learned or () if each not in present]:
+        env = "env=VecNormalize.load(...)" if "VecNormalize" in lost else "an env that has it"
         raise VecEnvValueError(
-            f"The model was trained under VecNormalize, but as {name} it would play without that: "
-            "it has no env to take the statistics from. Load it with env=VecNormalize.load(...), "
-            "or pass FrozenPolicy.load(path, model). If observations were not normalised, pass "
+            f"The model was trained under {' and '.join(lost)}, but now has no env with that, so "
+            f"as {name} it would play without it. Load it with {env}, or pass "
+            "FrozenPolicy.load(path, model). To play on the observations as they come, pass "
             "model.policy."
         )
+
+
+def _names(wrappers: list[Any]) -> list[str]:
+    return [type(each).__name__ for each in wrappers]
 
 
 def _origin(envs: Any) -> tuple[Unification, str]:
@@ -140,4 +158,4 @@ def _origin(envs: Any) -> tuple[Unification, str]:
 
 def _outline(unification: Unification, wrappers: list[Any]) -> str:
     options = [f"{name}=True" for name in ("pad", "agent_id") if getattr(unification, name)]
-    return " and ".join(options + [type(each).__name__ for each in wrappers]) or "no preprocessing"
+    return " and ".join(options + _names(wrappers)) or "no preprocessing"

@@ -27,7 +27,8 @@ def zeros(observations):
 
 
 class Mine(sn.wrappers.MultiAgentVecWrapper):
-    pass
+    def _after_reset(self, observations, infos, change):
+        return observations
 
 
 class MyNormalizer(NormalizeObservation):
