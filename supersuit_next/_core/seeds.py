@@ -4,6 +4,7 @@ import hashlib
 import random
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from supersuit_next._core.errors import VecEnvValueError
 
 _HALF = 2**30  # derived seeds fill one half of the range below 2**31
 _STRIDE = 663_608_943  # odd, and _HALF over the golden ratio: its multiples spread most evenly
-_GOLDEN = 0x9E3779B97F4A7C15  # likewise for 2**64
+# SplitMix64's constants are arrays with no axes, which NumPy combines more quickly than ints.
+_constant = partial(np.array, dtype=np.uint64)
+_GOLDEN = _constant(0x9E3779B97F4A7C15)  # as `_STRIDE`, for 2**64
+_ROUNDS = [[*map(_constant, each)] for each in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))]
+_ONE, _LAST_SHIFT = _constant(1), _constant(31)
 _HASHER = hashlib.blake2b(digest_size=4)
 
 
@@ -62,11 +67,11 @@ def _hashed(text: bytes) -> int:
 
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:
     """`mix` for arrays: output number `parts` of the SplitMix64 generator that each seed starts."""
-    value: NDArray[np.uint64] = seeds + (np.array(parts, np.uint64, ndmin=1) + 1) * _GOLDEN
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        value ^= value >> np.uint64(shift)
-        value *= np.uint64(multiplier)
-    value ^= value >> np.uint64(31)
+    value: NDArray[np.uint64] = seeds + (np.array(parts, np.uint64, ndmin=1) + _ONE) * _GOLDEN
+    for shift, multiplier in _ROUNDS:
+        value ^= value >> shift
+        value *= multiplier
+    value ^= value >> _LAST_SHIFT
     return value
 
 

@@ -251,7 +251,7 @@ class StepLoop(ABC):
     ) -> None:
         """Raise unless the copies' rows hold the results that the caller last got."""
         self.require(doing, allowed)
-        if busy := self._sent.intersection(copies):
+        if self._sent and (busy := self._sent.intersection(copies)):
             raise VecEnvStateError(
                 f"Cannot {doing}, because recv() has not yet returned {name_copies(sorted(busy))}."
             )

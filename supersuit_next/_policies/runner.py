@@ -115,7 +115,7 @@ class PolicyRunner:
         chosen = np.arange(self._seats.num_rows) if rows is None else rows
         acting = np.ones(len(chosen), np.bool_) if live is None else live
         copies = chosen // self._width
-        if not (following := self._following[copies]).all():
+        if np.count_nonzero(following := self._following[copies]) < len(copies):
             self._join(np.unique(copies[~following]), from_the_start=False)
 
         waiting = None if in_game is None else in_game > acting

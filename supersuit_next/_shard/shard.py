@@ -126,8 +126,10 @@ class Shard:
             if self._idle.isdisjoint(group):
                 self._play([group], reply)
                 continue
-            idle = sorted(self._idle.intersection(group))
-            if playing := [*filterfalse(self._idle.__contains__, group)]:
+            playing = [*filterfalse(self._idle.__contains__, group)]
+            has_all_idle = len(playing) + len(self._idle) == len(group)  # as a whole batch does
+            idle = sorted(self._idle if has_all_idle else self._idle.intersection(group))
+            if playing:
                 self._play([playing], reply)
             self._step_idle(idle, reply)  # last, because a `BatchedEnv` may have stepped them too
 
@@ -170,11 +172,15 @@ class Shard:
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
         self._masks.forget_last(copies)
-        chosen = (
-            slice(copies.start, copies.stop) if type(copies) is range else np.array(copies, int)
-        )
-        for array in self._outcomes:
-            array[chosen] = 0
+        if type(copies) is range:
+            for array in self._outcomes:
+                array[copies.start : copies.stop] = 0
+        else:
+            chosen = np.fromiter(copies, np.intp, len(copies))
+            for array in self._outcomes:
+                # NumPy writes chosen items ten times as quickly as it writes chosen short rows.
+                rows = array.view(f"S{array[0].nbytes}")
+                rows.put(chosen, b"")  # which is padded with zero bytes
 
     def _render_last_frames(self, ended: list[int], reply: Reply) -> None:
         for copy in sorted(self._rules.filmed.intersection(ended)):
@@ -214,7 +220,7 @@ class Shard:
             seeds = self._seeds.advance(copies)
             args = [ResetArgs(seed, options[copy]) for copy, seed in seeds.items()]
             self._reset(list(seeds), args, reply)
-        reply.due += [copy for copy in copies if copy in self._idle]
+        reply.due += filter(self._idle.__contains__, copies)
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, count
-from supersuit_next._core.batch import WHOLE_STEP, Batch, Flags, Sides, Unplayed
+from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Flags, Sides, Unplayed
 from supersuit_next._core.errors import (
     NO_COPY_STEPPED,
     VecEnvStateError,
@@ -210,7 +210,7 @@ class _SeatStepper(ViewStepper):
         rows, own, copies = self._rows, self._rows.arrays, self._rows.log.returned
         chosen = rows.everyone if copies is None else np.array(copies, np.intp)
         rows.open()
-        rows.clear(chosen)
+        rows.clear(ALL if copies is None else chosen)
         self._play_to_learner(chosen, None)
         playing = chosen[self._moved[chosen]]
         if np.count_nonzero(own.finished[playing]):  # the learner left, and has come back
@@ -259,7 +259,7 @@ class _SeatStepper(ViewStepper):
                 rows.reset(None, options, np.isin(rows.everyone, again))
                 again = self._follow(again[:0])
             to_move = rows.log.to_move
-            waiting = np.flatnonzero((to_move >= 0) & (to_move != self.seat))
+            waiting = ((to_move >= 0) & (to_move != self.seat)).nonzero()[0]
             stepped = np.union1d(waiting, again) if len(again) else waiting
             if not len(stepped):
                 return
@@ -275,9 +275,11 @@ class _SeatStepper(ViewStepper):
         rows, log, players = self._rows, self._rows.log, self._engine.buffers.teams[0]
         own = self._learner_rows()[stepped]
         self._owed[stepped] += players.rewards[own]
-        self._returns[stepped] += players.rewards.reshape(self._returns.shape)[stepped]
+        paid = players.rewards.reshape(self._returns.shape).take(stepped, 0)
+        self._returns[stepped] = self._returns.take(stepped, 0) + paid
         ended = np.array(log.ended, np.intp)
-        played, unplayed = ended[self._moved[ended]], ended[~self._moved[ended]]
+        had_moved = self._moved[ended]
+        played, unplayed = ended[had_moved], ended[~had_moved]
         if len(left := stepped[players.finished[own]]):
             rows.finish(left[moved := self._moved[left]], self.seat)
             if early := left[~moved].tolist():  # the others may play on for some rounds
@@ -300,7 +302,9 @@ class _SeatStepper(ViewStepper):
                 self.seat[new] = self.seats[turns]
             self._begin_games()
         rows.follow(played, self.seat)
-        return unplayed[:0] if self._engine.suspended else unplayed[log.to_move[unplayed] < 0]
+        if self._engine.suspended or not len(unplayed):
+            return unplayed[:0]
+        return unplayed[log.to_move[unplayed] < 0]
 
     def _by_opponent(self, waiting: Indices) -> list[tuple[PolicyRunner, Indices]]:
         """Each policy that some of these copies wait on, and those copies."""

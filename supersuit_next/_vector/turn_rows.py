@@ -73,7 +73,8 @@ class CopyRows:
 
     def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
         """The masks of these copies' rows, as the engine gives them for its own."""
-        own, chosen = self.arrays, np.array(copies, np.intp)
+        own, is_all = self.arrays, copies == range(len(self.everyone))
+        chosen = self.everyone if is_all else np.array(copies, np.intp)
         masks = self.legal_moves(chosen)
         if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
             truncated = own.truncated > own.unobserved | own.terminated
@@ -90,7 +91,7 @@ class CopyRows:
             observed = self._engine.buffers.teams[0].observations[self._mask_leaf].take(rows, 0)
             masks: NDArray[np.bool_] = observed.astype(np.bool_)
             if not np.count_nonzero(masks != observed):  # else the plain way says what is wrong
-                masks[self.log.to_move[copies] < 0] = True
+                masks[(self.log.to_move[copies] < 0).nonzero()] = True
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
         return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
@@ -113,7 +114,7 @@ class CopyRows:
     def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
         """Have a policy choose these copies' moves, and write them for the engine's next step."""
         rows = self.mover_rows(copies)
-        seen = [array[rows] for array in self._engine.buffers.teams[0].observations]
+        seen = [array.take(rows, 0) for array in self._engine.buffers.teams[0].observations]
         masks = partial(self.legal_moves, copies)
         move = runner.propose(self.team.observation.batch(seen), masks, rows)
         try:
@@ -206,7 +207,10 @@ class CopyRows:
         parts = self.team.observation.leaves, own.observations, theirs.observations
         for leaf, target, source in zip(*parts, strict=True):
             finals = target.take(kept, 0)  # putting these back is quicker than leaving them out
-            target[chosen] = source.take(rows, 0)
+            if copies is None:
+                source.take(rows, 0, target, "clip")  # the default mode would copy them twice
+            else:
+                target[chosen] = source.take(rows, 0)
             target[kept] = finals
             if len(padded):
                 pad(leaf, target, padded)

@@ -109,8 +109,7 @@ def test_every_backend_equals_a_plain_loop(backend):
     with sn.make_turn_based("classic/connect_four-v3", 5, **backend) as games:
         assert check_moves(games, connect_four.env, 45, slips=19)["games"] >= 5
         seats = games.possible_agents
-        view = games.view(seats, partial(policy, slips=19))
-        assert check_view(view, connect_four.env, seats, 20, slips=19)["losses"]
+        assert check_view(games.view(seats, policy), connect_four.env, seats, 20)["losses"]
         assert games.stepping.path == "batched"
 
 
