@@ -44,16 +44,21 @@ def policy(observations, action_masks, slips=0):
     return np.array([choose(row(observations, i), m, slips) for i, m in enumerate(action_masks)])
 
 
-def plain_games(env, seed, slips=0, index=0):
-    """Yield the games of copy `index` after a reset with `seed`, each as a list of turns."""
+def plain_games(env, seed, slips=0, index=0, seats=None):
+    """Yield the games of copy `index` after a reset with `seed`, each as a list of turns.
+
+    Given a view's `seats`, only the learner slips, since a view refuses an opponent's illegal move.
+    """
     for number in itertools.count():
+        learner = seats and seats[(index + number) % len(seats)]
         env.reset(seed=game_seed(seed, index, number))
         opening, turns = dict(env.rewards), []
         for agent in env.agent_iter():
             turn = Turn(agent, *copy.deepcopy(env.last()))
             if not (turn.terminated or turn.truncated):
                 turn.mask = np.array(_mask(env, turn), bool)
-                turn.action = choose(turn.observation, turn.mask, slips)
+                own_slips = slips if learner in (None, agent) else 0
+                turn.action = choose(turn.observation, turn.mask, own_slips)
             env.step(turn.action)
             turn.paid = Counter(dict(env.rewards))
             turn.paid.update({} if turns else opening)
@@ -163,7 +168,7 @@ def check_moves(games, make, steps, seed=0, slips=0):
 
 def seat_games(env, seed, index, seats, slips=0):
     """Yield the learner's own turns in each game of copy `index`."""
-    for number, turns in enumerate(plain_games(env, seed + index, slips, index)):
+    for number, turns in enumerate(plain_games(env, seed + index, slips, index, seats)):
         seat = seats[(index + number) % len(seats)]
         yield [turn for turn in turns if turn.agent == seat], turns
 

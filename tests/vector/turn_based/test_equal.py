@@ -71,7 +71,7 @@ def test_classic_envs(name, direct):
         assert seen["games"] >= 3 and (seen["rewarded"] or name == "rps")  # equal players tie
         assert games.stepping.path == ("direct" if direct is None else "plain")
         seats = games.possible_agents
-        view = games.view(seats, partial(policy, slips=slips))
+        view = games.view(seats, policy)
         assert check_view(view, make, seats, steps // 2, slips=slips)["games"] >= 2
 
 
@@ -112,7 +112,7 @@ def test_toy_games(wrapped, mode, seed, data, **rules):
     with sn.make_turn_based(make, 3, autoreset_mode=mode, check=True) as games:
         assert check_moves(games, make, 25, seed, slips)["games"]
         seats = data.draw(st.lists(st.sampled_from(games.possible_agents), min_size=1, max_size=3))
-        opponents = {agent: partial(policy, slips=slips) for agent in games.possible_agents}
+        opponents = dict.fromkeys(games.possible_agents, policy)
         assert check_view(games.view(seats, opponents), make, seats, 15, seed, slips)["games"]
 
 
