@@ -56,6 +56,7 @@ SHOWN = {
     "06": [between(0, "random hunters, random runner", 1.5)],
     "07": [says(r"rewards \[ 1\. -1\.\], terminated True")],
     "08": [says("has exactly the weights of the unbroken one")],
+    "09": [between(-40, "random play", -18), says(r"agent_0 sees \(128, 18\) of \(128, 54\)")],
 }
 
 
