@@ -31,7 +31,9 @@ class Options(TypedDict, total=False):
             marks the others. Its flag comes with the last step, and is the one that it fell with.
         team_reward: True gives each member of a team the mean reward of those members that the env
             paid on the step, and implies `finish="together"`. Without `make_teams`, all agents are
-            one team. To name the teams, pass a rule as for `teams=` instead. Default: False.
+            one team. To name the teams, pass a rule as for `teams=` instead. If the env pays each
+            agent for its own deeds, wrap it in `black_death_v3`, so that the fallen count too and
+            a deed is worth the same however many are left. Default: False.
         copy: True (the default) returns arrays that belong to the caller. False returns views
             that last until the next call.
         check: True reports the first NaN, and the first observation or Box action outside its

@@ -31,9 +31,11 @@ class FromGymnasium(ParallelEnv[Any, Any, Any]):
         agents: Those that get an action.
         waiting: Those that are in the game, but sit out the next step.
         pays_the_fallen: Whether one reward for all also goes to those that have finished.
+        lists_everyone: Whether `agents` never changes, so that it is no sign of a respawn.
     """
 
     waiting: Sequence[Any] = ()
+    lists_everyone = False
     pays_the_fallen = False
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
@@ -155,6 +157,8 @@ class NumberedAgents(FromGymnasium):
 
     The env needs a whole tuple of actions, so an agent that has finished gets a padding action.
     """
+
+    lists_everyone = True
 
     def __init__(self, env: Gym, spaces_by_agent: Mapping[Any, SpacePair]) -> None:
         super().__init__(env, spaces_by_agent)

@@ -36,7 +36,9 @@ def find_attribute(env: Any, name: str, default: Any = MISSING) -> Any:
     """The attribute from the outermost layer that has it, else `default`."""
     found = layers(env)
     # Our adapters go last, so as not to hide the attributes of the env that they adapt.
-    for layer in sorted(found, key=lambda layer: isinstance(layer, _ADAPTERS)):
+    # But a state must include the adapter's part of the game.
+    last = () if name in ("get_state", "set_state") else _ADAPTERS
+    for layer in sorted(found, key=lambda layer: isinstance(layer, last)):
         value = getattr(layer, name, MISSING)
         # A hand-written wrapper inherits stubs, such as `close`, that hide the env's real methods.
         if inspect.ismethod(value) and value.__func__ is vars(ParallelEnv).get(name):

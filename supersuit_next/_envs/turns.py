@@ -9,7 +9,13 @@ from pettingzoo import AECEnv
 from supersuit_next._core.agents import agents_in
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.states import State, keeps_state
 from supersuit_next._envs.from_gymnasium import Gym, NamedAgents, as_parallel
+
+
+def taking_turns(env: Gym) -> "TakingTurns":
+    """The env as an `AECEnv`, which has `get_state` and `set_state` if the env does."""
+    return _Resumable(env) if keeps_state(env) else TakingTurns(env)
 
 
 class TakingTurns(AECEnv[Any, Any, Any]):
@@ -96,3 +102,30 @@ class TakingTurns(AECEnv[Any, Any, Any]):
     def _select(self) -> None:
         finished = [a for a in self.agents if self.terminations[a] or self.truncations[a]]
         self.agent_selection = next(iter(finished or self._movers), None)
+
+
+class _Resumable(TakingTurns):
+    """Adds its own record of the game to the env's state."""
+
+    def get_state(self) -> State:
+        env: Any = self.env.env
+        return {
+            "env": env.get_state(),
+            "adapter": self.env.save(),
+            "agents": self.agents,
+            "mover": self.agent_selection,
+            "due": self._cumulative_rewards,
+            "left": self._left,
+        }
+
+    def set_state(self, state: State) -> None:
+        env: Any = self.env.env
+        env.set_state(state["env"])
+        self.env.load(state["adapter"])
+        self.agents, self.agent_selection = state["agents"], state["mover"]
+        self._cumulative_rewards, self._left = state["due"], state["left"]
+        # Between two moves, all who had finished have left.
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self._observations, self.rewards = {}, {}
+        self.infos = {agent: {} for agent in self.agents}

@@ -145,6 +145,8 @@ class Recorder:
 def _exits(batch: Batch, places: list[int]) -> Exits:
     rows = np.flatnonzero((batch.terminated | batch.truncated) & batch.facts.played)
     infos = unbatch_infos(_rows_of(batch.infos, rows), len(rows)) if len(rows) else []
+    for info in infos if batch.facts.arrays.lives else ():
+        info.pop("alive", None)  # it is ours, and False for all once the game is over
     who = [(row // len(places), places[row % len(places)]) for row in rows.tolist()]
     return dict(zip(who, infos, strict=True))
 

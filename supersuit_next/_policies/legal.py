@@ -47,7 +47,7 @@ class Rules:
     def allowed(self, masks: Masks, request: Request) -> Masks | None:
         """The choices that the request's rows may make, or None if they may make any.
 
-        A row of padding may make any, and so may a row that has no legal one.
+        A row that has no legal choice may make any.
         """
         if masks.all():
             return None
@@ -60,7 +60,7 @@ class Rules:
         if self._played_as is not None:
             cells = self._played_as[request.rows % len(self._team.agents)]
             masks = np.take_along_axis(masks, cells, axis=1)
-        bound = np.logical_or.reduceat(masks, self._first_cells, axis=1) & request.live[:, None]
+        bound = np.logical_or.reduceat(masks, self._first_cells, axis=1)
         return masks if bound.all() else masks | ~bound.repeat(self._sizes, axis=1)
 
     def draw(self, allowed: Masks | None, seeds: NDArray[np.uint64]) -> NDArray[np.intp]:
@@ -79,7 +79,7 @@ class Rules:
             return
         numbers = np.hstack([self._actions[x][rows].reshape(len(rows), -1) for x in self._masked])
         cells = (numbers + (self._first_cells - self._lowest)).astype(np.intp) * live[:, None]
-        is_legal = allowed[np.arange(len(rows))[:, None], cells].all(axis=1)
+        is_legal = allowed[np.arange(len(rows))[:, None], cells].all(axis=1) | ~live
         if not is_legal.all():
             place = int(is_legal.argmin())
             (action,) = self._team.action.rows(self._actions, [rows[place]])

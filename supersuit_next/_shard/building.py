@@ -31,7 +31,7 @@ from supersuit_next._envs.factories import (
     unmarked,
 )
 from supersuit_next._envs.layers import find_attribute, layers
-from supersuit_next._envs.turns import TakingTurns
+from supersuit_next._envs.turns import taking_turns
 from supersuit_next._fast import instances
 from supersuit_next._fast.direct.driver import direct_driver
 from supersuit_next._fast.direct.turns import turn_based_driver
@@ -165,7 +165,7 @@ class BuiltCopies(dict[int, Built]):
             self._left_garbage |= source is not made
             splits = options.get("split_agents") and not isinstance(source, AECEnv)
             if turn_based and splits and isinstance(source, gymnasium.Env):
-                source = TakingTurns(source)
+                source = taking_turns(source)
             check_kind(source, f"Copy {copy}", turn_based=turn_based)
         self._require_new_env(copy, layers(source)[-1])
         try:

@@ -53,12 +53,14 @@ class _Game:
         self.driver: Parallel = built.driver
         self.state: StateRow | None = None
         self.live: Collection[Agent] = ()
+        self.flagged: Collection[Agent] = ()
         self.adapter = next((x for x in layers(self.env) if isinstance(x, FromGymnasium)), None)
 
     def set_live(
         self, listed: list[Agent], live: Collection[Agent], flagged: Collection[Agent] = ()
     ) -> None:
-        self.live, self.flagged = live, flagged
+        self.live = live
+        self.flagged = () if self.adapter and self.adapter.lists_everyone else flagged
         self.waiting = set(self.adapter.waiting) if self.adapter else ()
         self.no_infos: dict[Agent, dict[Any, Any]] = {agent: {} for agent in live}
         for rows in self.teams:
@@ -184,7 +186,13 @@ class ParallelSimulator:
         (copy,) = copies  # see `groups`
         game = self._games[copy]
         rows = game.teams[team]
-        return game.masks.legal(rows.team, rows.acting())
+        masks = game.masks.legal(rows.team, rows.acting())
+        # An agent that may have respawned gets its row's action, so that must be a legal one.
+        if game.flagged and any(each.acting() for each in game.teams):
+            for place, agent in rows.just_flagged:
+                if (own := game.masks.legal(rows.team, [agent])[place]).any():
+                    masks[place] = own
+        return masks
 
     def last_masks(
         self, copies: Sequence[int], team: int, rows: NDArray[np.bool_]

@@ -45,6 +45,8 @@ class TeamRows:
     Attributes:
         everyone: All of its agents.
         live: The agents that act next.
+        just_flagged: Those that the last step finished but left listed, each after its place.
+            They may have respawned.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class TeamRows:
         self._actions = [array[span] for array in buffers.actions]
         self._acting: list[tuple[int, Agent]] = []  # each with its place
         self._lingering: list[Agent] = []  # they have finished, but are still in env.agents
-        self._just_flagged: list[tuple[int, Agent]] = []  # those of them that may have respawned
+        self.just_flagged: list[tuple[int, Agent]] = []
         self._choices = discrete_members(team.action.space)
         self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
 
@@ -105,7 +107,7 @@ class TeamRows:
         pairs = [pair for pair in enumerate(self.team.agents) if pair[1] in listed]
         self._acting = [pair for pair in pairs if pair[1] in live]
         self._lingering = [agent for _, agent in pairs if agent not in live]
-        self._just_flagged = [pair for pair in pairs if pair[1] in flagged] if flagged else []
+        self.just_flagged = [pair for pair in pairs if pair[1] in flagged] if flagged else []
 
     def acting(self) -> list[Agent]:
         """The agents whose rows say that they act next."""
@@ -128,7 +130,7 @@ class TeamRows:
         if self._lingering:
             for agent in self._lingering:
                 actions[agent] = self.team.action.padding()
-            for place, agent in self._just_flagged:  # the actions in their rows were not checked
+            for place, agent in self.just_flagged:  # the actions in their rows were not checked
                 if all(map(_is_valid, self.team.action.leaves, (x[place] for x in self._actions))):
                     actions[agent] = self.team.action.row(self._actions, place)
 

@@ -60,6 +60,16 @@ def moves(opponent, deterministic, env=Fixed):
         return Counter(move for each in teams.get_attr("played") for move in each)
 
 
+def test_a_model_plays_legally_for_an_agent_that_respawns():
+    class Respawning(Fixed):
+        def step(self, actions):
+            result = super().step(actions)
+            result[2]["blue_0"] = self.t == 2
+            return result
+
+    assert moves(preferring("DQN", [9.0, 0.0, 1.0, 9.0]), True, Respawning) == {2: 400}
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_best_legal_move_or_a_draw_among_the_legal(name):
     model = preferring(name, [9.0, 0.0, np.log(3), 9.0])

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from mpe2 import simple_tag_v4
 from pettingzoo import AECEnv
 
@@ -116,6 +118,20 @@ def test_a_living_agent_that_the_rewards_leave_out_does_not_lower_the_mean():
     assert [result[1].tolist() for result in play(envs, 3)] == [[6] * 3, [3] * 3, [6] * 3]
 
 
+def test_under_black_death_a_deed_is_worth_the_same_however_many_are_left():
+    class OneDeed(Toy):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, dict.fromkeys(rewards, 0.0) | {"a": 6.0}, *rest
+
+    def first_rewards(factory):
+        return [result[1][0] for result in play(sn.make_vec(factory, team_reward=True), 3)]
+
+    factory = partial(OneDeed, "abc", 5, {"b": (0, 1), "c": (0, 2)})
+    assert first_rewards(factory) == [2, 3, 6]
+    assert first_rewards(lambda: sn.black_death_v3(factory())) == [2, 2, 2]
+
+
 def test_the_teams_of_make_teams_share_apart_and_a_family_stays_batched():
     shared = sn.make_teams(simple_tag_v4, 4, team_reward=True, env_kwargs={"num_good": 2})
     own = sn.make_teams(simple_tag_v4, 4, env_kwargs={"num_good": 2})
@@ -218,20 +234,53 @@ def test_bad_options(options, words):
         sn.make_vec(partial(Toy, "ab"), **options)
 
 
+class Respawning(Toy):
+    def step(self, actions):
+        result = super().step(actions)
+        result[2]["b"] = self.t == 2
+        return result
+
+
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("finish", ["alone", "together"])
 def test_an_agent_that_respawns_at_once_gets_its_action(mode, finish):
-    class Respawning(Toy):
-        def step(self, actions):
-            result = super().step(actions)
-            result[2]["b"] = self.t == 2
-            return result
-
     envs = sn.make_vec(partial(Respawning, "ab"), autoreset_mode=mode, finish=finish)
     envs.reset(seed=0)
     flags = [envs.step([1, action])[2][1] for action in (1, 2, 3)]
     assert flags == [False, finish == "alone", False]
     assert envs.get_attr("last_actions") == ({"a": 1, "b": 3},)
+
+
+@pytest.mark.parametrize("finish", ["alone", "together"])
+@pytest.mark.parametrize(("given", "shown"), [([0, 0, 1, 0], [0, 0, 1, 0]), ([0] * 4, [1] * 4)])
+def test_an_agent_that_may_have_respawned_has_its_mask_unless_that_is_empty(finish, given, shown):
+    def info(env, agent):
+        return {"action_mask": np.int8(given if (agent, env.t) == ("b", 2) else [1, 1, 0, 0])}
+
+    envs = sn.make_vec(partial(Respawning, "ab", info=info), finish=finish)
+    masks = [envs.action_masks().tolist() for _ in play(envs, 3)]
+    assert [each[1] for each in masks] == [[1, 1, 0, 0], shown, [1, 1, 0, 0]]
+    assert masks[1][0] == [1, 1, 0, 0]
+
+
+def test_an_env_with_tuple_spaces_gets_padding_for_an_agent_that_has_finished():
+    class Pair(gymnasium.Env):
+        observation_space = action_space = spaces.Tuple([spaces.Discrete(4)] * 2)
+
+        def reset(self, *, seed=None, options=None):
+            return (0, 0), {}
+
+        def step(self, actions):
+            return actions, [0, 0], [False, True], False, {"b": actions[1]}
+
+    envs = sn.make_vec(Pair, split_agents=True)
+    envs.reset(seed=0)
+    assert [envs.step([1, 3])[4]["b"][0] for _ in range(3)] == [3, 0, 0]
+
+
+def test_final_infos_are_the_envs_own():
+    envs = sn.make_vec(partial(Toy, "ab", info=lambda env, _: {"t": env.t}), finish="together")
+    assert sn.evaluate(envs, sn.RandomPolicy(), 1).final_infos == [{"a": {"t": 5}, "b": {"t": 5}}]
 
 
 def test_an_agent_that_stays_flagged_gets_padding_after_one_step():

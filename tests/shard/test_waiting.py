@@ -1,6 +1,7 @@
 """Envs in RLlib's style, in which only the agents just observed act, and `envs.acted`."""
 
 from functools import partial
+from itertools import cycle
 
 import gymnasium
 import numpy as np
@@ -126,6 +127,30 @@ def test_turns_in_rllibs_style(truncates):
         assert [(step[0][1, 0], step[1][1]) for step in (first, last)] == steps
         assert (last[2][1], last[3][1], last[4]["t"][1]) == (not truncates, truncates, 4)
     assert games.get_attr("t") == (4, 4)
+
+
+def test_turns_that_do_not_replay_resume_from_the_envs_own_state():
+    class Unseeded(Named):
+        orders = cycle([["x", "o", "x", "xo"], ["o", "x", "o", "xo"]])
+
+        def reset(self, **kwargs):
+            self.ready = next(self.orders)
+            return super().reset(**kwargs)
+
+        def get_state(self):
+            return self.t, self.ready
+
+        def set_state(self, state):
+            self.t, self.ready = state
+
+    factory = partial(Unseeded, None, [{}, {"x": 1}, {"x": 2, "o": 4}, {"o": 8}])
+    first, second = (sn.make_turn_based(factory, split_agents=True, resumable=True) for _ in "12")
+    first.reset(seed=0)
+    first.step([0])
+    second.load_state_dict(first.state_dict())
+    for _ in range(2):
+        assert_bytes((result := second.step([0]))[:4], first.step([0])[:4])
+    assert result[1].tolist() == [[0, 8]] and result[2].all()
 
 
 def test_a_player_who_is_paid_before_its_first_turn_gets_it(backend):
