@@ -37,7 +37,7 @@ class ByAgent:
     - A game that ends is replaced in the same step, so no step is spent on a reset. Only with
       `autoreset_mode="Disabled"` does it wait for `reset`.
     - An agent that is out of its game sees padding, and is `terminated` on every step. So a game is
-      over when all its agents are flagged.
+      over when all its agents are flagged. A step is refused if an agent waits.
     - `infos[agent]` is an `InfoBatch`. Its `"agent_mask"` says where the next action will be used,
       and `"final_info"` has the info with which the agent finished. While any action is illegal,
       `"action_mask"` has what `action_masks()` gives, which is where AgileRL looks.
@@ -86,8 +86,20 @@ class ByAgent:
     def reset(
         self, seed: Seed = None, options: ResetOptions = None
     ) -> tuple[dict[Agent, Any], dict[Agent, Any]]:
-        """Begin new games in every copy, and return the observations and infos."""
-        batches, self._steps = self._games.reset(seed, options), []
+        """Begin new games, and return the observations and infos.
+
+        The arguments are the vector env's, except that a `"reset_mask"` has a bool per copy.
+        """
+        chosen = None
+        if isinstance(options, Mapping) and "reset_mask" in options:
+            rest = dict(options)
+            chosen, options = np.asarray(rest.pop("reset_mask")), rest or None
+            if chosen.dtype != np.bool_ or chosen.shape != (self.num_envs,):
+                raise VecEnvValueError(
+                    f'Expected "reset_mask" to have a bool for each of the {self.num_envs} copies, '
+                    f"as game_ended does, got {brief(chosen)}."
+                )
+        batches, self._steps = self._games.reset(seed, options, chosen), []
         return self._games.by_agent([each.observations for each in batches]), self._infos(batches)
 
     def step(self, actions: Mapping[Agent, Any]) -> tuple[dict[Agent, Any], ...]:
@@ -112,6 +124,15 @@ class ByAgent:
         """For each copy: whether its game ended in the last step."""
         return self._games.ended.copy()
 
+    @property
+    def acted(self) -> dict[Agent, Flags]:
+        """For each agent and copy: whether the last step was a real transition, to learn from.
+
+        It is the `"agent_mask"` from before the step, except that a step lost to a crash is none.
+        """
+        nobody = self._games.rows_of(np.zeros(self.num_envs, np.bool_))
+        return self._games.by_agent([each.change.acted for each in self._steps] or nobody)
+
     def action_masks(self) -> dict[Agent, Flags]:
         """The legal actions of each agent that has discrete ones, with a row per copy."""
         return self._games.by_agent(self._games.masks())
@@ -130,8 +151,12 @@ class ByAgent:
         return self._games.next_state()
 
     def next_action_masks(self) -> dict[Agent, Flags]:
-        """Like `action_masks()`, but with the last ones of each agent that was just truncated."""
-        return self._games.by_agent(self._games.next_masks())
+        """The masks of `next_observations()`. A terminated agent's allows every action."""
+        by_team = self._games.next_masks()
+        for masks, step in zip(by_team, self._steps, strict=False):
+            if masks is not None:  # which may have a new game's in these rows
+                masks[step.terminated | step.absent] = True
+        return self._games.by_agent(by_team)
 
     def render(self) -> tuple[Any, ...]:
         """A frame per copy."""
@@ -155,9 +180,12 @@ class ByAgent:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         # AgileRL's training loops take any env for a single copy, unless `isinstance` says that it
-        # is of this class of theirs. `isinstance` asks here when `type(self)` does not match.
-        agilerl = sys.modules.get("agilerl.vector.pz_vec_env")
-        return getattr(agilerl, "PettingZooVecEnv", type(self))
+        # is of this class of theirs. `isinstance` asks here when `type(self)` does not match. Only
+        # AgileRL's own code gets that answer, which would mislead `pickle`, `dir` and the like.
+        asker = sys._getframe().f_back  # noqa: SLF001
+        if asker is None or not asker.f_globals.get("__name__", "").startswith("agilerl."):
+            return type(self)
+        return getattr(sys.modules.get("agilerl.vector.pz_vec_env"), "PettingZooVecEnv", type(self))
 
     def _team_of(self, agent: Agent) -> int:
         if agent not in self._games.places:

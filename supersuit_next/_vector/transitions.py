@@ -9,13 +9,15 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
+from supersuit_next._core.arrays import first_row
 from supersuit_next._core.batch import Batch, Change, Flags
-from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.infos import InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._core.layout import Agent
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.spaces import SpaceTree, is_maskable
 from supersuit_next._core.stacks import nearest, vector_layers
+from supersuit_next._vector.handle import EnvHandle
 from supersuit_next._vector.protocol import (
     ForeignStepper,
     Seed,
@@ -65,6 +67,7 @@ class Transitions:
                 f"got {brief(envs)}. Make one of those first."
             )
         self.envs, self.handle, self._stepper = envs, handle_of(base), stepper_of(envs)
+        self._user = user
         self._resets = base.autoreset_mode is AutoresetMode.NEXT_STEP
         for layer in layers if self._resets else ():
             if isinstance(stepper_of(layer), ForeignStepper):
@@ -94,22 +97,24 @@ class Transitions:
                         "wrapper of the env."
                     )
 
-    def reset(self, seed: Seed, options: ResetOptions) -> list[Batch]:
-        """Begin new games in every copy."""
+    def reset(self, seed: Seed, options: ResetOptions, chosen: Flags | None = None) -> list[Batch]:
+        """Begin new games in every copy, or in those that `chosen` flags."""
         self._stepper = stepper_of(self.envs)
-        batches = reset_through(self.envs, self._stepper, seed, options)
+        masks = None if chosen is None else self.rows_of(chosen)
+        batches = reset_through(self.envs, self._stepper, seed, options, masks)
         self.ended, self._masks_before_reset = np.zeros_like(self.ended), []
         return batches
 
     def step(self, actions: Sequence[Any]) -> list[Transition]:
         """Step every copy, given each team's actions."""
+        refuse_waiting(self.handle, self._user)
         self._stepper.send(actions)
         batches = self._stepper.recv()
         steps = [*map(_transition, batches, self.observation_trees)]
         self.ended, self._masks_before_reset = steps[0].change.ended, []
         if not self._resets:
             return steps
-        firsts = self._replace_games(batches) if self.ended.any() else batches
+        firsts = self._replace_games() if self.ended.any() else batches
         return [*map(self._as_same_step, steps, batches, firsts, self.observation_trees)]
 
     def masks(self, **final: bool) -> list[Flags | None]:
@@ -142,15 +147,18 @@ class Transitions:
             if batches[team] is not None
         }
 
-    def _replace_games(self, batches: list[Batch]) -> list[Batch]:
+    def rows_of(self, copies: Flags) -> list[Flags]:
+        """Each team's flag per row, given a flag per copy."""
+        return [copies.repeat(len(team.agents)) for team in self.handle.form.teams]
+
+    def _replace_games(self) -> list[Batch]:
         if self._uses_masks:
             self._masks_before_reset = self.masks()
         options = [
             self.handle.autoreset_options(copy) if ended else None
             for copy, ended in enumerate(self.ended.tolist())
         ]
-        masks = [self.ended.repeat(batch.facts.width) for batch in batches]
-        return self._stepper.reset(None, options, masks)
+        return self._stepper.reset(None, options, self.rows_of(self.ended))
 
     def _as_same_step(
         self, step: Transition, last: Batch, first: Batch, tree: SpaceTree
@@ -175,6 +183,18 @@ class Transitions:
         for leaf, array in zip(tree.leaves, arrays, strict=True):
             array[finished & ~first.infos["agent_mask"]] = leaf.padding
         return step._replace(observations=tree.nest(arrays), infos=batch_infos(infos))
+
+
+def refuse_waiting(handle: EnvHandle, user: str) -> None:
+    """Raise if an agent is to sit out the next step, since its transition would span several."""
+    for team, facts in zip(handle.form.teams, handle.last_facts(), strict=False):
+        if (row := first_row(facts.arrays.in_game > facts.arrays.acts_next)) is not None:
+            raise VecEnvValueError(
+                f"{user} takes each step for a whole transition, but {team.who(row)} waits, so its "
+                "next observation would be padding and its later rewards would be lost. Have the "
+                "env observe every agent on every step, or train with Stable-Baselines3, which "
+                f"follows an agent through its waits. {NO_COPY_STEPPED}"
+            )
 
 
 def _select(batch: Any, rows: slice) -> Any:

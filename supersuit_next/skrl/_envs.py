@@ -57,8 +57,8 @@ def wrap(envs: Any) -> Any:
     As with skrl's own vector envs, the first `reset` has the seed of `skrl.utils.set_seed`, and
     later ones return the observations of the games under way.
 
-    skrl cannot skip a row. So unless the env has `finish="together"`, a step with an agent that
-    does not act is refused. With it, every agent's episode is the whole game.
+    skrl cannot skip a row, so a step is refused if an agent waits or is out of its game. With
+    `finish="together"` none is ever out, since every agent's episode is the whole game.
 
     Args:
         envs: What `make_vec` gives, or a view: each row is then an env to a single-agent learner.
@@ -100,9 +100,8 @@ class _Skin:
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         games = self._games
-        if games.handle.settings.finish != "together":
-            for team, latest in zip(games.handle.form.teams, self._latest, strict=False):
-                _refuse_padding(team, latest.infos["agent_mask"])
+        for team, facts in zip(games.handle.form.teams, games.handle.last_facts(), strict=False):
+            _refuse_padding(team, facts.arrays.in_game)
         arrays = [
             skrl_spaces.untensorize_space(
                 tree.space,
@@ -244,11 +243,11 @@ class _Agents(_Skin, MultiAgentEnvWrapper):  # type: ignore[misc]
         return self._games.by_agent([each.infos for each in self._latest])
 
 
-def _refuse_padding(team: Team, acts_next: Flags) -> None:
-    if not acts_next.all():
+def _refuse_padding(team: Team, in_game: Flags) -> None:
+    if not in_game.all():
         raise VecEnvValueError(
-            f"skrl stores every row, but that of {team.who(int(acts_next.argmin()))} is padding, "
-            f'since its agent does not act now. Make the env with finish="together". '
+            f"skrl stores every row, but that of {team.who(int(in_game.argmin()))} is padding, "
+            f'since its agent is not in the game. Make the env with finish="together". '
             f"{NO_COPY_STEPPED}"
         )
 

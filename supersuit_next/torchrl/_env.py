@@ -8,19 +8,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import (  # type: ignore[import-untyped]
-    Composite,
-    Unbounded,
-)
+from torchrl.data import Composite, Unbounded  # type: ignore[import-untyped]
 from torchrl.envs import EnvBase  # type: ignore[import-untyped]
 
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.batch import Batch, Flags
-from supersuit_next._core.errors import (
-    NO_COPY_STEPPED,
-    VecEnvTypeError,
-    VecEnvValueError,
-)
+from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import TeamRule
 from supersuit_next._core.options import Options, ResetOptions
 from supersuit_next._core.seeds import per_copy
@@ -30,6 +23,7 @@ from supersuit_next._vector.protocol import Seed, handle_of, stepper_of
 from supersuit_next._vector.same_step import closed_on_error
 from supersuit_next._vector.sources import EnvKwargs, EnvSource
 from supersuit_next._vector.teams import TeamsVecEnv, make_teams
+from supersuit_next._vector.transitions import refuse_waiting
 from supersuit_next.torchrl._group import Group, shows_masks
 from supersuit_next.torchrl._tensors import (
     FLAGS,
@@ -75,7 +69,8 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
     """Copies of a parallel env, laid out as by TorchRL's `PettingZooWrapper`. See `make_env`.
 
     Each team is a group of batch size `(copies, agents)`. Its `"mask"` says whose next action will
-    be used, and its flags are each agent's own. The flags at the root are the game's.
+    be used, and its flags are each agent's own. The flags at the root are the game's. A step is
+    refused if an agent waits. One that is lost to a restart clears the `"mask"` that it was given.
 
     `set_seed` applies to each copy's next reset, as `reset(seed=)` of `make_teams` would. `reset`
     also takes that method's `seed` and `options`, and resets only the copies in a root `"_reset"`.
@@ -165,11 +160,18 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
             raise VecEnvValueError(
                 f'"_step" may leave out only copies whose games are over. {NO_COPY_STEPPED}'
             )
+        refuse_waiting(self._handle, "TorchRL")
         self._stepper.send([group.read_actions(tensordict) for group in self._groups])
         batches = self._stepper.recv()
         outcomes, game = [], np.ones((3, len(self._running)), np.bool_)
         for group, batch in zip(self._groups, batches, strict=True):
             in_game = batch.facts.arrays.in_game
+            if (
+                batch.facts.lost
+                and (mask := tensordict.get((group.name, "mask"), None)) is not None
+            ):
+                # A crashed copy used no action. In place, since a transform passes a shallow copy.
+                mask[batch.facts.lost] = False
             # As in TorchRL's own wrapper, an agent that has left or not yet joined has every flag.
             absent = ~(in_game | batch.terminated | batch.truncated)
             terminated, truncated = batch.terminated | absent, batch.truncated | absent

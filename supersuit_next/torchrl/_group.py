@@ -7,18 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
-from torchrl.data import (  # type: ignore[import-untyped]
-    Composite,
-    Unbounded,
-)
+from torchrl.data import Composite, Unbounded  # type: ignore[import-untyped]
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.batch import Batch
-from supersuit_next._core.errors import (
-    NO_COPY_STEPPED,
-    VecEnvValueError,
-)
+from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvValueError
 from supersuit_next._core.infos import InfoBatch
 from supersuit_next._core.layout import Team
 from supersuit_next._core.spaces import MASK_KEYS, is_maskable, mask_paths

@@ -17,9 +17,7 @@ from torchrl.data import (  # type: ignore[import-untyped]
     Unbounded,
 )
 
-from supersuit_next._core.errors import (
-    VecEnvTypeError,
-)
+from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.spaces import Leaf, SpaceTree, bounds
 
 Key: TypeAlias = str | tuple[str, ...]

@@ -69,12 +69,12 @@ class Strict(Toy):
         return super().step(actions)
 
 
-def two_teams(continuous, num_copies):
+def two_teams(continuous, num_copies, **options):
     seen = spaces.Dict(near=spaces.Box(-1, 1, (2,)), far=spaces.Box(-1, 1, (3,)))
     kind, acts = (Toy, spaces.Box(-1, 1, (2,))) if continuous else (Strict, None)
     agents, lives = ["red_0", "red_1", "blue_0"], {"red_1": (0, 2)}
     game = partial(kind, agents, (4, 7), lives, seen, acts)
-    return sn.torchrl.make_env(game, num_copies, with_state=True, finish="together")
+    return sn.torchrl.make_env(game, num_copies, with_state=True, **options)
 
 
 @pytest.mark.parametrize(("name", "continuous"), [("Mappo", 0), ("Qmix", 0), ("Mappo", 1)])

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -31,28 +30,7 @@ MIXED = partial(
 )
 
 
-class Relay(Toy):
-    """A game in which agent_1 is observed, and so acts, only on even steps."""
-
+class Fragile(Toy):
     def step(self, actions):
-        assert ("agent_1" in actions) == (self.t % 2 == 0)
-        observations, *rest = super().step({"agent_1": 0} | actions)
-        if self.t % 2 and self.agents:
-            del observations["agent_1"]
-        return observations, *rest
-
-
-class InRllibStyle(gymnasium.Env):
-    """The same game, as an env in which an agent that is not observed waits."""
-
-    def __init__(self):
-        self.game = game = Relay()
-        self.possible_agents = game.possible_agents
-        self.observation_spaces, self.action_spaces = game.observation_spaces, game.action_spaces
-
-    def reset(self, *, seed=None, options=None):
-        return self.game.reset(seed)
-
-    def step(self, actions):
-        observations, rewards, terminated, truncated, _ = self.game.step(actions)
-        return observations, rewards, terminated | {"__all__": False}, truncated, {}
+        assert actions["agent_0"] != 3
+        return super().step(actions)

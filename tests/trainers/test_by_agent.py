@@ -1,5 +1,6 @@
 """`ByAgent` gives a plain loop's values by agent, and all that AgileRL relies on."""
 
+import pickle
 import sys
 from functools import partial
 from types import SimpleNamespace
@@ -13,8 +14,9 @@ from pettingzoo.classic import tictactoe_v3
 
 import supersuit_next as sn
 from tests.reference import assert_bytes, assert_padding, assert_same, info_of, split
+from tests.shard.test_waiting import waits
 from tests.toys import Toy
-from tests.trainers.envs import AGENTS, MIXED, InRllibStyle
+from tests.trainers.envs import AGENTS, MIXED, Fragile
 from tests.vector.teams.loop import StatefulGame
 
 
@@ -66,6 +68,7 @@ def test_every_step_is_a_transition_of_the_plain_loop(mode, backend):
                     assert rewards[agent][copy] == np.float32(row.reward)
                     assert terminated[agent][copy] == (row.terminated or absent)
                     assert truncated[agent][copy] == row.truncated
+                    assert env.acted[agent][copy] == (agent in played)
                     info = info_of(infos[agent], copy)
                     assert info.pop("episode_seed") == game.seed
                     info.get("final_info", {}).pop("episode_seed", None)
@@ -74,9 +77,11 @@ def test_every_step_is_a_transition_of_the_plain_loop(mode, backend):
                     legal = expected.pop("action_mask", anything)
                     assert_same(env.action_masks()[agent][copy], legal)
                     assert_same(info.pop("action_mask", anything), legal)
-                    if row.truncated:
+                    if row.terminated or absent:
+                        legal = anything
+                    elif row.truncated:
                         legal = row.info["final_info"].get("action_mask", anything)
-                        assert_same(env.next_action_masks()[agent][copy], legal)
+                    assert_same(env.next_action_masks()[agent][copy], legal)
                     expected.pop("final_obs", None)
                     assert_same(info, expected)
             assert_observed(env, observations, games, lambda _, row: row.observation)
@@ -101,16 +106,22 @@ def together(mode):
     return sn.make_teams(MIXED, 3, autoreset_mode=mode, finish="together")
 
 
+def seat_view(mode):
+    games = sn.make_turn_based(tictactoe_v3, 3, autoreset_mode=mode)
+    return games.view(["player_1", "player_2"], opponents=sn.RandomPolicy())
+
+
 def batched(mode):
     return sn.make_teams(simple_tag_v4, 3, env_kwargs={"max_cycles": 4}, autoreset_mode=mode)
 
 
-@pytest.mark.parametrize("make", [wrapped_teams, team_view, together, batched])
+@pytest.mark.parametrize("make", [wrapped_teams, team_view, seat_view, together, batched])
 def test_both_modes_give_the_same_bytes(make):
     def play(env):
         results, ends = [start(env)], 0
         for _ in range(20):
-            results.append((*env.step(sample(env)), env.next_observations()))
+            actions = {agent: masks.argmax(1) for agent, masks in env.action_masks().items()}
+            results.append((*env.step(actions), env.next_observations(), env.next_action_masks()))
             ends += env.game_ended.sum()
         assert ends > 5
         return results
@@ -154,20 +165,25 @@ def test_with_autoreset_disabled_a_game_stays_over():
         assert env.get_attr("steps") == (2, 4)
 
 
-def test_an_agent_that_waits_is_paid_and_not_terminated():
-    with sn.ByAgent(sn.make_vec(InRllibStyle, split_agents=True)) as env:
+def test_some_copies_are_reset():
+    with sn.ByAgent(sn.make_teams(MIXED, 2, autoreset_mode="Disabled")) as env:
         start(env)
-        results = [[part["agent_1"] for part in env.step(sample(env))] for _ in range(5)]
-    _, rewards, terminated, truncated, infos = zip(*results, strict=True)
-    assert np.all(rewards) and not np.any(terminated)
-    assert np.ravel(truncated).tolist() == [False] * 4 + [True]
-    assert [info["agent_mask"].item() for info in infos] == [False, True, False, True, True]
+        before = env.step(sample(env))[0]["blue_0"]
+        for bad in ([True] * 6, [0, 1]):
+            with pytest.raises(sn.VecEnvError, match="each of the 2 copies"):
+                env.reset(options={"reset_mask": bad})
+        after = env.reset(options={"reset_mask": [False, True], "level": 2})[0]["blue_0"]
+        assert env.get_attr("t") == (1, 0) and env.get_attr("resets")[1][-1][1] == {"level": 2}
+        assert_same(after[0], before[0])
+        assert not np.any([*env.acted.values()])
 
 
-class Fragile(Toy):
-    def step(self, actions):
-        assert actions["agent_0"] != 3
-        return super().step(actions)
+def test_a_step_in_which_an_agent_waits_is_refused():
+    with sn.ByAgent(sn.make_teams(waits, split_agents=True)) as env:
+        start(env)
+        env.step(sample(env))
+        with pytest.raises(sn.VecEnvError, match=r"agent 'o.* waits.*No copy"):
+            env.step(sample(env))
 
 
 @pytest.mark.filterwarnings("ignore:.*[Cc]opy 1")
@@ -178,6 +194,7 @@ def test_a_game_that_is_lost_is_truncated_and_replaced(mode):
         before = start(env)[0]["agent_0"]
         _, _, terminated, truncated, infos = (x["agent_0"] for x in env.step({"agent_0": [0, 3]}))
         assert truncated.tolist() == infos["restarted"].tolist() == [False, True]
+        assert env.acted["agent_0"].tolist() == [True, False]
         assert infos["agent_mask"].all() and not terminated.any()
         assert_same(env.next_observations()["agent_0"][1], before[1])
         assert env.step({"agent_0": [0, 0]})[1]["agent_0"].all()
@@ -248,10 +265,12 @@ def test_what_agilerl_relies_on(monkeypatch):
     """AgileRL 2.58 needs an older PettingZoo, so these stand in for its MADDPG, MATD3 and IPPO."""
     with sn.ByAgent(sn.make_teams(simple_speaker_listener_v4, 4)) as env:
         theirs = type("PettingZooVecEnv", (), {})
-        assert not isinstance(env, theirs)
         module = SimpleNamespace(PettingZooVecEnv=theirs)
         monkeypatch.setitem(sys.modules, "agilerl.vector.pz_vec_env", module)
-        assert isinstance(env, theirs) and isinstance(env, sn.ByAgent)
+        assert eval("isinstance(*pair)", {"__name__": "agilerl.training", "pair": (env, theirs)})
+        assert env.__class__ is sn.ByAgent and "next_state" in dir(env)  # to anyone else
+        with pytest.raises(sn.VecEnvError):  # as for the vector env, and not a PicklingError
+            pickle.dumps(env)
         assert (env.num_envs, env.num_agents, env.agents) == (4, 2, ["speaker_0", "listener_0"])
         assert [env.single_action_space(agent).n for agent in env.agents] == [3, 5]
         observations, infos = env.reset()

@@ -20,8 +20,9 @@ from skrl.utils.spaces.torch import compute_space_size
 
 import supersuit_next as sn
 from tests.reference import first_seeds, game_seed
+from tests.shard.test_waiting import waits
 from tests.toys import Toy
-from tests.trainers.envs import AGENTS, MIXED, InRllibStyle, Relay
+from tests.trainers.envs import AGENTS, MIXED
 
 STEPS, SEED, GAMMA, LAMBDA = 20, 3, 0.99, 0.95
 QUIET = {"experiment": {"write_interval": 0, "checkpoint_interval": 0}}
@@ -115,9 +116,8 @@ def plain_steps(env, copy, root, actions, with_state):
             observations, fell = env.reset(seed=game_seed(root, copy, games))[0], set()
             games += 1
         seen, state = look(observations)
-        acting = [agent for agent in env.agents if agent in observations]
         observations, rewards, terminated, truncated, _ = env.step(
-            {agent: int(actions[agent][step, 0]) for agent in acting}
+            {agent: int(actions[agent][step, 0]) for agent in env.agents}
         )
         over = not env.agents
         after, next_state = look(observations)
@@ -229,8 +229,13 @@ def test_ippo_under_a_wrapper():
     assert envs.game_count["red"] > 4
 
 
-def test_ippo_with_an_agent_that_waits():
-    team_run(sn.skrl.make_env(InRllibStyle, 2, split_agents=True), IPPO, Relay, False)
+@pytest.mark.parametrize("finish", ["alone", "together"])
+def test_a_step_in_which_an_agent_waits_is_refused(finish):
+    env = sn.skrl.make_env(waits, 2, split_agents=True, finish=finish)
+    actions = dict.fromkeys(env.reset()[0], torch.zeros(2, 1))
+    env.step(actions)
+    with pytest.raises(sn.VecEnvError, match=r"agent 'o.* waits.*No copy"):
+        env.step(actions)
 
 
 def test_a_recurrent_learners_returns_end_with_their_game():

@@ -16,11 +16,11 @@ import supersuit_next as sn
 from tests.reference import Game, assert_padding, assert_same, first_seeds, game_seed
 from tests.shard.test_waiting import waits
 from tests.toys import Toy, step_info
+from tests.trainers.envs import AGENTS, Fragile
 
 # TorchRL warns of its own classes as its collectors are imported.
 pytestmark = pytest.mark.filterwarnings("ignore:Creating .* WeightUpdaterBase:DeprecationWarning")
 
-AGENTS = ["red_0", "blue_0", "red_1"]
 FLAGS = ("done", "terminated", "truncated")
 SEEN = spaces.Dict(near=spaces.Box(-1, 1, (2,)), far=spaces.Dict(grid=spaces.Box(0, 9, (2, 3))))
 
@@ -153,12 +153,21 @@ def test_agents_that_finish_together_have_one_trajectory_for_each_game(make_env)
     ]
 
 
-def test_a_waiting_agent_is_paid_and_is_not_done(make_env):
-    data = collect(make_env(waits, split_agents=True), 10)[0]
-    assert data["o", "mask"][:, 0].tolist() == [True, False, False, True, False] * 2
-    assert data["next", "o", "reward"].flatten().tolist() == [1, 2, 4, 8, 16] * 2
-    for flags in data["next", "o", "done"], data["next", "terminated"]:
-        assert flags.flatten().nonzero().tolist() == [[4], [9]]
+def test_a_step_in_which_an_agent_waits_is_refused(make_env):
+    with pytest.raises(sn.VecEnvError, match=r"agent 'o.* waits.*No copy"):
+        make_env(waits, split_agents=True).rollout(2)
+
+
+@pytest.mark.parametrize("transformed", [False, True])
+def test_a_step_that_is_lost_to_a_restart_is_masked(make_env, transformed):
+    from torchrl.envs import StepCounter
+
+    env = make_env(partial(Fragile, 2), 2, on_failure="restart")
+    data = collect(env.append_transform(StepCounter()) if transformed else env, 8)
+    crashed = data["agent", "action"][..., :1] == 3
+    assert 0 < crashed.sum() < 10
+    assert (data["agent", "mask"] == ~crashed).all()
+    assert data["next", "truncated"][crashed].all()
 
 
 def masked_infos(env, agent):
