@@ -168,7 +168,7 @@ class Engine(StepLoop):
             stores[team] = TeamMasks(self.layout.teams[team], len(self._everyone))
             with self._between_steps("read the action masks", self._everyone):
                 self._configure()
-        if final and self.batcher.mode is AutoresetMode.SAME_STEP:
+        if final:
             arrays, rows = self.buffers.teams[team], self.layout.teams[team].row_numbers(copies)
             truncated = arrays.truncated > arrays.unobserved | arrays.terminated
             return stores[team].with_final(copies, truncated[rows])

@@ -51,13 +51,14 @@ class TeamMasks:
 
     Attributes:
         current: Those of the rows as they are.
-        final: With same-step resets: those of each copy's rows when one was last truncated.
+        final: Those of each copy's truncated rows, when it last had any.
     """
 
     def __init__(self, team: Team, num_copies: int) -> None:
         self.current, self.final = MaskStore(team, num_copies), MaskStore(team, num_copies)
         self._before_loss: dict[int, bytes | VecEnvError] = {}  # by copy
-        self.final.keep(range(num_copies), too_late())
+        self._everyone = range(num_copies)
+        self.final.keep(self._everyone, too_late())
 
     def with_final(self, copies: Sequence[int], truncated: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """The masks of these copies' rows, but the final ones for the rows in `truncated`."""
@@ -76,23 +77,26 @@ class TeamMasks:
         """These copies' envs are lost. Set aside the masks of their last good rows."""
         self._before_loss |= {copy: self.current.entry(copy) for copy in copies}
 
-    def forget_losses(self) -> None:
-        """Those rows are gone, as after a load."""
+    def note_load(self) -> None:
+        """Other games are about to be loaded, to which no mask that was set aside belongs."""
         self._before_loss.clear()
+        self.final.keep(self._everyone, too_late())
 
     def note_cut_short(self, copies: Iterable[int], *, same_step: bool) -> None:
         """The games of these lost copies have been truncated on their last good rows."""
         for copy in copies:
             if (masks := self._before_loss.pop(copy, None)) is not None:
-                (self.final if same_step else self.current).keep([copy], masks)
-            elif same_step:
+                self.final.keep([copy], masks)
+                if not same_step:
+                    self.current.keep([copy], masks)
+            else:
                 lost = f"The masks of copy {copy} were lost with the game that a load truncated."
                 self.final.keep([copy], VecEnvStateError(lost))
 
 
 def too_late() -> VecEnvStateError:
-    """The error for final masks that were not kept, since nobody had asked for masks."""
+    """The error for final masks that were not kept, since they came before a load or any asking."""
     return VecEnvStateError(
-        "The masks of the last observations are gone, since masks are kept only once they have "
-        "been asked for. Call action_masks() once before you step."
+        "The masks of the last observations are gone: masks are kept only once they have been "
+        "asked for, and not in a saved state. Call action_masks() once before you step."
     )

@@ -228,7 +228,7 @@ class Supervisor:
         """Rebuild every lost copy with neither its edits nor its game, for a load."""
         self._warmed_up.clear()
         for masks in self.scheduler.masks.values():
-            masks.forget_losses()
+            masks.note_load()
         while self.workers.lost:
             self._rebuild(sorted(self.workers.lost), lambda built: None)
 

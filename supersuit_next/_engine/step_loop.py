@@ -163,9 +163,8 @@ class StepLoop(ABC):
         for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._submit_resets(PendingStep(shard, own), {copy: plans[copy] for copy in own})
         batches = self._collect(self._wait_for(len(groups)), None, stepped=False)
-        if self.batcher.mode is AutoresetMode.SAME_STEP:
-            for kept in self._scheduler.masks.values():
-                kept.note_reset(copies)
+        for kept in self._scheduler.masks.values():
+            kept.note_reset(copies)
         return batches
 
     def _submit(self, groups: Iterable[tuple[int, Sequence[int]]]) -> list[PendingStep]:

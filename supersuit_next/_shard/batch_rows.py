@@ -87,7 +87,7 @@ class BatchRows(BatchStepper):
     def last_masks(self, copies: Sequence[int], team: int, rows: Flags) -> Flags:
         marked = rows.reshape(len(copies), -1)
         if (found := self._masks_of(self._choose(copies), team, marked)) is None:
-            return np.zeros((np.count_nonzero(rows), self._masks.allowed[team].shape[1]), np.bool_)
+            return np.tile(self._masks.allowed[team], (len(copies), 1))[rows]
         return found[marked]
 
     def _masks_of(self, chosen: Chosen, team: int, wanted: Flags) -> Flags | None:

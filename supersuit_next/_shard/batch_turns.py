@@ -117,9 +117,9 @@ class BatchTurns(BatchStepper):
             call = BatchCall(self.env, self._mask_method, chosen.some(asked))
             own = self._checked_masks(call, call.result, ...)[which] & was_shown
         else:
-            own = np.zeros((len(numbers), self._mask_width), np.bool_)
+            own = np.ones((len(numbers), self._mask_width), np.bool_)
         placement = self._plan[self._team.agents[0]].mask_placement
-        masks = np.zeros((len(numbers), placement.template.size), np.bool_)
+        masks = np.tile(placement.template, (len(numbers), 1))
         placement.write(masks, (slice(None),), own)
         return masks
 

@@ -1,6 +1,7 @@
 """The action masks that a shard adds to its replies."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from supersuit_next._core.batch import Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.layout import Layout
-from supersuit_next._shard.commands import Masks
+from supersuit_next._core.spaces import mask_width
+from supersuit_next._shard.commands import Reply
 from supersuit_next._shard.simulator import Simulator
 
 
@@ -33,30 +35,45 @@ class MaskReader:
         if self.showing_last:
             self.showing_last.difference_update(copies)
 
-    def read(self, group: Sequence[int], team: int, truncated: Flags | None = None) -> Masks:
-        """The masks of the team's rows, or the error that reading them raised.
-
-        The rows in `truncated` hold last observations. By default, `showing_last` says which do.
-        """
+    def report(self, group: Sequence[int], team: int, reply: Reply) -> None:
+        """Add the masks of the team's rows to the reply, or the error that reading them raised."""
+        try:
+            masks = self._simulator.action_masks(group, team)
+        except VecEnvError as error:
+            reply.masks.append((team, tuple(group), error))
+            return
         if self.showing_last and not self.showing_last.isdisjoint(group):
             truncated = self._truncated(group, team)
             if not self.showing_last.issuperset(group):  # the others' flags may be out of date
                 showing = [copy in self.showing_last for copy in group]
                 truncated &= np.repeat(showing, len(truncated) // len(group))
-        try:
-            masks = self._simulator.action_masks(group, team)
-            if truncated is not None and np.count_nonzero(truncated):
-                last = self._simulator.last_masks(group, team, truncated)
-                # Many envs allow nothing once a game is over, but a policy must still choose.
-                masks[truncated] = np.where(last.any(axis=1, keepdims=True), last, masks[truncated])
-        except VecEnvError as error:
-            return team, tuple(group), error
-        return team, tuple(group), masks.tobytes()
+            if truncated.any():
+                last = self._report_last(group, team, truncated, reply)
+                # A policy must choose something for these rows, though no env will get it.
+                masks = np.where(last.any(axis=1, keepdims=True), last, masks)
+        reply.masks.append((team, tuple(group), masks.tobytes()))
 
-    def read_final(self, group: Sequence[int], teams: Sequence[int]) -> list[Masks]:
-        """Just after a step: the masks of those of the teams in which an agent was truncated."""
-        by_team = {team: self._truncated(group, team) for team in teams}
-        return [self.read(group, team, rows) for team, rows in by_team.items() if rows.any()]
+    def report_last(self, group: Sequence[int], teams: Sequence[int], reply: Reply) -> None:
+        """Just after a step: add the masks of the truncated rows, which a reset will replace."""
+        for team in teams:
+            if (truncated := self._truncated(group, team)).any():
+                self._report_last(group, team, truncated, reply)
+
+    def _report_last(self, group: Sequence[int], team: int, rows: Flags, reply: Reply) -> Flags:
+        """Add the last masks of the marked rows, and return them. Any other row is all False."""
+        masks = np.zeros((len(rows), mask_width(self._layout.teams[team].action.space)), np.bool_)
+        try:
+            masks[rows] = self._simulator.last_masks(group, team, rows)
+        except VecEnvError as error:
+            reply.final_masks.append((team, tuple(group), error))
+            for row in np.flatnonzero(rows) if len(group) == 1 else ():  # some may have one
+                with suppress(VecEnvError):
+                    masks[row] = self._simulator.last_masks(
+                        group, team, np.arange(len(rows)) == row
+                    )
+        else:
+            reply.final_masks.append((team, tuple(group), masks.tobytes()))
+        return masks
 
     def _truncated(self, group: Sequence[int], team: int) -> Flags:
         arrays, rows = self._buffers.teams[team], self._layout.teams[team].rows(group)

@@ -112,6 +112,14 @@ class MaskRoute:
             self._refuse_lost_masks(missing)
         return [*map(found.get, agents)]
 
+    def has_method(self) -> bool:
+        """Whether the env has a method or attribute for masks, and not a setting of that name."""
+        try:
+            found = self._method and getattr(self._method.layer, self._method.name)
+        except Exception:  # a property that has none just now
+            return True
+        return found is not None and not isinstance(found, bool)
+
     def by_agent(self, masks: Any) -> Mapping[Agent, Any]:
         """All agents' masks from a dict, a sequence over `possible_agents`, or one for all."""
         agents = self._plan.keys()

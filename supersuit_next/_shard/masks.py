@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pettingzoo import AECEnv
 
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.copying import snapshot
+from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.layout import Agent, Team
 from supersuit_next._core.spaces import MASK_KEYS, flat_mask, mask_paths, mask_width
 from supersuit_next._preprocess.placement import Keys
@@ -50,7 +52,8 @@ class MaskFinder:
         self._allowed: dict[str, NDArray[np.bool_]] = {}  # by team: the actions that agents have
         self.agents: list[Agent] = []
         self._masks: Any = []  # one for each of `agents`, stacked in an array if they are alike
-        self._last: dict[Agent, Any] = {}  # the mask with which each was last truncated, or None
+        # The mask with which each was last truncated, and whether the result before had one.
+        self._last: dict[Agent, tuple[Any, bool]] = {}
 
     @property
     def kept(self) -> dict[Agent, tuple[Any, bool]]:
@@ -79,9 +82,11 @@ class MaskFinder:
     def keep_last(
         self, agents: Iterable[Agent], observations: Mapping[Any, Any], infos: Mapping[Any, Any]
     ) -> None:
-        """Copy the masks of agents that have just been truncated, for `last`."""
+        """Copy the masks of agents that were just truncated, for `last`. Call it before `keep`."""
         masks = self._find(infos) | self._find(observations)
-        self._last |= {agent: snapshot(masks.get(agent)) for agent in agents}
+        only_movers = bool(self.agents) and isinstance(self._env, AECEnv)  # one stands for all
+        for agent in agents:
+            self._last[agent] = snapshot(masks.get(agent)), only_movers or agent in self.agents
 
     def legal(self, team: Team, acting: Sequence[Agent]) -> NDArray[np.bool_]:
         """A mask for each of the team's rows. An agent with none may take any action it has.
@@ -90,11 +95,8 @@ class MaskFinder:
             team: Whose rows they are.
             acting: The agents that act next, in any order.
         """
-        allowed = self._allowed.get(team.name)
-        if allowed is None:
-            mask_width(team.action.space)  # which refuses a space that has no masks
-            templates = [self._plan[agent].mask_placement.template for agent in team.agents]
-            allowed = self._allowed[team.name] = np.array(templates)
+        if (allowed := self._allowed.get(team.name)) is None:
+            allowed = self._find_allowed(team)
         found = self._masks
         if acting != self.agents or not self._route.is_plain:
             kept = dict(zip(self.agents, found, strict=True)) if self.agents else {}
@@ -111,15 +113,26 @@ class MaskFinder:
         return masks
 
     def last(self, team: Team, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """The masks of the last observations in the marked rows. One with none is all False."""
+        """The masks of the last observations in the marked rows, as `Simulator.last_masks`."""
         agents = [*compress(team.agents, rows.tolist())]
-        kept = {agent: mask for agent, mask in self._last.items() if mask is not None}
+        kept = {agent: mask for agent, (mask, _) in self._last.items() if mask is not None}
         found = self._route.masks(agents, kept, have_left=True)
-        masks = np.zeros((len(agents), mask_width(team.action.space)), np.bool_)
+        masks: NDArray[np.bool_] = self._find_allowed(team)[rows]
         for row, agent, mask in zip(masks, agents, found, strict=True):
             if mask is not None:
                 row[:] = self._flat(agent, mask)
+            elif self._last.get(agent, (None, False))[1] or self._route.has_method():
+                raise VecEnvValueError(
+                    f"Copy {self._copy}, agent {agent!r}: the env gave no action mask for the "
+                    "observation on which this agent was truncated. Have it give that one too. "
+                    "action_masks() without final=True does not need it."
+                )
         return masks
+
+    def _find_allowed(self, team: Team) -> NDArray[np.bool_]:
+        mask_width(team.action.space)  # which refuses a space that has no masks
+        templates = [self._plan[agent].mask_placement.template for agent in team.agents]
+        return self._allowed.setdefault(team.name, np.array(templates))
 
     @cached_property
     def _route(self) -> MaskRoute:

@@ -148,7 +148,7 @@ class Shard:
             if ended is not None:
                 self._note_last_observations(group, reply)
             for team in masked_teams:
-                reply.masks.append(self._masks.read(group, team))
+                self._masks.report(group, team, reply)
             if ended is not None:
                 self._render_last_frames(ended, reply)
                 self._after_finishes(group, ended, reply)
@@ -160,7 +160,7 @@ class Shard:
         if self._rules.mode is not AutoresetMode.SAME_STEP:
             self._masks.showing_last.update(group)
         elif self._rules.masked_teams:
-            reply.final_masks += self._masks.read_final(group, self._rules.masked_teams)
+            self._masks.report_last(group, self._rules.masked_teams, reply)
 
     def _cut_short(self, copies: Sequence[int], rows: RowSnapshot, reply: Reply) -> None:
         self._zero_outcomes(copies)
@@ -289,7 +289,8 @@ class Shard:
         Every command that may change masks reports them, so the caller never has to ask again.
         """
         for team in self._rules.masked_teams if teams is None else teams:
-            reply.masks += [self._masks.read(g, team) for g in self._simulator.groups(copies)]
+            for group in self._simulator.groups(copies):
+                self._masks.report(group, team, reply)
 
     def _fail(
         self, copies: Sequence[int], error: VecEnvError, reply: Reply, *infos: dict[int, InfoTable]

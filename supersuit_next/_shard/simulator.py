@@ -55,7 +55,8 @@ class Simulator(Protocol):
     ) -> NDArray[np.bool_]:
         """A mask for each marked row, which holds a truncated agent's last observation.
 
-        `rows` covers the team's rows in these copies. One that has no mask gets all False.
+        `rows` covers the team's rows in these copies. An agent that never has a mask may take any
+        action that it has. It is an error if one that had masks has none now.
         """
 
     def open(self, copy: int, *, only_looks: bool) -> AbstractContextManager[Any]:

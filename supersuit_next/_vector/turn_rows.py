@@ -1,7 +1,6 @@
 """From the engine's row per player to the row per copy that a caller sees."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -20,6 +19,7 @@ from supersuit_next._core.states import State, require_like
 from supersuit_next._core.writers import pad
 from supersuit_next._engine.batches import Batcher, MoveLog
 from supersuit_next._engine.engine import Engine
+from supersuit_next._engine.masks import too_late
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._policies.players import Move
 from supersuit_next._policies.runner import PolicyRunner
@@ -65,7 +65,7 @@ class CopyRows:
         shape = (space.n,) if isinstance(space, spaces.Discrete) else None
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
         # By copy: the engine's row of the player last truncated, and its mask if masks were on.
-        self._last_masks: dict[int, tuple[int, Flags | None]] = {}
+        self._last_masks: dict[int, tuple[int, Flags | VecEnvError | None]] = {}
 
     def mover_rows(self, copies: Indices | slice) -> Indices:
         """The engine's row of the player to move, or of any player in a copy that has finished."""
@@ -79,8 +79,8 @@ class CopyRows:
         if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
             truncated = own.truncated > own.unobserved | own.terminated
             for place in np.flatnonzero(truncated[chosen]).tolist():
-                last = self._last_mask(copies[place])
-                masks[place] = last if last is not None and last.any() else True
+                last = self._last_mask(copies[place], final)
+                masks[place] = last if last is not None and (final or last.any()) else True
         return masks
 
     def legal_moves(self, copies: Indices) -> Flags:
@@ -96,7 +96,7 @@ class CopyRows:
         masks = self._engine.action_masks(0, copies.tolist())
         return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
 
-    def _last_mask(self, copy: int) -> Flags | None:
+    def _last_mask(self, copy: int, final: bool) -> Flags | None:
         """The mask of the last observation of the player that the copy's row has truncated."""
         if self._mask_leaf is not None:
             same_step = self.log.mode is _SAME_STEP
@@ -104,11 +104,18 @@ class CopyRows:
             observed: Flags = leaves[self._mask_leaf][copy].astype(np.bool_)
             return observed
         row, mask = self._last_masks.get(copy, (-1, None))
-        return self._engines_last_mask(row) if mask is None and row >= 0 else mask
+        if mask is None:
+            mask = self._engines_last_mask(row) if row >= 0 else too_late()
+        if isinstance(mask, VecEnvError) and final:
+            raise mask
+        return None if isinstance(mask, VecEnvError) else mask
 
-    def _engines_last_mask(self, row: int) -> Flags:
+    def _engines_last_mask(self, row: int) -> Flags | VecEnvError:
         copy, place = divmod(row, self._width)
-        mask: Flags = self._engine.action_masks(0, [copy], final=True)[place]
+        try:
+            mask: Flags = self._engine.action_masks(0, [copy], final=True)[place]
+        except VecEnvError as error:  # which is for whoever asks
+            return error
         return mask
 
     def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
@@ -167,8 +174,7 @@ class CopyRows:
             for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
                 self._last_masks[copy] = row, None
                 if theirs.truncated[row] and self._engine.has_masks_on(0):  # others may move on
-                    with suppress(VecEnvError):  # which is for whoever asks
-                        self._last_masks[copy] = row, self._engines_last_mask(row)
+                    self._last_masks[copy] = row, self._engines_last_mask(row)
         if (infos := self.exit_infos()) or self._last_infos:
             for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
                 self._last_infos[copy] = infos.get((copy, place), {})

@@ -89,9 +89,9 @@ class OneBatch(CopyAccess, Stepped[tuple[Any, InfoBatch], StepResult, ReadyBatch
 
         Args:
             copies: Whose rows to give. None is every copy's.
-            final: Whether a row that the last step truncated gets the mask of its
-                `infos["final_obs"]`. Only same-step resets need it, since otherwise the row holds
-                that observation. Masks must have been asked for before that step.
+            final: Whether a row that the last step truncated gets just the mask that the env
+                gave with its last observation, to bootstrap from. It is an error if an env with
+                masks gave none. Masks must have been asked for before that step.
         """
         return self._games.action_masks(0, chosen_copies(copies, self.num_copies), final)
 

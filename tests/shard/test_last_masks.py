@@ -63,17 +63,59 @@ def test_a_terminated_row_and_a_padding_row_allow_everything():
     assert envs.action_masks().tolist() == [ANY, only(2)]  # even if first asked for only now
 
 
-@pytest.mark.parametrize("last", [lambda: 1 / 0, dict, list, lambda: np.zeros((2, 3))])
-def test_an_env_need_not_have_masks_once_its_game_is_over(last):
-    def make():
-        env = Strict("method", steps=(1, 1))
-        env.action_masks = lambda: env.all_masks() if env.agents else last()
-        return env
-
-    envs = sn.make_vec(make)
+def after_a_last_step(make, mode):
+    envs = sn.make_vec(make, autoreset_mode=mode)
     envs.reset()
     step(envs)
-    assert envs.action_masks().tolist() == [ANY] * 2
+    return envs
+
+
+def ending_with(last):
+    env = Strict("method", steps=(1, 1))
+    env.action_masks = lambda: env.all_masks() if env.agents else last()
+    return env
+
+
+class NoLastInfo(Strict):
+    def step(self, actions):
+        *result, infos = super().step(actions)
+        return *result, infos | {"a": {}}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("last", [lambda: 1 / 0, dict, list, None])
+def test_a_missing_last_mask_is_an_error_only_for_whoever_asks_for_it(last, mode):
+    make = partial(ending_with, last) if last else partial(NoLastInfo, "info", steps=(1, 1))
+    envs = after_a_last_step(make, mode)
+    in_rows = [only(0), only(1)] if mode == "SameStep" else [ANY, ANY if last else only(2)]
+    assert envs.action_masks().tolist() == in_rows
+    with pytest.raises(sn.VecEnvError, match="agent 'a': the env gave no action mask"):
+        envs.action_masks(final=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_last_mask_is_just_what_the_env_gave(mode):
+    envs = after_a_last_step(partial(ending_with, lambda: np.zeros((2, 3))), mode)
+    assert envs.action_masks().any(axis=1).all()
+    assert not envs.action_masks(final=True).any()
+    envs = after_a_last_step(partial(Strict, None, steps=(1, 1), strict=False), mode)
+    assert envs.action_masks(final=True).all()
+    envs = sn.make_vec(partial(Batch, None), 2, autoreset_mode=mode)
+    envs.reset()
+    assert [step(envs)[3].any() for _ in range(2)][-1]
+    assert envs.action_masks(final=True).all()
+
+
+def test_a_load_leaves_no_last_masks_of_other_games():
+    make = partial(Strict, "info", steps=(2, 4))
+    envs = sn.make_vec(make, autoreset_mode="SameStep", resumable=True)
+    envs.reset(seed=0)
+    assert [step(envs)[3].any() for _ in range(4)][-1]
+    state = envs.state_dict()
+    step(envs), step(envs)
+    envs.load_state_dict(state)
+    with pytest.raises(sn.VecEnvError, match="not in a saved state"):
+        envs.action_masks(final=True)
 
 
 def test_final_masks_that_were_not_kept_are_an_error():
