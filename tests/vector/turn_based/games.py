@@ -186,6 +186,7 @@ class SelectsAStranger(Chaos):
     def reset(self, seed=None, options=None):
         super().reset(seed, options)
         self.agents.remove(self.agent_selection)
+        del self.rewards[self.agent_selection]  # paying it a blind would be another error
 
 
 class Stale(Chaos):
