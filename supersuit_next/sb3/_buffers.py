@@ -21,8 +21,9 @@ from supersuit_next.sb3._steps import Step
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Numbers: TypeAlias = NDArray[np.intp]
 
-# The attribute of a buffer that has all that we keep between updates. It is absent until it is
-# needed, and is a dict of plain arrays, so that a pickled buffer loads without this library.
+# The name of the one attribute that we add to a buffer, once it needs it. It holds the transitions
+# of waiting agents, and which cells of a replay buffer are real. It is a dict of plain arrays, so
+# that a pickled buffer loads without this library.
 KEPT = "supersuit_next"
 
 _LSTM_STATES = ("hidden_states_pi", "cell_states_pi", "hidden_states_vf", "cell_states_vf")
@@ -137,43 +138,41 @@ class Rollout:
         return begins[:, None]
 
 
-def store(buffer: Any, step: Step | None, add: Callable[[], None]) -> None:
-    """Have SB3 `add` a step to a replay buffer, and note which of its cells are real.
+def store(buffer: Any, step: Step, add: Callable[[], None]) -> None:
+    """Have SB3 `add` one of our steps to a replay buffer, and note which of its cells are real.
 
     A waiting agent's transition moves on by a cell at each step, and is real in the cell where it
     ends, which has its next observation and its flags.
-
-    Args:
-        step: None if it is not from our adapter, and so is all real.
     """
-    time, size = buffer.pos, buffer.buffer_size
-    if KEPT not in vars(buffer):
-        real = np.zeros((size, buffer.n_envs), np.bool_)
+    if not hasattr(buffer, KEPT):
+        real = np.zeros((buffer.buffer_size, buffer.n_envs), np.bool_)
         real[: buffer.size()] = True
-        vars(buffer)[KEPT] = {"real": real, "open": np.zeros(buffer.n_envs, np.bool_)}
-    kept = vars(buffer)[KEPT]
-    if step is None:
-        add()
-        kept["real"][time], kept["open"][:] = True, False
-    else:
-        waited = kept["open"] > step.chose
-        moved = list(_cells(buffer, ("observations", "actions"))) if waited.any() else []
-        choices = [cells[time - 1, waited] for _, cells in moved]
-        paid = buffer.rewards[time - 1, waited]
-        add()
-        for (_, cells), choice in zip(moved, choices, strict=True):
-            cells[time, waited] = choice
-        buffer.rewards[time, waited] += paid
-        under_way = (step.chose | waited) > step.lost
-        kept["open"] = under_way & step.waits & (buffer.dones[time] == 0)
-        kept["real"][time] = under_way > kept["open"]
+        setattr(buffer, KEPT, {"real": real, "open": np.zeros(buffer.n_envs, np.bool_)})
+    time, kept = buffer.pos, getattr(buffer, KEPT)
+    waited = kept["open"] > step.chose
+    moved = list(_cells(buffer, ("observations", "actions"))) if waited.any() else []
+    choices = [cells[time - 1, waited] for _, cells in moved]
+    paid = buffer.rewards[time - 1, waited]
+    add()
+    for (_, cells), choice in zip(moved, choices, strict=True):
+        cells[time, waited] = choice
+    buffer.rewards[time, waited] += paid
+    under_way = (step.chose | waited) > step.lost
+    kept["open"] = under_way & step.waits & (buffer.dones[time] == 0)
+    kept["real"][time] &= under_way > kept["open"]
+
+
+def note_added(buffer: Any) -> None:
+    """A step that anyone adds to a replay buffer is all real, unless `store` says otherwise."""
+    kept = getattr(buffer, KEPT)
+    kept["real"][buffer.pos - 1], kept["open"][:] = True, False
     if buffer.optimize_memory_usage:  # the oldest step has just lost its observations
         kept["real"][buffer.pos] = False
 
 
 def has_only_padding(buffer: Any) -> bool:
     """Whether a replay buffer has nothing to sample."""
-    return KEPT in vars(buffer) and not vars(buffer)[KEPT]["real"][: buffer.size()].any()
+    return hasattr(buffer, KEPT) and not _real(buffer).any()
 
 
 def sample(buffer: Any, batch_size: int, env: Any) -> Any:
@@ -186,34 +185,71 @@ def sample(buffer: Any, batch_size: int, env: Any) -> Any:
             "The replay buffer holds only padding, so there is nothing to sample. Collect more "
             "steps first, with a higher learning_starts."
         )
-    real = vars(buffer)[KEPT]["real"][: buffer.size()]
+    real = _real(buffer).reshape(-1)
     found, draws = np.zeros(0, np.intp), 4 * batch_size
     while len(found) < batch_size:  # a list of all real cells would cost more than the update
         drawn = np.random.randint(real.size, size=draws)
-        found, draws = np.append(found, drawn[real.reshape(-1)[drawn]]), 2 * draws
+        found, draws = np.append(found, drawn[real[drawn]]), 2 * draws
     times, rows = np.divmod(found[:batch_size], buffer.n_envs)
     length = buffer.n_steps if isinstance(buffer, NStepReplayBuffer) else 1
     times, cut_short = _look_ahead(buffer, times, rows, length)
-    rows = rows.repeat(length)
-
-    chosen = copy.copy(buffer)
-    names = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-    _replace_cells(chosen, names, lambda _, cells: cells[times, rows][:, None])
-    if buffer.optimize_memory_usage:
-        following = buffer.observations[(times + 1) % buffer.buffer_size, rows]
-        chosen.next_observations, chosen.optimize_memory_usage = following[:, None], False
+    chosen = _buffer_of_cells(buffer, times[:, None], rows.repeat(length)[:, None], len(times))
     chosen.timeouts[cut_short] = True  # so SB3 looks no further, and bootstraps
-    chosen.buffer_size, chosen.n_envs, chosen.pos = len(times), 1, 0
     return chosen._get_samples(np.arange(batch_size) * length, env=env)
+
+
+def without_padding(buffer: Any) -> Any:
+    """A replay buffer of the same size with only the real cells, which is right without the hook.
+
+    Each row's real cells are joined to the next row's, and the whole is cut into rows of equal
+    length. The first few cells come twice, to fill the last row.
+    """
+    rows, ages = np.roll(_real(buffer), -buffer.pos, axis=0).T.nonzero()
+    times = (ages + buffer.pos) % max(buffer.size(), 1)
+    length = -(-len(times) // buffer.n_envs)
+    dealt = np.resize(np.arange(len(times)), (buffer.n_envs, length)).T
+    packed = _buffer_of_cells(buffer, times[dealt], rows[dealt], buffer.buffer_size)
+    if isinstance(buffer, NStepReplayBuffer):  # a time limit stops it where no successor follows
+        cut = _look_ahead(buffer, times, rows, 2)[1][::2][dealt]
+        cut[-1:] = packed.dones[length - 1] == 0
+        packed.dones[:length][cut] = True
+        packed.timeouts[:length][cut] = buffer.handle_timeout_termination
+    return packed
+
+
+def _real(buffer: Any) -> Flags:
+    """Which of a replay buffer's filled cells are real: steps x rows."""
+    real: Flags = getattr(buffer, KEPT)["real"][: buffer.size()]
+    return real
+
+
+def _buffer_of_cells(buffer: Any, times: Numbers, rows: Numbers, size: int) -> Any:
+    """A replay buffer with room for `size` steps, filled with these cells: steps x rows."""
+
+    def take(cells: NDArray[Any], times: Numbers = times) -> NDArray[Any]:
+        taken = np.zeros((size, rows.shape[1], *cells.shape[2:]), cells.dtype)
+        taken[: len(times)] = cells[times, rows]
+        return taken
+
+    new = copy.copy(buffer)
+    delattr(new, KEPT)
+    names = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+    _replace_cells(new, names, lambda _, cells: take(cells))
+    if buffer.optimize_memory_usage:  # the next cell no longer holds the next observation
+        new.next_observations = take(buffer.observations, (times + 1) % buffer.buffer_size)
+        new.optimize_memory_usage = False
+    new.buffer_size, new.n_envs = size, rows.shape[1]
+    new.full, new.pos = len(times) == size, len(times) % size
+    return new
 
 
 def _look_ahead(buffer: Any, times: Numbers, rows: Numbers, length: int) -> tuple[Numbers, Flags]:
     """The times of `length` successive transitions from each of these cells, one after another.
 
-    Also which of them have no successor, though their episode goes on: it is not stored yet, or was
-    lost to a crash. What follows such a one, or an episode's end, means nothing.
+    The flags mark those whose episode goes on, but whose successor is not stored yet or was lost to
+    a crash. After such a transition, or an episode's last, the times mean nothing.
     """
-    real = vars(buffer)[KEPT]["real"]
+    real = getattr(buffer, KEPT)["real"]
     chain = times[:, None].repeat(length, axis=1)
     cut_short = np.zeros(chain.shape, np.bool_)
     for place in range(1, length):

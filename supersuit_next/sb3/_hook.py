@@ -1,22 +1,21 @@
 """Every change that this library makes to Stable-Baselines3 and sb3-contrib.
 
 SB3 takes each row of each step for experience, and nothing that an env returns can stop that. So
-`install` wraps the functions in its table. Each wrapper calls SB3's own function, with the same
-arguments, unless its object is over our adapter and has met a row that did not act.
+`install` wraps the functions in its table. Each wrapper gets SB3's own function as `stock`, and
+only calls that, unless its object is over our adapter or is a buffer that holds our padding.
 """
 
 # ruff: noqa: SLF001 (a hook has to read SB3's private attributes)
 
+import copy
 import functools
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import FunctionType, SimpleNamespace
-from typing import Any, TypeAlias
+from types import FunctionType
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from stable_baselines3.common import buffers, callbacks, evaluation
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -26,10 +25,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._policies.frozen import training
-from supersuit_next.sb3 import _buffers, _scores
-from supersuit_next.sb3._steps import Rows, Step, rows_of
-
-Stock: TypeAlias = Callable[..., Any]  # SB3's own function, which each wrapper gets first
+from supersuit_next.sb3 import _buffers, _scores, _wrappers
+from supersuit_next.sb3._steps import Rows, Stock, rows_of
 
 _known_buffers: set[type] = {
     buffers.ReplayBuffer,
@@ -62,14 +59,16 @@ def install() -> None:
         (rollout_buffers, "get", _minibatches),
         ([OffPolicyAlgorithm], "collect_rollouts", _collect_replay),
         ([OffPolicyAlgorithm], "_store_transition", _store_transition),
+        ([OffPolicyAlgorithm], "save_replay_buffer", _save_replay_buffer),
+        ([buffers.ReplayBuffer, buffers.DictReplayBuffer], "add", _add),
         ([buffers.ReplayBuffer, buffers.DictReplayBuffer], "sample", _sample),
         ([OnPolicyAlgorithm, OffPolicyAlgorithm], "dump_logs", _dump_logs),
         ([callbacks.EvalCallback], "_init_callback", _allow_ragged_results),
-        ([VecNormalize], "reset", _reset_normalize),
-        ([VecNormalize], "step_wait", _step_normalize),
-        ([VecMonitor], "step_wait", _step_monitor),
-        ([VecFrameStack], "reset", _reset_frame_stack),
-        ([VecFrameStack], "step_wait", _step_frame_stack),
+        ([VecNormalize], "reset", _over_adapter(_wrappers.reset_normalize)),
+        ([VecNormalize], "step_wait", _over_adapter(_wrappers.step_normalize)),
+        ([VecMonitor], "step_wait", _over_adapter(_wrappers.step_monitor)),
+        ([VecFrameStack], "reset", _over_adapter(_wrappers.reset_frame_stack)),
+        ([VecFrameStack], "step_wait", _over_adapter(_wrappers.step_frame_stack)),
     ]
     for kinds, name, wrapper in table:
         for kind in kinds:
@@ -84,6 +83,10 @@ def _wrapped(stock: Stock, wrapper: Stock) -> Stock:
         return wrapper(stock, *args, **kwargs)
 
     return method
+
+
+def _over_adapter(ours: Stock) -> Stock:
+    return lambda stock, env: ours(stock, env, rows) if (rows := rows_of(env)) else stock(env)
 
 
 def _wrap_in_place(function: Any, wrapper: Stock) -> None:
@@ -113,9 +116,10 @@ class _Follower(callbacks.BaseCallback):
     def _on_training_start(self) -> None:
         model, rows = self.model, self._rows
         _buffers.forget_earlier_games(_buffer_of(model), rows.last_step)
-        # A game's agents finish in the order of their rows, so fewer would leave out the first.
+        # A game's episodes are logged in the order of its rows, so a window of fewer episodes
+        # than rows would always leave out the first agents.
         episodes: Any = model.ep_info_buffer
-        if rows.width > 1 and episodes.maxlen < model.n_envs:
+        if rows.width > 1 and episodes.maxlen is not None and episodes.maxlen < model.n_envs:
             model.ep_info_buffer = deque(episodes, maxlen=model.n_envs)
         self._log_unplayed()
 
@@ -213,7 +217,7 @@ def _minibatches(stock: Stock, buffer: Any, batch_size: int | None = None) -> An
 
 
 def _collect_replay(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """Likewise, go on until the replay buffer has a real transition."""
+    """SB3 trains after each rollout, so go on until the replay buffer has a real transition."""
     result = stock(model, *args, **kwargs)
     while result.continue_training and _buffers.has_only_padding(model.replay_buffer):
         if model.num_timesteps >= model._total_timesteps:
@@ -226,15 +230,27 @@ def _store_transition(
     stock: Stock, model: Any, replay_buffer: Any, *args: Any, **kwargs: Any
 ) -> None:
     add = functools.partial(stock, model, replay_buffer, *args, **kwargs)
-    step = _last_step(model.env)
-    if _buffers.KEPT in vars(replay_buffer) or (step and not step.is_plain):
-        _buffers.store(replay_buffer, step, add)
+    if (rows := rows_of(model.env)) and not rows.last_step.is_plain:
+        _buffers.store(replay_buffer, rows.last_step, add)
     else:
         add()
 
 
+def _add(stock: Stock, buffer: Any, *args: Any, **kwargs: Any) -> None:
+    stock(buffer, *args, **kwargs)
+    if hasattr(buffer, _buffers.KEPT):
+        _buffers.note_added(buffer)
+
+
+def _save_replay_buffer(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> None:
+    if hasattr(model.replay_buffer, _buffers.KEPT):
+        model = copy.copy(model)
+        model.replay_buffer = _buffers.without_padding(model.replay_buffer)
+    stock(model, *args, **kwargs)
+
+
 def _sample(stock: Stock, buffer: Any, batch_size: int, env: Any = None) -> Any:
-    if _buffers.KEPT in vars(buffer):
+    if hasattr(buffer, _buffers.KEPT):
         return _buffers.sample(buffer, batch_size, env)
     return stock(buffer, batch_size, env)
 
@@ -262,99 +278,3 @@ def _allow_ragged_results(stock: Stock, callback: Any) -> None:
         for name in ("evaluations_results", "evaluations_length", "evaluations_successes"):
             setattr(callback, name, _scores.Ragged(getattr(callback, name)))
     stock(callback)
-
-
-# SB3's wrappers
-
-
-def _last_step(env: Any) -> Step | None:
-    return rows.last_step if (rows := rows_of(env)) else None
-
-
-def _on_result(stock: Stock, wrapper: Any, result: Any, **attributes: Any) -> Any:
-    """Run a wrapper's own `reset` or `step_wait`, as if the env inside it had returned `result`."""
-    own = {name: vars(wrapper)[name] for name in ("venv", *attributes)}
-
-    def give() -> Any:
-        wrapper.venv = own["venv"]  # a subclass's other methods may use it
-        return result
-
-    vars(wrapper).update(attributes, venv=SimpleNamespace(reset=give, step_wait=give))
-    try:
-        return stock(wrapper)
-    finally:
-        vars(wrapper).update(own)
-
-
-def _average_live_rows(wrapper: Any, observations: Any, step: Step) -> None:
-    if wrapper.training and wrapper.norm_obs and (live := step.live).any():
-        if isinstance(observations, dict):
-            for key, statistics in wrapper.obs_rms.items():
-                statistics.update(observations[key][live])
-        else:
-            wrapper.obs_rms.update(observations[live])
-
-
-def _reset_normalize(stock: Stock, wrapper: Any) -> Any:
-    if not (rows := rows_of(wrapper)):
-        return stock(wrapper)
-    observations = wrapper.venv.reset()
-    if rows.last_step.live.all():
-        return _on_result(stock, wrapper, observations)
-    _average_live_rows(wrapper, observations, rows.last_step)
-    return _on_result(stock, wrapper, observations, training=False)
-
-
-def _step_normalize(stock: Stock, wrapper: Any) -> Any:
-    if not (rows := rows_of(wrapper)):
-        return stock(wrapper)
-    observations, rewards, dones, _ = result = wrapper.venv.step_wait()
-    if (step := rows.last_step).is_plain:
-        return _on_result(stock, wrapper, result)
-    _average_live_rows(wrapper, observations, step)
-    if wrapper.training:
-        discounts = np.where(step.acted, wrapper.gamma, 1)
-        wrapper.returns = wrapper.returns * discounts + np.where(step.played, rewards, 0)
-        # A waiting agent's transition ends when it is about to act again.
-        if (ended := step.played & (dones | step.live)).any():
-            wrapper.ret_rms.update(wrapper.returns[ended])
-    return _on_result(stock, wrapper, result, training=False)
-
-
-def _step_monitor(stock: Stock, wrapper: Any) -> Any:
-    if not (rows := rows_of(wrapper)):
-        return stock(wrapper)
-    observations, rewards, dones, infos = result = wrapper.venv.step_wait()
-    if (step := rows.last_step).is_plain:
-        return _on_result(stock, wrapper, result)
-    wrapper.episode_lengths -= ~step.acted  # SB3 adds one to every row
-    real = observations, np.where(step.earned, rewards, 0), dones & step.played, infos
-    infos = _on_result(stock, wrapper, real)[3]
-    wrapper.episode_returns[dones] = wrapper.episode_lengths[dones] = 0
-    return observations, rewards, dones, infos
-
-
-def _frame_stacks(wrapper: Any) -> Iterator[Any]:
-    """SB3's array of stacked frames, or one for each key. A step puts a new array in its place."""
-    stack = wrapper.stacked_obs
-    parts = getattr(stack, "sub_stacked_observations", {"": stack})
-    return (part.stacked_obs for part in parts.values())
-
-
-def _reset_frame_stack(stock: Stock, wrapper: Any) -> Any:
-    observations = stock(wrapper)
-    if step := _last_step(wrapper):
-        for frames in _frame_stacks(wrapper):
-            frames[~step.live] = 0
-    return observations
-
-
-def _step_frame_stack(stock: Stock, wrapper: Any) -> Any:
-    before = list(_frame_stacks(wrapper))
-    _, _, dones, _ = result = stock(wrapper)
-    if (step := _last_step(wrapper)) and not step.is_plain:
-        keeps_frames = step.waits > dones
-        for frames, earlier in zip(_frame_stacks(wrapper), before, strict=True):
-            frames[~step.live] = 0
-            frames[keeps_frames] = earlier[keeps_frames]
-    return result

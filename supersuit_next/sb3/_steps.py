@@ -1,14 +1,16 @@
 """What the adapter knows about each row, and SB3's `VecEnv` interface has no way to say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from supersuit_next._core.batch import Batch, Facts, Flags, Unplayed
+
+Stock: TypeAlias = Callable[..., Any]  # one of SB3's own functions, which the hook has wrapped
 
 
 class Step(NamedTuple):

@@ -1,6 +1,7 @@
 """What SB3's models and wrappers take from rows with padding, held to the game's own diary."""
 
 import base64
+import inspect
 import io
 import json
 import pickle
@@ -156,21 +157,36 @@ def test_ppo_spends_no_update_on_padding():
         (TD3, {"continuous": True}, {"n_steps": 2}),
     ],
 )
-def test_replay_gives_only_whole_transitions(algorithm, game, settings):
+def test_replay_gives_only_whole_transitions(algorithm, game, settings, tmp_path):
     envs, diary = relay(**game)
     model = make(algorithm, envs, **settings)
     before = weights(model)
-    batch = model.learn(40 * envs.num_envs).replay_buffer.sample(3000)
+    model.learn(40 * envs.num_envs).save_replay_buffer(tmp_path / "replay.pkl")
     assert weights(model).isfinite().all() and not torch.equal(weights(model), before)
+    assert diary.has_crash == game.get("crashes", False)
+    replayed = check_samples(model.replay_buffer.sample(3000), diary, settings)
+    assert replayed == set(diary.whole()) or "buffer_size" in settings
 
+    saved = WithoutUs(io.BytesIO((tmp_path / "replay.pkl").read_bytes())).load()
+    batch = inspect.unwrap(type(saved).sample)(saved, 3000)  # SB3's own
+    assert check_samples(batch, diary, settings, may_stop_short=True) == replayed
+    assert saved.observation_space == envs.observation_space
+    assert saved.rewards.shape == model.replay_buffer.rewards.shape
+
+
+def check_samples(batch, diary, settings, may_stop_short=False):
+    """Hold each to the diary, and return their keys."""
+    whole = diary.whole()
     discounts = torch.full((3000, 1), GAMMA) if batch[-1] is None or len(batch) < 6 else batch[-1]
     seen = seen_in(batch.observations)[:, :1], seen_in(batch.next_observations)
     samples = np.unique(
         np.hstack([*seen, batch.actions, batch.rewards, batch.dones, discounts]), axis=0
     )
     for key, *sample in samples.tolist():
-        chain = [diary.whole()[key]]
-        while len(chain) < settings.get("n_steps", 1) and chain[-1].following:
+        chain, steps = [whole[key]], settings.get("n_steps", 1)
+        if may_stop_short:
+            steps = min(steps, round(np.log(sample[-1]) / np.log(GAMMA)))
+        while len(chain) < steps and chain[-1].following:
             chain.append(chain[-1].following)
         last, paid = chain[-1], sum(each.paid * GAMMA**n for n, each in enumerate(chain))
         is_over = last.ending if "replay_buffer_kwargs" in settings else last.ending == "terminated"
@@ -184,8 +200,8 @@ def test_replay_gives_only_whole_transitions(algorithm, game, settings):
             GAMMA ** len(chain),
         ]
         assert sample == pytest.approx(expected, abs=1e-5)
-    assert len(samples) == len(diary.whole()) or "buffer_size" in settings
-    assert diary.has_crash == game.get("crashes", False)
+    assert np.isclose(samples[:, -1], GAMMA ** settings.get("n_steps", 1)).any()
+    return set(samples[:, 0].tolist())
 
 
 @pytest.mark.parametrize("algorithm", [PPO, DQN])
@@ -320,15 +336,25 @@ def test_what_sb3_saves_loads_without_this_library(algorithm, tmp_path):
     assert any(isinstance(each, ReplayBuffer | RolloutBuffer) for each in loaded)
 
 
-def test_a_loaded_replay_buffer_keeps_padding_out_and_takes_any_envs_steps(tmp_path):
+def test_a_loaded_replay_buffer_goes_on_without_padding(tmp_path):
     envs, diary = relay()
     make(DQN, envs).learn(120).save_replay_buffer(tmp_path / "replay.pkl")
     later, later_diary = relay(waits=False)
-    model = make(DQN, Disguised(later))
+    model = make(DQN, later)
     model.load_replay_buffer(tmp_path / "replay.pkl")
-    assert set(model.replay_buffer.sample(2000).observations[:, 0].tolist()) == set(diary.whole())
     sampled = model.learn(60).replay_buffer.sample(3000).observations[:, 0]
-    assert set(sampled.tolist()) >= set(diary.whole()) | set(later_diary.whole())
+    assert set(sampled.tolist()) == set(diary.whole()) | set(later_diary.whole())
+
+
+def test_steps_from_elsewhere_are_all_replayed():
+    envs, diary = relay()
+    model = make(DQN, envs).learn(120)
+    seen, nothing = np.full((6, 2), 77), np.zeros(6)
+    model.replay_buffer.add(seen, seen, nothing, nothing, nothing, [{}] * 6)
+    later, later_diary = relay(waits=False)
+    model.set_env(Disguised(later))
+    sampled = model.learn(60).replay_buffer.sample(3000).observations[:, 0]
+    assert set(sampled.tolist()) >= {77, *diary.whole(), *later_diary.whole()}
 
 
 class OwnRollouts(RolloutBuffer):

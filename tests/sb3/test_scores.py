@@ -66,6 +66,11 @@ def test_every_team_is_logged_even_if_sb3s_window_is_less_than_a_game(tmp_path, 
     assert "team_adversary/" in capsys.readouterr().out
 
 
+def test_the_window_may_be_endless():
+    model = make(PPO, sn.sb3.make_vec(Toy), stats_window_size=None)
+    assert len(model.learn(60).ep_info_buffer) == 12
+
+
 def test_a_rule_for_team_rewards_names_the_teams():
     sides = {"left": ["agent_0", "agent_2"], "right": ["agent_1"]}
     logs = logs_of(make(PPO, sn.sb3.make_vec(Toy, team_reward=sides)), 24)
