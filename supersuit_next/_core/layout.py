@@ -43,7 +43,7 @@ class CopySpec:
     metadata: dict[str, Any]
     options: dict[str, Any]  # those of the one-copy vector env that the factory returned
     replaces_nan: bool  # it has one of the wrappers whose job is to catch NaN actions
-    maps_actions: bool  # it has an `action_lambda_v1`, which a mask in its rows knows nothing of
+    observed_masks_mislead: bool  # a wrapper delays them, or changes what actions mean
     batched: bool  # it is one of the copies of a user's `BatchedEnv`
     lockstep: bool  # and that one can step only all its copies at once
     turn_based: bool  # it is an `AECEnv`

@@ -19,6 +19,7 @@ from supersuit_next._envs.smac import FromSmac, has_smacs_interface
 from supersuit_next._envs.state_space import state_space
 from supersuit_next._preprocess.actions import ReplaceNan
 from supersuit_next._preprocess.functions import MapAction
+from supersuit_next._preprocess.history import DelayObservation
 from supersuit_next._preprocess.plan import Plan, apply_plan, make_plan, pads_in
 from supersuit_next._preprocess.wrappers import reset_if_spaces_need_it, runs
 
@@ -110,7 +111,9 @@ def prepare(copy: int, source: Any, inherited: dict[str, Any], options: Mapping[
         metadata=metadata,
         options=inherited,
         replaces_nan=any(map(_replaces_nan, layers(source))),
-        maps_actions=any(runs(layer, MapAction) for layer in layers(source)),
+        observed_masks_mislead=any(
+            runs(layer, MapAction) or runs(layer, DelayObservation) for layer in layers(source)
+        ),
         batched=batched,
         lockstep=batched and bool(find_attribute(source, "lockstep", False)),
         turn_based=isinstance(source, AECEnv),

@@ -10,7 +10,6 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, Tuple
 from numpy.typing import NDArray
 
-from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.spaces import (
     SpaceTree,
@@ -44,16 +43,13 @@ class MapObservation(Transform):
             self.observation_space = _new_space(change_space, agent.observation_space, agent)
 
     @cached_property
-    def drops_masks(self) -> bool:  # type: ignore[override]
+    def hides_masks(self) -> bool:
         """Whether observations that could hold a mask become ones that declare none."""
         return isinstance(self._own, Dict | Tuple) and not mask_paths(self.observation_space)
 
     def observation(self, observation: Any) -> Any:
-        if self.drops_masks:  # First, since the function may take the mask out in place.
-            masks = self.masks_in(observation)
-            # Several masks side by side are not one agent's, so none of them is carried.
-            outermost = [mask for path, mask in masks.items() if len(path) == min(map(len, masks))]
-            self.dropped_mask = snapshot(outermost[0]) if len(outermost) == 1 else None
+        if self.hides_masks:  # First, since the function may take the mask out in place.
+            self.set_masks_aside(observation)
         if self._name:
             return self._change(observation, self._own, *self._name)
         return self._change(observation, self._own)  # A starred call is slower.

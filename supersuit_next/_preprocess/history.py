@@ -2,18 +2,16 @@
 
 import functools
 from collections import deque
-from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy import ndarray
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose, count
 from supersuit_next._core.copying import snapshot
-from supersuit_next._preprocess.placement import Keys
 from supersuit_next._preprocess.transform import (
     AgentSpec,
     Transform,
@@ -130,7 +128,7 @@ class MaxObservation(_Recent):
 
 
 class DelayObservation(_Recent):
-    """Gives the observation of `delay` steps ago, or a blank one. A mask in it stays current."""
+    """Gives the observation of `delay` steps ago, or a blank one that allows every action."""
 
     def __init__(self, agent: AgentSpec, delay: int) -> None:
         super().__init__(agent)
@@ -138,22 +136,14 @@ class DelayObservation(_Recent):
         self.memory = deque()
         self._blank = blank_observation(agent.observation_space)
 
+    @property
+    def hides_masks(self) -> bool:
+        return isinstance(self.observation_space, Dict | Tuple)
+
     def observation(self, observation: Any) -> Any:
         recent = self.memory
         # Without a copy, an env that reuses its array would not be delayed at all.
         recent.append(observation.copy() if type(observation) is ndarray else snapshot(observation))
-        delayed = recent.popleft() if len(recent) > self._delay else snapshot(self._blank)
         if type(observation) is not ndarray:
-            for path, mask in self.masks_in(observation).items():
-                delayed = _with_entry(delayed, path, snapshot(mask))
-        return delayed
-
-
-def _with_entry(value: Any, path: Keys, entry: Any) -> Any:
-    """A nested value like this one, but with `entry` at `path`."""
-    if not path:
-        return entry
-    key, rest = path[0], path[1:]
-    if isinstance(value, Mapping):
-        return {**value, key: _with_entry(value.get(key), rest, entry)}
-    return (*value[:key], _with_entry(value[key], rest, entry), *value[key + 1 :])
+            self.set_masks_aside(observation)
+        return recent.popleft() if len(recent) > self._delay else snapshot(self._blank)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.spaces import MASK_KEYS, Leaf, SpaceTree, mask_paths
 from supersuit_next._core.writers import Misfit, NestCheck, conform, pick_all
@@ -108,8 +109,8 @@ class Transform:
     come out looking good, or raise an error that `on_failure="restart"` mistakes for a crash.
 
     A transform never loses an action mask. If it changes what actions mean, it overrides `mask`.
-    If it moves the cells of a mask in an observation, it overrides `own_mask`, and if it takes a
-    mask out, it sets `dropped_mask`. A vector env uses those three when it is asked for masks.
+    If it moves the cells of a mask in an observation, it overrides `own_mask`. If it drops or
+    delays one, it overrides `hides_masks` and calls `set_masks_aside`.
     """
 
     has_memory: ClassVar[bool] = False
@@ -118,10 +119,6 @@ class Transform:
     """Whether it repeats actions at random, so that each agent needs a seed of its own."""
     memory: Any = None
     """The state that `observation` changes in place. `fork` copies it."""
-    drops_masks = False
-    """Whether `observation` may leave out a mask that it is given."""
-    dropped_mask: Any = None
-    """A copy of the mask that it left out of the last observation."""
 
     def __init__(self, agent: AgentSpec) -> None:
         self.agent = agent
@@ -145,6 +142,7 @@ class Transform:
         """A copy whose `observation` can be called without disturbing this one's `memory`."""
         fork = copy.copy(self)
         fork.memory = copy.deepcopy(self.memory)
+        fork.hidden_masks = self.hidden_masks  # shared, since they are always the latest
         return fork
 
     def observation(self, observation: Any) -> Any:
@@ -167,17 +165,27 @@ class Transform:
         """Undo what `observation` did to the mask in an observation. Leave any other as it is."""
         return mask
 
-    def masks_in(self, observation: Any) -> dict[Keys, Any]:
-        """The masks in an observation of the env's, outermost first, by the keys that lead there.
+    @property
+    def hides_masks(self) -> bool:
+        """Whether `observation` may leave out or delay a mask that it is given."""
+        return False
 
-        One at the top need not be declared by the space. They are not copies.
-        """
-        found = {}
-        if isinstance(observation, dict | tuple | list | Mapping):
-            for path in self._mask_paths:
-                with suppress(LookupError, TypeError):
-                    found[path] = functools.reduce(getitem, path, observation)
-        return found
+    @functools.cached_property
+    def hidden_masks(self) -> dict[Keys, Any]:
+        """If it `hides_masks`: those of the last observation, by the keys that lead to them."""
+        return {}
+
+    def set_masks_aside(self, observation: Any) -> None:
+        """Copy the masks in an observation of the env's. One at the top need not be declared."""
+        found = self.hidden_masks
+        found.clear()
+        if isinstance(observation, dict | Mapping):
+            for key in MASK_KEYS:
+                if (mask := observation.get(key)) is not None:
+                    found[key,] = snapshot(mask)
+        for path in self._deeper_masks:
+            with suppress(LookupError, TypeError):
+                found[path] = snapshot(functools.reduce(getitem, path, observation))
 
     def check(self, observation: Any) -> None:
         """Refuse an observation that the shapes and dtypes of the env's own space cannot hold."""
@@ -222,9 +230,8 @@ class Transform:
         )
 
     @functools.cached_property
-    def _mask_paths(self) -> list[Keys]:
-        at_top = [(key,) for key in MASK_KEYS]
-        return list(dict.fromkeys(at_top + mask_paths(self.agent.observation_space)))
+    def _deeper_masks(self) -> list[Keys]:
+        return [path for path in mask_paths(self.agent.observation_space) if len(path) > 1]
 
     @functools.cached_property
     def _parts(self) -> tuple[tuple[Leaf, ...], NestCheck]:

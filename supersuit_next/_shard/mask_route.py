@@ -20,6 +20,7 @@ from supersuit_next._envs.from_gymnasium import OneAgent
 from supersuit_next._envs.layers import layers
 from supersuit_next._preprocess.black_death import BlackDeath
 from supersuit_next._preprocess.functions import MapAction
+from supersuit_next._preprocess.history import DelayObservation
 from supersuit_next._preprocess.plan import Plan
 from supersuit_next._preprocess.transform import Transform
 from supersuit_next._preprocess.wrappers import transforms_in
@@ -66,18 +67,19 @@ class MaskRoute:
         # These are outermost first.
         self._converters = [(depth, each) for depth, each, kind in ours if kind.overrides("mask")]
         self._padders = [each for _, each, kind in ours if kind.overrides("own_mask")]
-        self._droppers = [
-            each
-            for depth, each, _ in ours
-            if depth < method_depth and any(x.drops_masks for x in each.values())
+        hiders = [layer for layer in ours if any(x.hides_masks for x in layer[1].values())]
+        # All that is outside a delay has only old masks, so the innermost delay comes first.
+        self._delays = [each for _, each, kind in reversed(hiders) if kind is DelayObservation]
+        self._hiders = self._delays + [
+            each for d, each, kind in hiders if d < method_depth and kind is not DelayObservation
         ]
         action_spaces = [each.action_space for each in plan.values()]
         if not self._converters and all(each == action_spaces[0] for each in action_spaces):
             self._padders = []  # someone else has padded the actions, so padded masks fit them
         # The masks in the results may be for the actions beneath such a wrapper.
         self._only_method = any(kind is MapAction and d >= method_depth for d, _, kind in ours)
-        self.is_plain = not (self._converters or self._padders)
-        is_bare = self.is_plain and not self._droppers and not self._black_death
+        self.is_plain = not (self._converters or self._padders or self._delays)
+        is_bare = self.is_plain and not self._hiders and not self._black_death
         self._only_asks = self._method if is_bare else None
 
     def masks(
@@ -93,13 +95,15 @@ class MaskRoute:
         if self._only_asks and not in_results and agents:  # as below, but quickly
             return [*map(self._ask(self._only_asks, agents, have_left).get, agents)]
         found = {} if self._only_method else dict(in_results)
+        for transforms in self._delays:
+            for agent in self._hidden(transforms, agents):
+                found.pop(agent, None)
         missing = [agent for agent in agents if agent not in found]
         if missing and self._black_death and not have_left:
             in_game = self._black_death.env.agents
             missing = [agent for agent in missing if agent in in_game]
-        for transforms in self._droppers if missing and not self._only_method else ():
-            dropped = self._dropped(transforms)
-            found |= {a: dropped[a] for a in missing if dropped.get(a) is not None}
+        for transforms in self._hiders if missing and not self._only_method else ():
+            found |= self._hidden(transforms, missing)
             missing = [agent for agent in missing if agent not in found]
         if not self.is_plain:
             found = {a: self._carry(a, found[a], None) for a in agents if a in found}
@@ -148,11 +152,21 @@ class MaskRoute:
     def _is_one_agent(self) -> bool:
         return any(isinstance(layer, OneAgent) for layer in self._layers)
 
-    def _dropped(self, transforms: _Transforms) -> Mapping[Agent, Any]:
-        if None in transforms:  # a Gymnasium env's, which may hold several agents
-            masks = transforms[None].dropped_mask
-            return {} if masks is None else self.by_agent(masks)
-        return {agent: each.dropped_mask for agent, each in transforms.items()}
+    def _hidden(self, transforms: _Transforms, agents: Sequence[Agent]) -> dict[Agent, Any]:
+        """The masks that this layer has set aside, for those of the agents that have one."""
+        if not any(each.hidden_masks for each in transforms.values()):
+            return {}
+        found = {}
+        for agent in agents:
+            masks = self._transform(transforms, agent).hidden_masks
+            if None in transforms and not self._is_one_agent:  # a Gymnasium env, split outside
+                place = list(self._plan).index(agent)
+                for_all = (x for path, x in masks.items() if len(path) == 1)
+                own = (x for path, x in masks.items() if path[0] in (agent, place))
+                found[agent] = next(own, self.by_agent(next(for_all, None)).get(agent))
+            else:  # the outermost, as in a result
+                found[agent] = next(iter(masks.values()), None)
+        return {agent: mask for agent, mask in found.items() if mask is not None}
 
     def _carry(self, agent: Agent, mask: Any, depth: int | None) -> Any:
         """Take a mask out through our wrappers, from a method at this depth or from a result."""

@@ -61,7 +61,7 @@ class CopyRows:
         self._first_rows = self.everyone * self._width  # in the engine's buffers
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
-        leaf = None if settings.pad or engine.spec.maps_actions else observed_mask(tree)
+        leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
         shape = (space.n,) if isinstance(space, spaces.Discrete) else None
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
         # By copy: the engine's row of the player last truncated, and its mask if masks were on.

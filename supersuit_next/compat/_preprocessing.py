@@ -91,8 +91,8 @@ def max_observation_v0(env: EnvT, memory: int) -> EnvT:
 def delay_observations_v0(env: EnvT, delay: int) -> EnvT:
     """Observe what happened `delay` steps ago, and zeros until then.
 
-    Discrete and nested spaces work too. An `"action_mask"` in the observation is not delayed,
-    since it must say what is legal now.
+    Discrete and nested spaces work too. An `"action_mask"` in the observation is delayed with it,
+    but a vector env's `action_masks()` says what is legal now.
     """
     return wrap(env, history.DelayObservation, delay)
 

@@ -28,6 +28,10 @@ def drop(env):
     return sn.observation_lambda_v0(env, bare, lambda space: SEEN)
 
 
+def delay(env):
+    return sn.delay_observations_v0(env, 1)
+
+
 def pad_both(env):
     return sn.pad_action_space_v0(sn.pad_observations_v0(env))
 
@@ -45,6 +49,9 @@ def play(envs):
 # Each is a wrapper, and the action spaces of the env in it.
 WRAPPERS = {
     "delay": (lambda env: sn.delay_observations_v0(env, 2), None),
+    "two delays": (lambda env: delay(delay(env)), None),
+    "delay, then black death": (lambda env: sn.black_death_v3(delay(env)), None),
+    "delay, then pad": (lambda env: pad_both(delay(env)), UNEQUAL_PARTS),
     "drop": (drop, None),
     "drop, then stack": (lambda env: sn.frame_stack_v1(sn.flatten_v0(drop(env))), None),
     "drop, then max": (lambda env: sn.max_observation_v0(sn.normalize_obs_v0(drop(env)), 2), None),
@@ -133,6 +140,13 @@ def test_a_delayed_real_game_has_no_illegal_moves():
         plain.step(masks.argmax(axis=1)), wrapped.step(masks.argmax(axis=1))
 
 
+def test_a_delayed_observation_gives_nothing_away():
+    games = sn.make_turn_based(lambda: delay(tictactoe_v3.env()))
+    games.reset(seed=0)
+    assert games.step([4])[0]["action_mask"].all()  # as in SuperSuit
+    assert np.flatnonzero(~games.action_masks()).tolist() == [4]
+
+
 class Lone(gymnasium.Env):
     observation_space = Dict(x=SEEN, action_mask=Box(0, 1, (3,), np.int8))
     action_space = Discrete(3)
@@ -167,7 +181,8 @@ def test_a_mask_that_another_librarys_wrapper_drops_is_an_error():
 
 
 @pytest.mark.parametrize("nest", [Tuple, lambda parts: Dict(dict(zip("ab", parts, strict=True)))])
-def test_only_some_agents_of_a_split_env_may_have_masks(nest):
+@pytest.mark.parametrize("wrapper", [None, "delay", "drop"])
+def test_only_some_agents_of_a_split_env_may_have_masks(nest, wrapper):
     class Pair(gymnasium.Env):
         observation_space = nest([Lone.observation_space, SEEN])
         action_space = nest([Discrete(3)] * 2)
@@ -176,7 +191,14 @@ def test_only_some_agents_of_a_split_env_may_have_masks(nest):
             seen = Lone().reset()[0], np.float32([0, 0])
             return seen if nest is Tuple else dict(zip("ab", seen, strict=True)), {}
 
-    with sn.make_teams(Pair, teams=str, split_agents=True) as teams:
+    def without_masks(seen, _):
+        return (seen[0]["x"], seen[1]) if nest is Tuple else {**seen, "a": seen["a"]["x"]}
+
+    make = {
+        "delay": lambda: delay(Pair()),
+        "drop": lambda: sn.observation_lambda_v0(Pair(), without_masks, lambda _: nest([SEEN] * 2)),
+    }.get(wrapper, Pair)
+    with sn.make_teams(make, teams=str, split_agents=True) as teams:
         teams.reset()
         assert [x.tolist() for x in teams.action_masks().values()] == [[[0, 1, 0]], [[1, 1, 1]]]
 
