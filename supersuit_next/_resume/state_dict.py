@@ -143,10 +143,7 @@ class SavedStack:
     def load_state_dict(self, state: State, *, on_mismatch: str) -> Any:
         """As `Resumable.load_state_dict`."""
         truncate = choose("on_mismatch", on_mismatch, ("raise", "truncate")) == "truncate"
-        identity = self._identity()
-        # Version 1 was compressed however well, so the size of this env sets the limit too.
-        extra_tree = _TREE_PER_COPY * self._env.num_copies + 3 * len(repr(identity))
-        saved = unpack(STATE, state, partial(self._read, identity), extra_tree)
+        saved = self.unpacked(state)
         with self.engine.loading(), refusing_damage():
             result = self._env._load(saved["env"], truncate=truncate)
             for wrapper, own in zip(self._wrappers, saved["wrappers"], strict=True):
@@ -154,6 +151,13 @@ class SavedStack:
             for layer, generators in zip(self._layers, saved["generators"], strict=True):
                 _set_generators(layer, generators)
         return result
+
+    def unpacked(self, state: State) -> Any:
+        """The content of a state, or an error unless it fits. Nothing is loaded."""
+        identity = self._identity()
+        # Version 1 was compressed however well, so the size of this env sets the limit too.
+        extra_tree = _TREE_PER_COPY * self._env.num_copies + 3 * len(repr(identity))
+        return unpack(STATE, state, partial(self._read, identity), extra_tree)
 
     def _identity(self) -> State:
         identity: State = self._env._identity()

@@ -4,6 +4,7 @@ Only an attribute that has changed since training began is loaded. Any other is 
 `eval_freq`, which is left as the script now makes it.
 """
 
+import operator
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -14,8 +15,9 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.utils import FloatSchedule
 
-from supersuit_next._core.errors import VecEnvValueError
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.stacks import vector_layers
 from supersuit_next._core.states import State, keeps_state
 from supersuit_next._resume.envelope import fingerprint, is_plain
@@ -24,6 +26,8 @@ from supersuit_next.sb3._adapter import SB3VecEnv
 from supersuit_next.sb3._checkpoints import wrappers_and_env
 from supersuit_next.sb3._progress import Weights, as_arrays, as_tensors
 
+_MODEL = "the model"  # its stored name
+_SCHEDULES = ("lr_schedule", "clip_range", "clip_range_vf", "exploration_schedule")
 _SET_BY_SB3 = ("model", "locals", "globals", "parent")
 _TORCH = torch.nn.Module | torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler
 
@@ -37,6 +41,8 @@ class CallbackState:
 
     def __init__(self, model: BaseAlgorithm, callbacks: list[BaseCallback]) -> None:
         self._model, self._callbacks = model, callbacks
+        self._first_schedules = {name: vars(model).get(name) for name in _SCHEDULES}
+        self._first_items = {key: _items_in(holder) for key, holder in self._holders()}
         self._unchanged = {  # for each holder, the fingerprints of the values that it began with
             key: {name: fingerprint(value) for name, value in self._attributes(holder).items()}
             for key, holder in self._holders()
@@ -48,20 +54,26 @@ class CallbackState:
         return any(isinstance(x, BaseCallback) and keeps_state(x) for _, x in self._holders())
 
     def save(self) -> State:
-        """Plain data, which need not be copies."""
+        """Plain data, which need not be copies, or an error if a load would miss a change."""
         saved = {}
         for key, holder in self._holders():
             attributes, first = self._attributes(holder), self._unchanged.get(key, {})
             changed = [name for name, x in attributes.items() if fingerprint(x) != first.get(name)]
             has_own = holder is not self._model and keeps_state(holder)
+            # A callback's `set_state` may restore the model, or an object that the callback has.
+            if not has_own and (isinstance(holder, BaseCallback) or not self.has_set_state):
+                self._require_whole(key, holder, attributes)
             own = {"get_state": as_arrays(holder.get_state())} if has_own else {}
             saved[key] = {"attributes": attributes, "changed": changed, "own": own}
         return saved
 
     def updated(self, saved: State) -> State:
-        """What an earlier `save` gave, with the attributes of these holders as they are now."""
-        now = {key: {"attributes": self._attributes(holder)} for key, holder in self._holders()}
-        return {key: own | now.get(key, {}) for key, own in saved.items()}
+        """What an earlier `save` gave, with the model's attributes as they are now."""
+        changed = saved[_MODEL]["changed"]
+        self._first_schedules |= {name: None for name in _SCHEDULES if name in changed}
+        now = self._attributes(self._model)
+        model = {"attributes": now, "changed": [name for name in changed if name in now]}
+        return saved | {_MODEL: saved[_MODEL] | model}
 
     def load(self, saved: State) -> None:
         """Take what `save` gave."""
@@ -86,10 +98,32 @@ class CallbackState:
                 _load_attribute(holder, name, *attributes[name])
             for name in changed:
                 self._unchanged.get(key, {}).pop(name, None)
+        self._first_items = {key: _items_in(holder) for key, holder in self._holders()}
+
+    def _require_whole(self, key: str, holder: Any, attributes: State) -> None:
+        """Raise if a schedule has been replaced, or a collection has changed, but is not saved."""
+        if holder is self._model:
+            changed = [*self._new_schedules()]
+        else:
+            first, now = self._first_items.get(key, {}), _items_in(holder)
+            changed = [name for name in now if name in first and not _same(first[name], now[name])]
+        for name in changed:
+            if name not in attributes:
+                raise VecEnvTypeError(
+                    f"Cannot save {type(holder).__name__}'s {name!r}, which has changed during "
+                    "training and is not plain data. Give the callback get_state() and a "
+                    "set_state(state) that brings it back. If it need not come back, get_state "
+                    "may return None."
+                )
+
+    def _new_schedules(self) -> State:
+        """The model's schedules that have been replaced since training began."""
+        own, first = vars(self._model), self._first_schedules
+        return {k: own[k] for k in first if callable(own.get(k)) and own[k] is not first[k]}
 
     def _holders(self) -> Iterator[tuple[str, Any]]:
         """The model, the callbacks and the user's objects in them, each with its stored name."""
-        yield "the model", self._model
+        yield _MODEL, self._model
         counts = Counter[str]()
         for holder in _holders_in(self._callbacks, "", {id(self._model)}):
             counts[name := type(holder).__name__] += 1
@@ -98,9 +132,14 @@ class CallbackState:
     def _attributes(self, holder: Any) -> dict[str, tuple[str, Any]]:
         """The kind and the plain form of each attribute that can be saved."""
         own = _variables(holder)
-        if holder is self._model:  # the rest of it is in the checkpoint anyway
-            own = {name: x for name, x in own.items() if isinstance(x, int | float | np.number)}
-        return {name: form for name, value in own.items() if (form := self._form(value))}
+        if holder is not self._model:
+            return {name: form for name, value in own.items() if (form := self._form(value))}
+        # The rest of the model is in the checkpoint anyway.
+        forms = {k: ("data", x) for k, x in own.items() if _is_number(x)}
+        for name, schedule in self._new_schedules().items():
+            if len(values := {float(schedule(left / 100)) for left in range(1, 101)}) == 1:
+                forms[name] = "constant schedule", values.pop()
+        return forms
 
     def _form(self, value: Any) -> tuple[str, Any] | None:
         if isinstance(value, np.random.Generator):
@@ -121,11 +160,19 @@ class CallbackState:
         return ("data", data) if is_plain(data := as_arrays(value)) else None
 
 
+def saved_seed(saved: State) -> Any:
+    """The model's `seed` in what `CallbackState.save` gave, or None."""
+    _, seed = saved[_MODEL]["attributes"].get("seed", ("data", None))
+    return seed
+
+
 def _load_attribute(holder: Any, name: str, kind: str, saved: Any) -> None:
     """Give an attribute what `CallbackState._form` took from it."""
     here = vars(holder).get(name)
     if kind == "data":
         vars(holder)[name] = _refilled(here, as_tensors(saved))
+    elif kind == "constant schedule":
+        vars(holder)[name] = FloatSchedule(saved)
     elif here is None:  # the callback makes it on first use
         if keeps_state(holder):  # and its `set_state` has chosen to leave it out
             return
@@ -196,6 +243,23 @@ def _package_of(value: Any) -> str:
 
 def _variables(holder: Any) -> State:
     return {name: value for name, value in vars(holder).items() if name not in _SET_BY_SB3}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (bool, int, float) or isinstance(value, np.number)
+
+
+def _items_in(holder: Any) -> dict[str, list[Any]]:
+    """What each of its lists, dicts and other collections holds now."""
+    return {
+        name: [*(value.values() if isinstance(value, dict) else value)]
+        for name, value in _variables(holder).items()
+        if isinstance(value, list | tuple | dict | set | deque)
+    }
+
+
+def _same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _engine_of(value: Any) -> Any:

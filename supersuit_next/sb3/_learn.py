@@ -11,11 +11,12 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Conve
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from supersuit_next._core.arguments import choose, count
-from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.files import FilePath, read_path, remove_drafts
 from supersuit_next._core.states import State
+from supersuit_next._resume.state_dict import SavedStack
 from supersuit_next.sb3 import _checkpoint_file
-from supersuit_next.sb3._callback_state import CallbackState
+from supersuit_next.sb3._callback_state import CallbackState, saved_seed
 from supersuit_next.sb3._checkpoints import Training
 from supersuit_next.sb3._opponents import Opponents
 
@@ -46,7 +47,8 @@ def learn(
     Args:
         model: As for `save_checkpoint`, and made in the same way in each run.
         total_timesteps: For the whole job, and not for this run of it.
-        checkpoint: The file to load and to save. Each job needs one of its own.
+        checkpoint: The file to load and to save. Each job needs one of its own, so a file that was
+            saved with another `seed` is refused.
         save_every: Timesteps between saves, each of which waits for the next update to end. The
             job also saves as it begins and as it ends.
         callback: As for `model.learn`.
@@ -88,11 +90,15 @@ class _Job(CallbackList):
         """Check the file, and log where it did. `until_loaded` undoes what only the start needs."""
         file = until_loaded.enter_context(_checkpoint_file.reading(self._path))
         state, model = self._training.read(file), self.model
+        if state["job"]:
+            self._require_same_seed(state["job"])
         if self._is_next_stage(state):
             until_loaded.close()
             self._save_stage(state["job"])
             file = until_loaded.enter_context(_checkpoint_file.reading(self._path))
             state = self._training.read(file)
+        # The env loads last, when the callbacks have changed already. So it checks now.
+        SavedStack(self._training.adapter.vector_env).unpacked(state["env"])
         self._found = state, file, on_mismatch, until_loaded
         run = state["job"] and state["job"]["run"]
         if run and _logs_to_a_run(model):
@@ -102,15 +108,32 @@ class _Job(CallbackList):
             model.set_logger(logger.configure(str(folder), formats))
             until_loaded.callback(setattr, model, "_custom_logger", False)
 
+    def _require_same_seed(self, job: State) -> None:
+        """A loop over seeds with one file would else give the first seed's model for them all."""
+        saved, here = saved_seed(job["callbacks"]), self.model.seed
+        if saved is not None and here is not None and saved != here:
+            raise VecEnvValueError(
+                f"{self._path} is the checkpoint of a job with seed={saved}, but this model has "
+                f"seed={here}. Give each job a file of its own, or use seed={saved} to go on with "
+                "that one."
+            )
+
     def _is_next_stage(self, state: State) -> bool:
         """Whether this very model has ended the saved job, and is now to train further."""
-        model, job, steps = self.model, state["job"], state["progress"][0]["num_timesteps"]
-        if not job or vars(model)["_last_obs"] is None:
-            return False
-        return bool(job["total"] <= steps == model.num_timesteps and job["total"] < self._total)
+        job, saved, here = state["job"], state["progress"][0], vars(self.model)
+        # Another job of the same length leaves the same timesteps, but the updates add up.
+        is_there = all(here[name] == saved[name] for name in ("num_timesteps", "_n_updates"))
+        has_ended = job is not None and job["total"] <= saved["num_timesteps"]
+        return bool(is_there and has_ended and job["total"] < self._total)
 
     def _save_stage(self, ended: State) -> None:
         """Save what the script has changed since the last stage, which a load would else undo."""
+        if vars(self.model)["_last_obs"] is None:
+            raise VecEnvValueError(
+                f"The model has been given a new env since it ended the job in {self._path}, but "
+                "going on would bring back the old games and opponents. Give this stage a file of "
+                "its own. Or, to train that job further, make the model as its first run did."
+            )
         job = {
             "total": self._total,
             "callbacks": CallbackState(self.model, []).updated(ended["callbacks"]),

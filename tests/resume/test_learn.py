@@ -204,6 +204,62 @@ def test_callbacks_go_on_where_they_were(tmp_path):
     assert names == {"rl_model_54_steps.zip", "rl_model_108_steps.zip"}
 
 
+class Annealing(callbacks.BaseCallback):
+    def __init__(self, rate):
+        super().__init__()
+        self.rate = rate
+
+    def _on_step(self):
+        if self.n_calls == 2:
+            self.model.lr_schedule = self.rate
+        return True
+
+
+def test_a_constant_that_a_callback_sets_for_a_schedule_comes_back(tmp_path):
+    make, path = partial(ppo, clip_range=0.2), tmp_path / "run.pt"
+    resumed, _ = killed_often(make, path, lambda model: [Annealing(lambda _: 0.001)])
+    assert weights(resumed) == weights(make().learn(TOTAL, Annealing(lambda _: 0.001)))
+    sn.sb3.learn(resumed, TOTAL + EVERY, checkpoint=path)  # it lasts through a further stage
+    assert sn.sb3.learn(make(), TOTAL, checkpoint=path).lr_schedule(0.5) == 0.001
+    with pytest.raises(TypeError, match=r"PPO's 'lr_schedule'.*set_state"):
+        sn.sb3.learn(make(), EVERY, checkpoint=tmp_path / "b.pt", callback=Annealing(falling))
+
+
+def test_a_list_that_would_be_lost_needs_get_state(tmp_path):
+    class League(callbacks.BaseCallback):
+        def _on_training_start(self):
+            self.past = []
+
+        def _on_step(self):
+            self.past.append(sn.RandomPolicy())
+            return True
+
+    learn = partial(sn.sb3.learn, total_timesteps=EVERY, checkpoint=tmp_path / "run.pt")
+    with pytest.raises(TypeError, match=r"League's 'past'.*set_state"):
+        learn(ppo(), callback=League())
+    League.get_state, League.set_state = lambda self: None, lambda self, state: None
+    assert learn(ppo(), callback=League()).num_timesteps == EVERY
+
+
+def test_a_job_that_follows_another_of_its_length_is_not_taken_for_that_one(tmp_path):
+    def script(total):
+        model = sn.sb3.learn(ppo(), EVERY, checkpoint=tmp_path / "first.pt")
+        return sn.sb3.learn(model, total, checkpoint=tmp_path / "second.pt")
+
+    script(EVERY)
+    assert script(2 * EVERY)._n_updates == 3
+
+
+def test_the_file_of_another_seed_or_env_changes_nothing(tmp_path):
+    learn = partial(sn.sb3.learn, total_timesteps=48, checkpoint=tmp_path / "run.pt")
+    learn(ppo(), callback=Curriculum([]))
+    wider = ppo(wrap=lambda _: sn.sb3.make_vec(Levels, 4, resumable=True))
+    for model, message in ((ppo(seed=1), "seed=0.*seed=1"), (wider, "num_copies 2")):
+        with pytest.raises(ValueError, match=message):
+            learn(model, callback=Curriculum(log := []))
+        assert (log, model.ent_coef) == ([], 0)
+
+
 def test_a_later_run_may_change_a_callbacks_settings_and_add_another(tmp_path):
     learn = partial(sn.sb3.learn, checkpoint=tmp_path / "run.pt")
     learn(ppo(), 48, callback=Curriculum([]))

@@ -102,6 +102,29 @@ def test_a_job_in_stages_keeps_what_the_script_does_between_them(tmp_path):
     assert len(pool_of(resumed)) == 4
 
 
+def test_stages_with_new_envs_need_a_file_each(tmp_path):
+    def script(learn):
+        model = on_seats(sn.RandomPolicy(seed=0))
+        for stage in (1, 2):
+            learn(model, stage)
+            rival = sn.FrozenPolicy(model, model.env)
+            model.set_env(on_seats(rival).env)
+            model.env.seed(stage)
+        return model
+
+    def in_files(model, stage):
+        file = tmp_path / f"{stage}.pt"
+        sn.sb3.learn(model, 48, checkpoint=file, save_every=EVERY, callback=callback)
+
+    with pytest.raises(Killed):
+        callback = killer(14)
+        script(in_files)
+    callback = killer(5)  # only the second half of the second stage is left
+    assert weights(script(in_files)) == weights(script(lambda model, _: model.learn(48)))
+    with pytest.raises(ValueError, match=r"new env.*a file of its own"):
+        script(lambda model, stage: sn.sb3.learn(model, 24 * stage, checkpoint=tmp_path / "one.pt"))
+
+
 def test_another_new_opponent_needs_a_callback_that_brings_it_back(tmp_path):
     def add(model):
         pool_of(model).add(sn.RandomPolicy(seed=len(pool_of(model))), weight=9)
