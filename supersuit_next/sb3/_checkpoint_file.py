@@ -3,6 +3,7 @@
 Those arrays may fill most of the memory, so they go between the buffer and the file in pieces.
 """
 
+import io
 import pickletools
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -24,9 +25,10 @@ _PIECE = 1 << 24  # bytes
 
 def write(path: Path, envelope: State, arrays: Sequence[NDArray[Any]]) -> None:
     """Replace the file, once the new one is whole."""
+    # If torch wrote to the disk itself, its error would not say that the disk is full.
+    torch.save(envelope, content := io.BytesIO(), pickle_protocol=2)
     with replacing(path) as draft:
-        with draft.open("wb") as file:  # torch refuses a hidden file's name that has no suffix
-            torch.save(envelope, file, pickle_protocol=2)
+        draft.write_bytes(content.getbuffer())
         with zipfile.ZipFile(draft, "a") as archive:
             for number, array in enumerate(arrays):
                 with archive.open(_entry(archive, number), "w", force_zip64=True) as entry:

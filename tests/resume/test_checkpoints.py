@@ -1,5 +1,6 @@
 """Stable-Baselines3, saved and resumed between updates, ends with an unbroken run's weights."""
 
+import resource
 import tracemalloc
 import zipfile
 from functools import partial, partialmethod
@@ -111,6 +112,20 @@ def test_a_file_with_a_hard_link_is_not_written_over_either(tmp_path):
     before = path.read_bytes()
     sn.sb3.save_checkpoint(path, model.learn(ROLLOUT, reset_num_timesteps=False))
     assert best.read_bytes() == before != path.read_bytes()
+
+
+def test_a_save_that_has_no_room_says_so_and_keeps_the_old_file(tmp_path):
+    path, model = tmp_path / "run.pt", replaying().learn(ROLLOUT)
+    sn.sb3.save_checkpoint(path, model)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (5000, len(before) - 100):  # it ends in the envelope, or after that
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(sn.VecEnvError, match=r"Cannot write.*too large"):
+                sn.sb3.save_checkpoint(path, model)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
 
 
 def six_rows(game):
