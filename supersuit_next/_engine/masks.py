@@ -1,6 +1,7 @@
 """The action masks that came with the replies, so that asking costs no trip to a worker."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,10 @@ class MaskStore:
             raise self._errors[failed[0]]
         masks = self._masks.copy() if copies == self._all_copies else self._masks[list(copies)]
         return masks.reshape(-1, masks.shape[2])
+
+    def save(self, copies: Iterable[int]) -> dict[int, Any]:
+        """By copy: its masks, unless it has an error."""
+        return {copy: self._masks[copy].copy() for copy in copies if copy not in self._errors}
 
     def entry(self, copy: int) -> bytes | VecEnvError:
         """One copy's masks as `keep` takes them."""
@@ -82,6 +87,16 @@ class TeamMasks:
         self._before_loss.clear()
         self.final.keep(self._everyone, too_late())
 
+    def save(self, copies: Sequence[int]) -> list[dict[int, Any]]:
+        """These copies' masks, as plain data."""
+        return [store.save(copies) for store in (self.current, self.final)]
+
+    def load(self, saved: Sequence[Mapping[int, Any]]) -> None:
+        """Restore what `save` returned."""
+        for store, by_copy in zip((self.current, self.final), saved, strict=True):
+            for copy, masks in by_copy.items():
+                store.keep([copy], masks.tobytes())
+
     def note_cut_short(self, copies: Iterable[int], *, same_step: bool) -> None:
         """The games of these lost copies have been truncated on their last good rows."""
         for copy in copies:
@@ -95,8 +110,8 @@ class TeamMasks:
 
 
 def too_late() -> VecEnvStateError:
-    """The error for final masks that were not kept, since they came before a load or any asking."""
+    """The error for final masks that were not kept, since nobody had asked for masks."""
     return VecEnvStateError(
-        "The masks of the last observations are gone: masks are kept only once they have been "
-        "asked for, and not in a saved state. Call action_masks() once before you step."
+        "The masks of the last observations are gone, since masks are kept only once they have "
+        "been asked for. Call action_masks() once before you step."
     )

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from supersuit_next._core.batch import Batch
 from supersuit_next._core.errors import VecEnvStateError, VecEnvValueError
 from supersuit_next._core.spaces import SpaceTree
@@ -57,6 +59,7 @@ class ResumableEngine(Engine):
             "autoreset_options": self.episodes.listed_options(),
             "rows": self._buffers.save(),
             "batcher": self.batcher.save(),
+            "last_masks": self._save_last_masks(),
             "journal": journal.save(),
             "edits": save_edits({c: supervisor.edits.of(c) for c in supervisor.edits.edited}),
             "carry_over": list(carry_over),
@@ -112,6 +115,9 @@ class ResumableEngine(Engine):
         batches = self.batcher.collect([step], None, self.action_masks, stepped=False)
         self.batcher.load(state["batcher"])
         self.phase = phases.READY
+        for team, masks in state["last_masks"].items():
+            self.action_masks(team, ())  # which turns them on
+            self._scheduler.masks[team].load(masks)
         return batches
 
     @contextmanager
@@ -124,6 +130,15 @@ class ResumableEngine(Engine):
             if self.calls != calls and self.phase in phases.OPEN:
                 self.phase = phases.UNSETTLED
             raise
+
+    def _save_last_masks(self) -> dict[int, Any]:
+        """By team: the masks of the copies with a truncated row, which a load cannot ask for."""
+        saved = {}
+        for team, masks in self._scheduler.masks.items():
+            truncated = self._buffers.teams[team].truncated.reshape(len(self._everyone), -1)
+            if copies := np.flatnonzero(truncated.any(axis=1)).tolist():
+                saved[team] = masks.save(copies)
+        return saved
 
     def _start_recording(self) -> GameRecorder:
         batched = self.spec.batched

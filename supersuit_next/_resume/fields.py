@@ -138,6 +138,7 @@ class Engine(TypedDict):
     autoreset_options: list[Options] | None  # None if a function gives them
     rows: list[Array]
     batcher: Batcher
+    last_masks: dict[int, list[dict[Copy, Array]]]  # by team: the current ones, and the final
     journal: Journal
     edits: dict[Copy, list[Edit]]
     carry_over: list[CarryOver | None]
@@ -148,6 +149,7 @@ class TurnBased(TypedDict):
     engine: Engine
     rows: list[Array]
     batcher: Batcher
+    last_masks: dict[Copy, tuple[int, Array | None]]  # the engine's row, and its mask
 
 
 # Views and their opponents

@@ -6,6 +6,8 @@ from supersuit_next._resume.fields import engine_part
 
 def state(old: State) -> State:
     """Convert it in place. No agent waited, respawned or stayed on after its fall in version 2."""
+    for part in (old["env"].get("games", old["env"]), engine_part(old["env"])):
+        part["last_masks"] = {}
     for events in engine_part(old["env"])["journal"]["events"].values():
         for game in (event["state"] for event in events if "state" in event):
             game["together"] = []

@@ -235,14 +235,19 @@ class CopyRows:
 
     def save(self, engine: State) -> State:
         """The engine's state, and beside it the last result."""
-        return {"engine": engine, "rows": self.buffers.save(), "batcher": self.batcher.save()}
+        last = {
+            copy: (row, None if isinstance(mask, VecEnvError) else mask)
+            for copy, (row, mask) in self._last_masks.items()
+        }
+        own = {"rows": self.buffers.save(), "batcher": self.batcher.save(), "last_masks": last}
+        return {"engine": engine, **own}
 
     def load(self, state: State, truncate: bool) -> Batch:
         """Load the engine from what `save` gave, and show that result again."""
         require_like({"rows": self.buffers.save(), "batcher": self.batcher.save()}, state)
         self._engine.load(state["engine"], truncate=truncate)
         self.buffers.load(state["rows"])
-        self._last_masks.clear()
+        self._last_masks = dict(state["last_masks"])
         self.open()
         self.follow(self.everyone[:0], self.log.to_move)
         self._reply.began = []  # those of the saved step, which a load does not begin again

@@ -106,16 +106,17 @@ def test_a_last_mask_is_just_what_the_env_gave(mode):
     assert envs.action_masks(final=True).all()
 
 
-def test_a_load_leaves_no_last_masks_of_other_games():
-    make = partial(Strict, "info", steps=(2, 4))
-    envs = sn.make_vec(make, autoreset_mode="SameStep", resumable=True)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_load_restores_the_last_masks(mode):
+    game = partial(Strict, "info", steps=(2, 4))
+    envs, new = (sn.make_vec(game, autoreset_mode=mode, resumable=True) for _ in range(2))
     envs.reset(seed=0)
     assert [step(envs)[3].any() for _ in range(4)][-1]
     state = envs.state_dict()
-    step(envs), step(envs)
-    envs.load_state_dict(state)
-    with pytest.raises(sn.VecEnvError, match="not in a saved state"):
-        envs.action_masks(final=True)
+    envs.reset(), step(envs), step(envs)
+    for each in (envs, new):
+        each.load_state_dict(state)
+        assert each.action_masks(final=True)[1].tolist() == only(5)
 
 
 def test_final_masks_that_were_not_kept_are_an_error():
