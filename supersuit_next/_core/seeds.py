@@ -3,7 +3,7 @@
 import hashlib
 import random
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,9 @@ _constant = partial(np.array, dtype=np.uint64)
 _GOLDEN = _constant(0x9E3779B97F4A7C15)  # as `_STRIDE`, for 2**64
 _ROUNDS = [[*map(_constant, each)] for each in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))]
 _ONE, _LAST_SHIFT = _constant(1), _constant(31)
-_HASHER = hashlib.blake2b(digest_size=4)
+# Copying a hasher is quicker than making one.
+_HASHER, _HIGH, _LOW = (hashlib.blake2b(x, digest_size=4) for x in (b"", b"('high', ", b"('low', "))
+_from_bytes = int.from_bytes
 
 
 def derive(seed: int, index: int) -> int:
@@ -42,27 +44,35 @@ def derive(seed: int, index: int) -> int:
 
 def mix(*parts: int | str) -> int:
     """A seed below 2**31 that depends on all of `parts` and nothing else."""
-    return _hashed(repr(parts).encode())
+    hasher = _HASHER.copy()
+    hasher.update(repr(parts).encode())
+    return _from_bytes(hasher.digest(), "little") >> 1
 
 
-def game_seed(game: tuple[int, int, int]) -> int:
-    """`mix(root, copy, number)`, about twice as quickly.
+def game_seeds(root: int, copy: int, number: int) -> Iterator[int]:
+    """`mix(root, copy, number)` for this number and each one after it, but much more quickly.
 
     A copy's games are numbered from its last seeded reset, whose seed is the `root`. Saved states
     go on with these seeds, so they must never change.
     """
-    return _hashed(b"(%d, %d, %d)" % game)
+    text = b"(%d, %d, %%d)" % (root, copy)
+    while True:
+        hasher = _HASHER.copy()
+        hasher.update(text % number)
+        yield _from_bytes(hasher.digest(), "little") >> 1
+        number += 1
 
 
 def policy_seed(game: tuple[int, int]) -> int:
-    """A seed below 2**62 for the policies that play a game, from its seed and its number."""
-    return _hashed(b"('high', %d, %d)" % game) << 31 | _hashed(b"('low', %d, %d)" % game)
+    """A seed below 2**62 for the policies that play a game, from its seed and its number.
 
-
-def _hashed(text: bytes) -> int:
-    hasher = _HASHER.copy()
-    hasher.update(text)
-    return int.from_bytes(hasher.digest(), "little") >> 1
+    Its halves are `mix("high", *game)` and `mix("low", *game)`.
+    """
+    high, low, text = _HIGH.copy(), _LOW.copy(), b"%d, %d)" % game
+    high.update(text)
+    low.update(text)
+    upper = _from_bytes(high.digest(), "little") >> 1
+    return upper << 31 | _from_bytes(low.digest(), "little") >> 1
 
 
 def mix_arrays(seeds: NDArray[np.uint64], parts: NDArray[Any] | int) -> NDArray[np.uint64]:

@@ -12,7 +12,14 @@ from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import CopySpec
 from supersuit_next._core.options import AutoresetOptions, Settings, dict_per_copy
-from supersuit_next._core.seeds import derive, entropy, game_seed, per_copy, policy_seed, seed_array
+from supersuit_next._core.seeds import (
+    derive,
+    entropy,
+    game_seeds,
+    per_copy,
+    policy_seed,
+    seed_array,
+)
 from supersuit_next._core.states import State
 from supersuit_next._shard.commands import EnvOptions, NewGame
 
@@ -98,14 +105,15 @@ class Episodes:
         self, copies: Sequence[int], seeds: Sequence[int | None], plans: Mapping[int, NewGame]
     ) -> None:
         """Record that games began with these seeds. Those not in `plans` are shard autoresets."""
+        numbers, latest, earlier = self.numbers, self.seeds, self.earlier_seeds
         for copy, seed in zip(copies, seeds, strict=True):
             if copy in plans:
-                _, _, self.roots[copy], self.numbers[copy], self._reseeds[copy] = plans[copy]
+                _, _, self.roots[copy], numbers[copy], self._reseeds[copy] = plans[copy]
             else:
-                self.numbers[copy] += 1
-            self.earlier_seeds[copy] = self.seeds[copy]
+                numbers[copy] += 1
+            earlier[copy] = latest[copy]
             if seed is not None or self._settings.reseed_episodes:
-                self.seeds[copy] = seed
+                latest[copy] = seed
         if self._column is not None and not _set_seeds(self._column, copies, seeds):
             self._column = None
 
@@ -163,7 +171,7 @@ class Episodes:
         if number == 0:
             seed = root if self._draws_first_seeds else None
         else:
-            seed = game_seed((root, copy, number)) if reseeds else None
+            seed = next(game_seeds(root, copy, number)) if reseeds else None
         return NewGame(seed, options, root, number, reseeds)
 
 
@@ -173,11 +181,15 @@ def _seed_column(seeds: Sequence[int | None]) -> SeedColumn:
 
 
 def _set_seeds(column: SeedColumn, copies: Sequence[int], seeds: Sequence[Any]) -> bool:
-    """Change some copies' seeds, and say so, if old and new are all that an int64 holds."""
-    if column.seeds.dtype != np.int64 or None in seeds or max(seeds, default=0) >= 2**63:
+    """Change some copies' seeds. False, and the column is spoilt, unless all fit an int64."""
+    if column.seeds.dtype.kind != "i":
         return False
-    chosen = np.array(copies, np.intp)
-    column.seeds[chosen], column.is_seeded[chosen] = seeds, True
+    values, is_seeded = column.seeds.data, column.is_seeded.data  # quicker than NumPy for a few
+    try:
+        for place, copy in enumerate(copies):
+            values[copy], is_seeded[copy] = seeds[place], True
+    except (TypeError, ValueError):
+        return False
     return True
 
 

@@ -15,13 +15,7 @@ from supersuit_next._envs.factories import Factory
 
 EnvOptions: TypeAlias = dict[str, Any]
 Query: TypeAlias = Callable[[int, Any], Any]  # takes a copy's index and its env
-
-
-class ResetArgs(NamedTuple):
-    """The arguments of one copy's `reset`."""
-
-    seed: int | None
-    options: EnvOptions | None
+ResetArgs: TypeAlias = tuple[int | None, EnvOptions | None]  # the seed and options of one `reset`
 
 
 class NewGame(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.buffers import Buffers, Part, RowSnapshot
 from supersuit_next._core.errors import VecEnvError
 from supersuit_next._core.info_table import InfoTable
-from supersuit_next._core.layout import Layout
+from supersuit_next._core.layout import Layout, select
 from supersuit_next._core.seeds import seed_globals
 from supersuit_next._shard import commands as cmd, queries
 from supersuit_next._shard.autoreset_seeds import AutoresetSeeds
@@ -24,6 +23,8 @@ from supersuit_next._shard.families import FamilySimulator, instance_simulator
 from supersuit_next._shard.mask_reader import MaskReader
 from supersuit_next._shard.simulator import Simulator, ask_env
 from supersuit_next._shard.together import Together
+
+_SAME_STEP, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.DISABLED  # enums are slow to read
 
 
 class Shard:
@@ -45,7 +46,7 @@ class Shard:
     _masks: MaskReader
     _endings: Endings
     _together: Together | None
-    _outcomes: list[NDArray[Any]]
+    _outcomes: list[tuple[NDArray[Any], NDArray[np.bytes_]]]  # its own rows, and an item per copy
 
     def __init__(
         self,
@@ -55,6 +56,7 @@ class Shard:
         *,
         has_own_process: bool = False,
     ) -> None:
+        self._copies = copies
         self._has_own_process = has_own_process
         self._buffers_for = buffers_for
         self._beat = beat
@@ -78,7 +80,7 @@ class Shard:
                     self._together.keep_infos_of_the_fallen(reply)
             case cmd.Reset(copies, games):
                 self._seeds.begin(copies, games)
-                self._reset(copies, [ResetArgs(game.seed, game.options) for game in games], reply)
+                self._reset(copies, [game[:2] for game in games], reply)
             case cmd.CutShort(copies, rows):
                 self._cut_short(copies, rows, reply)
             case cmd.Clear(copies) if copies:  # with none, it only shows that the shard is free
@@ -126,11 +128,10 @@ class Shard:
             if self._idle.isdisjoint(group):
                 self._play([group], reply)
                 continue
-            playing = [*filterfalse(self._idle.__contains__, group)]
-            has_all_idle = len(playing) + len(self._idle) == len(group)  # as a whole batch does
-            idle = sorted(self._idle if has_all_idle else self._idle.intersection(group))
-            if playing:
-                self._play([playing], reply)
+            is_whole = len(group) == len(self._copies)
+            idle = sorted(self._idle if is_whole else self._idle.intersection(group))
+            if len(idle) < len(group):
+                self._play([_without(group, idle)], reply)
             self._step_idle(idle, reply)  # last, because a `BatchedEnv` may have stepped them too
 
     def _play(self, groups: Iterable[Sequence[int]], reply: Reply) -> None:
@@ -150,14 +151,15 @@ class Shard:
             for team in masked_teams:
                 self._masks.report(group, team, reply)
             if ended is not None:
-                self._render_last_frames(ended, reply)
+                if self._rules.filmed:
+                    self._render_last_frames(ended, reply)
                 self._after_finishes(group, ended, reply)
 
     def _note_last_observations(self, group: Sequence[int], reply: Reply) -> None:
         """Agents have finished. If their rows are about to be replaced, report their masks now."""
         if not self._masks.any_truncated():
             return
-        if self._rules.mode is not AutoresetMode.SAME_STEP:
+        if self._rules.mode is not _SAME_STEP:
             self._masks.showing_last.update(group)
         elif self._rules.masked_teams:
             self._masks.report_last(group, self._rules.masked_teams, reply)
@@ -172,15 +174,13 @@ class Shard:
 
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
         self._masks.forget_last(copies)
-        if type(copies) is range:
-            for array in self._outcomes:
-                array[copies.start : copies.stop] = 0
+        if len(copies) == len(self._copies):
+            for own, _ in self._outcomes:
+                own.fill(0)
         else:
-            chosen = np.fromiter(copies, np.intp, len(copies))
-            for array in self._outcomes:
-                # NumPy writes chosen items ten times as quickly as it writes chosen short rows.
-                rows = array.view(f"S{array[0].nbytes}")
-                rows.put(chosen, b"")  # which is padded with zero bytes
+            chosen = np.asarray(copies, np.intp)
+            for _, items in self._outcomes:
+                items.put(chosen, b"")  # which is padded with zero bytes
 
     def _render_last_frames(self, ended: list[int], reply: Reply) -> None:
         for copy in sorted(self._rules.filmed.intersection(ended)):
@@ -192,10 +192,11 @@ class Shard:
 
     def _after_finishes(self, copies: Sequence[int], ended: list[int], reply: Reply) -> None:
         """Follow up a step on which agents of `copies` finished, and the games in `ended`."""
-        same_step = self._rules.mode is AutoresetMode.SAME_STEP
+        same_step = self._rules.mode is _SAME_STEP
         if same_step:
             self._endings.set_aside(copies)
-        self._endings.keep_final_states(ended)
+        if self.layout.state:
+            self._endings.keep_final_states(ended)
         self._idle.update(ended)
         reply.ended += ended
         if same_step and ended:
@@ -203,7 +204,7 @@ class Shard:
 
     def _step_idle(self, copies: Sequence[int], reply: Reply) -> None:
         """Do what a step does to copies whose game had already ended."""
-        if copies and self._rules.mode is AutoresetMode.DISABLED:
+        if copies and self._rules.mode is _DISABLED:
             self._pad(copies, reply)
         elif copies:
             self._autoreset(copies, reply)
@@ -217,10 +218,11 @@ class Shard:
     def _autoreset(self, copies: Sequence[int], reply: Reply) -> None:
         """Reset the copies whose arguments are known here. The rest are `due`, as are failures."""
         if (options := self._rules.autoreset_options) is not None:
-            seeds = self._seeds.advance(copies)
-            args = [ResetArgs(seed, options[copy]) for copy, seed in seeds.items()]
-            self._reset(list(seeds), args, reply)
-        reply.due += filter(self._idle.__contains__, copies)
+            seeds = self._seeds
+            known = [copy for copy in copies if copy in seeds]
+            self._reset(known, [(next(seeds[copy]), options[copy]) for copy in known], reply)
+        if self._idle:
+            reply.due += filter(self._idle.__contains__, copies)
 
     def _reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         self._idle.update(copies)
@@ -242,7 +244,8 @@ class Shard:
             if self._together:
                 self._together.after_reset(group)
             self._idle.difference_update(group)
-            self._never_reset.difference_update(group)
+            if self._never_reset:
+                self._never_reset.difference_update(group)
             reply.began += group
             reply.seeds += [seed for seed, _ in own]
             self._add_masks(group, reply)
@@ -314,7 +317,11 @@ class Shard:
             self._simulator = self._choose_simulator(layout, buffers.as_played())
             self._masks = MaskReader(self._simulator, layout, buffers)
             self._together = Together(layout, buffers) if layout.together else None
-            self._outcomes = buffers.of(Part.OUTCOME)
+            # NumPy writes chosen items ten times as quickly as it writes chosen short rows.
+            self._outcomes = [
+                (array[select(self._copies)], array.view(f"S{array[0].nbytes}"))
+                for array in buffers.of(Part.OUTCOME)
+            ]
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._new & self._built.keys()):
             self._simulator.add(copy, self._built[copy])
@@ -330,3 +337,11 @@ class Shard:
             self._family_host = FamilySimulator(layout, buffers, self._built)
             return self._family_host
         return instance_simulator(layout, buffers)
+
+
+def _without(copies: Sequence[int], some: list[int]) -> Sequence[int]:
+    """The other copies, as a sequence of ints that `np.asarray` need not convert one by one."""
+    kept = np.zeros(copies[-1] + 1, np.bool_)
+    kept[select(copies)] = True
+    kept.put(some, False)
+    return kept.nonzero()[0].data

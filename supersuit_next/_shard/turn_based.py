@@ -77,14 +77,14 @@ class _Game:
         self.touched = False
 
     def reset(self, args: ResetArgs, audits: Audits) -> None:
-        driver, options = self.driver, snapshot(args.options)
+        driver, seed, options = self.driver, args[0], snapshot(args[1])
         if self.touched:
             self.find_route_again()
         if isinstance(driver, DirectAEC):
-            driver.reset(args.seed, options, audits)
+            driver.reset(seed, options, audits)
             self.stepped_env = driver.stepped_env
         else:
-            driver.reset(seed=args.seed, options=options)
+            driver.reset(seed=seed, options=options)
 
     def find_route_again(self) -> None:
         """Have direct drive allow for whatever a call has done to the env."""

@@ -70,14 +70,15 @@ class _Watch:
     """An audit, with a snapshot of all that it looked at."""
 
     def __init__(self, modules: tuple[str, ...]) -> None:
-        namespaces = [space for entry in modules for space in _namespaces(entry)]
+        by_id = {id(space): space for entry in modules for space in _namespaces(entry)}
+        namespaces = by_id.values()
         bound = [item for space in namespaces for item in space.items()]
         bound = [(name, value) for name, value in bound if name not in _BOOKKEEPING]
         # Each of mpe2's constructors writes its name in the `metadata` that they all share.
         constants = _containers([value for name, value in bound if name != "metadata"])
         self._meaningful = (*chain.from_iterable(bound), *gc.get_referents(*constants))
 
-        self._names = [entry.partition(":")[0] for entry in modules]
+        self._names = {entry.partition(":")[0] for entry in modules}
         self._containers = (*namespaces, *constants)
         self._saved = self._snapshot()
         self.verdict = Audit(next(chain.from_iterable(map(_objections, modules)), None))
