@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.errors import VecEnvTypeError
+from supersuit_next._core.errors import EnvError, VecEnvTypeError, VecEnvValueError, notify
 from supersuit_next._core.layout import Team
 from supersuit_next._core.seeds import mix, mix_arrays, uniform
 from supersuit_next._core.states import State
@@ -69,12 +69,23 @@ class FunctionPlayer(Player):
     def propose(self, request: Request) -> Move:
         if self._rules is None:
             return self._choose(request, None)
-        masks = request.action_masks()
-        allowed = self._rules.allowed(masks, request)
+        try:
+            masks = request.action_masks()
+            allowed = self._rules.allowed(masks, request)
+        except (VecEnvTypeError, VecEnvValueError, EnvError) as error:
+            self._do_without_masks(error)
+            return self._choose(request, None)
         move = self._choose(request._replace(action_masks=masks.copy), allowed)
         if allowed is not None:
             self._rules.require(move, allowed, request)
         return move
+
+    def _do_without_masks(self, error: Exception) -> None:
+        """The masks cannot be read. If they served only to check its moves, it can still play."""
+        if "action_masks" in self._extras:
+            raise error
+        self._rules = None
+        notify(f"The moves of {self._seats.name} cannot be checked against the masks. {error}")
 
     def _choose(self, request: Request, allowed: Masks | None) -> Move:
         return Move(self._call(request))
@@ -112,6 +123,15 @@ class _ModelPlayer(FunctionPlayer):
 
     def load(self, state: State) -> None:
         self._memory = state["memory"]
+
+    def _do_without_masks(self, error: Exception) -> None:
+        if self._network is not None and not self.needs_masks:
+            error.add_note(
+                "An SB3 model is held to the masks. To let it play without them, pass "
+                "lambda obs: model.predict(obs)[0]."
+            )
+            raise error
+        super()._do_without_masks(error)
 
     def _choose(self, request: Request, allowed: Masks | None) -> Move:
         with ExitStack() as steering:

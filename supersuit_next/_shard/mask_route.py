@@ -116,6 +116,10 @@ class MaskRoute:
             self._refuse_lost_masks(missing)
         return [*map(found.get, agents)]
 
+    def has_none_for(self, agents: Sequence[Agent]) -> bool:
+        """Whether it is already known that these agents have no masks but those in results."""
+        return not self._method and not self._hiders and self._without_masks.issuperset(agents)
+
     def has_method(self) -> bool:
         """Whether the env has a method or attribute for masks, and not a setting of that name."""
         try:
@@ -211,6 +215,8 @@ class MaskRoute:
             if have_left:
                 return {}
             raise env_error(self._copy, f"{name}()", error) from error
+        if type(found) is dict and agents[0] in found and name != smac.MASK_METHOD:
+            return found  # as below, but quickly
         if found is None or isinstance(found, bool):  # a setting, and no mask
             return {}
         if have_left and hasattr(found, "__len__") and not len(found):

@@ -97,6 +97,8 @@ class MaskFinder:
         """
         if (allowed := self._allowed.get(team.name)) is None:
             allowed = self._find_allowed(team)
+        if not self.agents and self._route.has_none_for(acting):
+            return allowed.copy()
         found = self._masks
         if acting != self.agents or not self._route.is_plain:
             kept = dict(zip(self.agents, found, strict=True)) if self.agents else {}
