@@ -19,6 +19,13 @@ def as_numbers(value: Any) -> NDArray[Any] | None:
     return array if array.dtype.kind in "biuf" else None
 
 
+def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
+    """A view of a contiguous array with each row as one item. NumPy writes those more quickly."""
+    if array.dtype.hasobject:
+        return array
+    return np.ndarray(len(array), np.dtype((np.void, array[:1].nbytes)), array)
+
+
 def cast(
     array: NDArray[Any], dtype: np.dtype[Any]
 ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:

@@ -283,6 +283,7 @@ class MoveLog(Batcher):
 
     Attributes:
         to_move: For each copy: the place of the player to move, or -1.
+        mover_rows: For each copy: that player's row, or any of its rows if there is none.
         replies: Those of the last call.
         restarted: The copies that were rebuilt in it.
         returned: The copies that it returned, or None for all.
@@ -295,6 +296,7 @@ class MoveLog(Batcher):
         self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
         rows = np.arange(len(self._acting[0]))
         self._rows_by_copy = rows.reshape(layout.num_copies, -1)
+        self.mover_rows = self._rows_by_copy[:, 0].copy()
         self._copy_of_row, self._place_of_row = divmod(rows, len(layout.agents))
         self.replies: list[Reply] = []
         self.restarted: list[int] = []
@@ -314,8 +316,7 @@ class MoveLog(Batcher):
         acts, (acting,), (acted,) = self._buffers[0].acts_next, self._acting, self._acted
         rows: Index = ALL
         if copies is not None:
-            chosen = np.fromiter(copies, np.intp, len(copies))
-            rows = self._rows_by_copy.take(chosen, 0).ravel()
+            rows = self._rows_by_copy.take(copies, 0).ravel()
         # A player waits between its turns, so here `_acted` is whether it has moved in this game.
         if stepped:
             acted[rows] |= acting[rows]
@@ -324,5 +325,6 @@ class MoveLog(Batcher):
             acted[self._rows_by_copy.take(self.began, 0)] = False
         movers = acting.nonzero()[0]  # at most one player of a copy acts next
         self.to_move.fill(-1)
-        self.to_move[self._copy_of_row.take(movers)] = self._place_of_row.take(movers)
+        playing = self._copy_of_row[movers]
+        self.to_move[playing], self.mover_rows[playing] = self._place_of_row[movers], movers
         return []

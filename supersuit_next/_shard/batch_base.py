@@ -77,9 +77,9 @@ class BatchStepper(ABC):
     def _choose(self, copies: Sequence[int]) -> Chosen:
         if len(copies) == len(self.slots):
             return self._all
-        indices = np.fromiter(copies, np.intp, len(copies))
+        indices = np.asarray(copies, np.intp)
         if isinstance(run := self._all.where, slice):
-            return self._chosen(copies, indices, indices - run.start)
+            return self._chosen(copies, indices, indices - run.start if run.start else indices)
         return self._chosen(copies, indices, self._held.searchsorted(indices))
 
     def _chosen(

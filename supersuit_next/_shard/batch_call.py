@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 # What an array must be: its shape after the axis of the copies, its dtype or None for any number,
 # and the keys that lead to it in a nested value.
 Expected = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
-BOOL = np.dtype(bool)
+BOOL, _ARRAY = np.dtype(bool), np.ndarray
 
 
 class Chosen(NamedTuple):
@@ -32,8 +32,10 @@ class Chosen(NamedTuple):
 
     def some(self, places: NDArray[np.intp]) -> "Chosen":
         """Those at these rising places among them."""
-        copies = [self.copies[place] for place in places.tolist()]
-        return Chosen(copies, self.slots[places], np.array(copies, np.intp), *self[3:])
+        where = self.where
+        indices = places + where.start if isinstance(where, slice) else where[places]
+        slots = self.slots[places]
+        return Chosen(indices.tolist(), slots, indices, self.num_agents, self.takes_turns)
 
 
 class AgentGroup(NamedTuple):
@@ -66,8 +68,11 @@ class BatchCall:
             self.result: Any = getattr(env, method)(chosen.slots.copy(), *args)
         except Exception as error:
             raise env_error(chosen.copies[0], self._name(), error) from error
-        if method in ("reset", "step"):
-            self._check_kind()
+        if method in ("reset", "step") and not (
+            isinstance(result := self.result, BatchedResult)
+            and (result.to_move is not None) == chosen.takes_turns
+        ):
+            raise self._wrong_kind()
 
     def array(self, what: str, value: Any, expected: Expected) -> NDArray[Any]:
         """The expected array in `value`. `what` is its name in an error."""
@@ -76,8 +81,11 @@ class BatchCall:
             if not (key in value if type(value) is dict else _has_entry(value, key)):
                 raise self.refusal(_entry_name(what, path), value)
             value = value[key]
-        quick = type(value) is np.ndarray and value.dtype.kind in "biuf"
-        array, shape = value if quick else as_numbers(value), (len(self.chosen.copies), *shape)
+        shape = self.chosen.slots.shape + shape
+        has_shape = type(value) is _ARRAY and value.shape == shape
+        if has_shape and (value.dtype.kind in "biuf" if dtype is None else value.dtype is dtype):
+            return value  # type: ignore[no-any-return]
+        array = as_numbers(value)
         if array is None or array.shape != shape or (dtype is not None and array.dtype != dtype):
             kind = "numbers" if dtype is None else dtype
             needed = f"as {kind} of shape {shape}, in an array or a CPU tensor"
@@ -99,7 +107,7 @@ class BatchCall:
         """A field of the result as `(copies, agents)`. None if it is None, or ends no episode."""
         if (value := getattr(self.result, what)) is None:
             return None
-        array = value if type(value) is np.ndarray else as_numbers(value)
+        array = value if type(value) is _ARRAY else as_numbers(value)
         by_copy, agents = array is not None and array.ndim == 1, self.chosen.num_agents
         flags = self.array(what, value, (() if by_copy else (agents,), BOOL, ()))
         if what != "in_game" and not np.count_nonzero(flags):
@@ -161,21 +169,20 @@ class BatchCall:
             "how each array is laid out."
         )
 
-    def _check_kind(self) -> None:
+    def _wrong_kind(self) -> VecEnvTypeError:
         if not isinstance(self.result, BatchedResult):
-            raise VecEnvTypeError(
+            return VecEnvTypeError(
                 f"Expected a BatchedResult from {self._name()}, got {brief(self.result)}."
             )
-        if self.chosen.takes_turns and self.result.to_move is None:
-            raise VecEnvTypeError(
+        if self.chosen.takes_turns:
+            return VecEnvTypeError(
                 f"The result of {self._name()} has no to_move, which make_turn_based needs. If "
                 "its agents all act at once, use make_vec."
             )
-        if not self.chosen.takes_turns and self.result.to_move is not None:
-            raise VecEnvTypeError(
-                f"The result of {self._name()} has to_move, so it is a turn-based game. Use "
-                "make_turn_based."
-            )
+        return VecEnvTypeError(
+            f"The result of {self._name()} has to_move, so it is a turn-based game. Use "
+            "make_turn_based."
+        )
 
     def _refuse_undeclared_mask(self) -> None:
         """Only what the space declares is read, so any other mask would be dropped in silence."""

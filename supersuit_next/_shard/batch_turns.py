@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import cast
+from supersuit_next._core.arrays import cast, whole_rows
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.layout import Layout, name_copies
 from supersuit_next._core.spaces import is_maskable, mask_width
-from supersuit_next._core.writers import Misfit, NestCheck, pad
+from supersuit_next._core.writers import Misfit, NestCheck
 from supersuit_next._envs.building import Built
 from supersuit_next._preprocess.padding import narrow_arrays
 from supersuit_next._shard.batch_base import (
@@ -44,10 +44,15 @@ class BatchTurns(BatchStepper):
         self._rows = np.arange(len(arrays.in_game)).reshape(-1, self._width)  # by copy and player
         seen = agent_groups(self._plan, layout, "observation")[0]
         acts = agent_groups(self._plan, layout, "action")[0]
-        self._every_player = np.ones(self._width, np.bool_)
-        self._targets = observation_targets(seen, team, arrays)
+        self._num_players = np.array(self._width, np.uintp)  # NumPy is slow to convert an int
+        self._targets = [(*x, whole_rows(x[1])) for x in observation_targets(seen, team, arrays)]
+        self._paddings = [
+            (whole_rows(array), whole_rows(np.full((1, *leaf.shape), leaf.padding, leaf.dtype)))
+            for leaf, array in zip(team.observation.leaves, arrays.observations, strict=True)
+        ]
         self._templates = templates(self._plan, team, arrays)
-        self._nests = NestCheck(seen.tree.space)
+        self._nests, paths = NestCheck(seen.tree.space), [x.path for x in seen.tree.leaves]
+        self._flat_keys = len(paths) if all(len(path) == 1 for path in paths) else None
         self._action_tree, self._sources = acts.tree, action_sources(acts, team, arrays)
         self._observed_masks = observed_masks(acts, team, arrays)
         self._given_masks: Flags | None = None  # by slot, if the last result had any
@@ -60,20 +65,19 @@ class BatchTurns(BatchStepper):
         rows, arrays = self._rows_of(call.chosen), self._arrays
         arrays.in_game[rows] = True if playing is None else playing
         arrays.acts_next[rows] = False
-        for leaf, array in zip(self._team.observation.leaves, arrays.observations, strict=True):
-            pad(leaf, array, rows)
+        self._pad(rows)
         self._write_turns(call, rows, reply)
         self._write_state(call.chosen)
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
         chosen, arrays = self._choose(copies), self._arrays
         rows = self._rows_of(chosen)
-        movers = rows.compress(arrays.acts_next.take(rows).ravel())
+        movers = rows.compress(arrays.acts_next[rows].ravel())
         call = BatchCall(self.env, "step", chosen, self._read_actions(movers))
         rewards = call.array("rewards", call.result.rewards, ((self._width,), None, ()))
         arrays.acts_next[movers] = False
 
-        present = arrays.in_game.take(rows)
+        present = arrays.in_game[rows]
         finished = self._write_flags(call, rows, present)
         if np.count_nonzero(present) < present.size:
             rewards = self._credited(copies, rewards, present)
@@ -82,9 +86,9 @@ class BatchTurns(BatchStepper):
         if finished is not None:
             if call.result.infos is not None:
                 self._write_infos(call, finished, reply.final_infos)
-            self._write_last_observations(chosen, rows, finished, shown)
+            self._write_last_observations(chosen, rows, finished, shown, over)
         self._write_state(chosen)
-        return None if finished is None else [copies[place] for place in over.tolist()]
+        return None if finished is None else [*map(copies.__getitem__, over.tolist())]
 
     def action_masks(self, copies: Sequence[int], team: int) -> Flags:
         chosen = self._choose(copies)
@@ -147,7 +151,7 @@ class BatchTurns(BatchStepper):
         for flagged in (terminated, truncated):
             playing = playing if flagged is None else playing > flagged
         finished = present > playing
-        left = rows.compress(finished.ravel())
+        left = rows[finished]
         arrays.in_game[left], arrays.finished[left], arrays.terminated[left] = False, True, True
         if truncated is not None:
             arrays.truncated[left] = truncated[finished]
@@ -167,12 +171,14 @@ class BatchTurns(BatchStepper):
         """
         arrays, to_move = self._arrays, call.to_move()
         shown = written = rows[:, 0] + to_move
-        is_player = to_move.view(np.uintp) < self._width  # a negative number becomes a large one
-        if np.count_nonzero(is_player) < len(rows):
+        is_player = to_move.view(np.uintp) < self._num_players  # a negative one becomes large
+        if np.count_nonzero(is_player) == len(rows):
+            acts = arrays.in_game[written]
+        else:
             shown, written = np.where(is_player, shown, -1), np.where(is_player, shown, rows[:, 0])
-        acts = arrays.in_game.take(written) & is_player
+            acts = arrays.in_game[written] & is_player
         over = (~acts).nonzero()[0]
-        if len(over) and np.count_nonzero(arrays.in_game.take(rows.take(over, 0))):
+        if len(over) and np.count_nonzero(arrays.in_game[rows.take(over, 0)]):
             raise call.refusal("to_move as the index of a player who is in the game", to_move)
         arrays.acts_next[written] = acts
         self._write_observations(call, call.result.observations, written)
@@ -188,30 +194,33 @@ class BatchTurns(BatchStepper):
         players, rows = rows.shape[1:], rows if whose is None else rows[whose]
         for array, by_player in self._templates:
             array[rows] = by_player[rows % self._width]
-        for leaf, array, placement in self._targets:
+        for leaf, array, placement, items in self._targets:
             values = call.array("observations", seen, (players + leaf.shape, leaf.dtype, leaf.path))
             values = values if whose is None else values[whose]
             if self._templates:
                 placement.write(array, (rows,), values)
             else:
-                array[rows] = values
+                items.put(rows, np.ndarray(rows.size, items.dtype, np.ascontiguousarray(values)))
+        if type(seen) is dict and len(seen) == self._flat_keys:
+            return  # it has just the keys that were read
         try:
             self._nests.write([seen], (), ())
         except Misfit as misfit:
             raise call.refusal(f"observations that fit, but one {misfit}", seen) from None
 
     def _write_last_observations(
-        self, chosen: Chosen, rows: Indices, finished: Flags, shown: Indices
+        self, chosen: Chosen, rows: Indices, finished: Flags, shown: Indices, over: Indices
     ) -> None:
         """Ask for those of the players who have left. If the env has none, they get padding."""
         if self._given_masks is not None or not self._observed_masks:
             self._last_shown[rows] = shown[:, None]
         arrays = self._arrays
         if hasattr(self.env, "last_observations"):
-            places = finished.dot(self._every_player).nonzero()[0]  # a quick `any`
+            places, whose, in_those = over, None, finished.take(over, 0)
+            # Usually those who have left are all the players of the games that are over.
+            if not np.count_nonzero(finished) == np.count_nonzero(in_those) == in_those.size:
+                whose = finished[places := np.flatnonzero(finished.any(axis=1))]
             call = BatchCall(self.env, "last_observations", chosen.some(places))
-            all_left = np.count_nonzero(finished) == len(places) * self._width
-            whose = None if all_left else finished[places]
             return self._write_observations(call, call.result, rows.take(places, 0), whose)
         unseen = rows[finished & (rows != shown[:, None])]
         if len(truncated := unseen[~arrays.terminated[unseen]]):
@@ -221,8 +230,11 @@ class BatchTurns(BatchStepper):
                 "method last_observations(copies), which returns what every player sees."
             )
         arrays.unobserved[unseen] = True
-        for leaf, array in zip(self._team.observation.leaves, arrays.observations, strict=True):
-            pad(leaf, array, unseen)
+        self._pad(unseen)
+
+    def _pad(self, rows: Indices) -> None:
+        for items, padding in self._paddings:
+            items.put(rows, padding)
 
     def _keep_masks(self, call: BatchCall, acts: Flags) -> None:
         """Copy the masks that came with the result, unless those in the rows outrank them."""

@@ -1,10 +1,11 @@
-"""Games in which two players fill the cells of a board in turn, and the first with a line wins.
+"""Games in which two players fill a board's cells in turn, and the first with a line wins.
 
-A player's stones are the bits of one uint64, with the env's first cell in the highest bit.
+The arrays hold what each player sees, and how near it is to each line. A move changes a few of
+their entries, and nothing is worked out again from the whole board.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,9 +18,13 @@ from pettingzoo.utils.wrappers import TerminateIllegalWrapper
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Games
 
+Indices = NDArray[np.intp]
+
 ILLEGAL_REWARD = -1
 
-_FOR_A_WIN = np.array([[0, 0], [1, -1], [-1, 1]], np.float32)  # by nobody, the first, the second
+_FOR_A_WIN = np.array([[1, -1], [-1, 1]], np.float32)  # by the first player, and by the second
+# An observation has two bytes for a cell. Here they are one number, so they are written at once.
+_OWN, _OPPONENTS = (np.frombuffer(each, np.uint16) for each in (b"\1\0", b"\0\1"))
 _BY_AGENT_AT_RESET: dict[str, Any] = {
     "rewards": 0,
     "_cumulative_rewards": 0,
@@ -29,39 +34,40 @@ _BY_AGENT_AT_RESET: dict[str, Any] = {
 
 
 class Boards(Games):
-    """Copies of one such game. Move `m` is legal while cell `m` is empty.
+    """Copies of one such game.
+
+    Move `m` fills the last empty cell among `m`, `m + MOVES`, `m + 2 * MOVES` and so on.
 
     Attributes:
         PLAYERS: The env's `possible_agents`.
         SHAPE: The board's rows and columns. Cells are numbered row by row.
-        LINE: How many stones in a line win: three or four.
-        MOVES: For each move, the cells that it may fill. It fills the last that is empty.
-        stones: For each copy: each player's stones.
+        LINE: How many stones in a line win.
+        MOVES: How many moves there are.
+        cells: For each copy and player: the board as that player sees it.
+        in_line: For each copy, player and winning line: how many of its stones are in that line.
+        landing: For each copy and move: the cell that it would fill. It is negative if illegal.
         to_move: For each copy: the env's `agent_selection`, as an index.
-        is_over: For each copy: whether its game has ended.
+        moves_left: For each copy: how many cells are empty, or 0 once its game has ended.
     """
 
-    PER_COPY = ("stones", "to_move", "is_over")
+    PER_COPY = ("cells", "in_line", "landing", "to_move", "moves_left")
     PLAYERS: ClassVar[tuple[str, str]]
     SHAPE: ClassVar[tuple[int, int]]
     LINE: ClassVar[int]
-    MOVES: ClassVar[Sequence[Iterable[int]]]
+    MOVES: ClassVar[int]
 
     def __init__(self, num_copies: int) -> None:
         self.num_copies, self.possible_agents = num_copies, list(self.PLAYERS)
-        self.stones = np.zeros((num_copies, 2), np.uint64)
-        self.to_move = np.zeros(num_copies, np.intp)
-        self.is_over = np.zeros(num_copies, np.bool_)
+        self._size, lines = self.SHAPE[0] * self.SHAPE[1], self.lines()
+        self._lines_through = np.zeros((self._size, len(lines)), np.int8)  # by cell
+        self._lines_through[np.transpose(lines), range(len(lines))] = 1
+        self._last_cells = np.arange(self._size - self.MOVES, self._size)
 
-        self._size = self.SHAPE[0] * self.SHAPE[1]
-        self._unused_bits = _bits(range(self._size, 64))
-        self._fills = np.array([*map(_bits, self.MOVES)])
-        self._must_be_empty = np.array([_bits([move]) for move in range(len(self.MOVES))])
-        # For each direction: how far apart a line's cells are, and the cells where lines start.
-        strides, starts = zip(*self.lines().items(), strict=True)
-        self._strides = np.array(strides, np.uint64)[:, None]
-        self._to_last_pair = self._strides * np.uint64(self.LINE - 2)
-        self._starts = np.array([*map(_bits, starts)])[:, None]
+        self.cells = np.zeros((num_copies, 2, *self.SHAPE, 1), np.uint16)
+        self.in_line = np.zeros((num_copies, 2, len(lines)), np.int8)
+        self.landing = np.zeros((num_copies, self.MOVES), np.intp)
+        self.to_move = np.zeros(num_copies, np.intp)
+        self.moves_left = np.zeros(num_copies, np.intp)
 
     @abstractmethod
     def cells_of(self, raw: Any) -> Any:
@@ -77,22 +83,21 @@ class Boards(Games):
         return None
 
     @classmethod
-    def lines(cls) -> dict[int, list[int]]:
-        """The first cell of every line, by how far apart its cells are."""
+    def lines(cls) -> list[tuple[int, ...]]:
+        """The cells of every winning line."""
         (rows, columns), reach = cls.SHAPE, cls.LINE - 1
-        return {
-            down * columns + right: [
-                row * columns + column
-                for row, column in np.ndindex(rows, columns)
-                if row + reach * down < rows and 0 <= column + reach * right < columns
-            ]
+        return [
+            tuple((row + i * down) * columns + column + i * right for i in range(cls.LINE))
             for down, right in ((0, 1), (1, 0), (1, 1), (1, -1))
-        }
+            for row in range(rows - reach * down)
+            for column in range(columns)
+            if 0 <= column + reach * right < columns
+        ]
 
     # The rules
 
     def observation_space(self, agent: Any) -> spaces.Dict:
-        planes, mask = (*self.SHAPE, 2), (len(self.MOVES),)
+        planes, mask = (*self.SHAPE, 2), (self.MOVES,)
         return spaces.Dict(
             {
                 "action_mask": spaces.Box(0, 1, mask, np.int8),
@@ -101,66 +106,60 @@ class Boards(Games):
         )
 
     def action_space(self, agent: Any) -> spaces.Discrete[Any]:
-        return spaces.Discrete(len(self.MOVES))
+        return spaces.Discrete(self.MOVES)
 
     def reset(
         self, copies: NDArray[np.intp], seeds: Sequence[Any], options: Sequence[Any]
     ) -> BatchedResult:
-        self.stones[copies] = self.to_move[copies] = self.is_over[copies] = 0
-        count, moves = len(copies), len(self.MOVES)
+        self.cells[copies] = self.in_line[copies] = self.to_move[copies] = 0
+        self.landing[copies], self.moves_left[copies] = self._last_cells, self._size
         seen = {
-            "observation": np.zeros((count, *self.SHAPE, 2), np.int8),
-            "action_mask": np.ones((count, moves), np.int8),
+            "observation": np.zeros((len(copies), *self.SHAPE, 2), np.int8),
+            "action_mask": np.ones((len(copies), self.MOVES), np.int8),
         }
-        return BatchedResult(seen, to_move=np.zeros(count, np.intp))
+        return BatchedResult(seen, to_move=self.to_move[copies])
 
     def step(self, copies: NDArray[np.intp], actions: NDArray[np.int64]) -> BatchedResult:
-        mover = self.to_move.take(copies)
-        places = copies + copies + mover  # in the flattened `stones`
-        own, other = self.stones.take(places), self.stones.take(places ^ 1)
-        empty = ~(own | other)
-        free = self._fills.take(actions) & empty
-        stone = free & -free  # the lowest bit, which is the last cell
-        legal, forfeited = self._must_be_empty.take(actions) & empty, None
-        if np.count_nonzero(legal) < len(copies):
+        movers, moves = self.to_move[copies], copies * self.MOVES + actions
+        rewards, cells = np.zeros((len(copies), 2), np.float32), self.landing.take(moves)
+        if np.count_nonzero(forfeited := cells < 0):
+            # `TerminateIllegalWrapper` ends the game, and leaves the board and the turn alone.
             EnvLogger.warn_on_illegal_move()
-            forfeited = legal == 0
-            stone[forfeited] = 0
-        own |= stone
-        self.stones.put(places, own)
-        won = self._has_line(own)
-        ended = won | (empty ^ stone == self._unused_bits)
-        rewards, to_move = _FOR_A_WIN.take(won << mover, 0), mover ^ 1
-        if forfeited is not None:  # `TerminateIllegalWrapper` leaves the board and the turn alone
-            ended |= forfeited
-            to_move[forfeited] = mover[forfeited]
-            rewards[forfeited, mover[forfeited]] = ILLEGAL_REWARD
-            own, other = np.where(forfeited, (other, own), (own, other))
-        self.to_move[copies], self.is_over[copies] = to_move, ended
-        seen = self._observe(np.array((other, own), ">u8"))
+            rewards[forfeited, movers[forfeited]] = ILLEGAL_REWARD
+            self.moves_left[copies[forfeited]] = 0
+            legal = np.flatnonzero(~forfeited)
+            won = legal[self._play(copies[legal], movers[legal], moves[legal], cells[legal])]
+        else:
+            won, forfeited = self._play(copies, movers, moves, cells), None
+        rewards[won] = _FOR_A_WIN.take(movers[won], 0)
+        to_move, ended = self.to_move[copies], np.logical_not(self.moves_left[copies])
+        planes = self.cells.reshape(-1, *self.SHAPE, 1).take(copies + copies + to_move, 0)
+        seen = {"observation": planes.view(np.int8), "action_mask": self._masks(copies)}
         return BatchedResult(seen, rewards, ended, forfeited, to_move=to_move)
 
     def last_observations(self, copies: NDArray[np.intp]) -> dict[str, NDArray[np.int8]]:
-        """Each player is selected for its last turn, so each sees the empty cells as legal."""
-        stones = self.stones.take(copies, 0)
-        return self._observe(np.array((stones, stones[:, ::-1]), ">u8"))
-
-    def _has_line(self, stones: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        pairs = stones & (stones << self._strides)
-        starts = pairs & (pairs << self._to_last_pair) & self._starts
-        found: NDArray[np.bool_] = np.bitwise_or.reduce(starts).astype(np.bool_)
-        return found
-
-    def _observe(self, stones: NDArray[np.uint64]) -> dict[str, NDArray[np.int8]]:
-        """What players see. `stones` is big-endian, and has theirs and then their opponents'."""
-        batch = stones.shape[1:]
-        bits = np.unpackbits(stones.view(np.uint8)).reshape(2, *batch, 64).astype("<u2")
-        # A cell's two entries are the bytes of one number, which is far quicker than interleaving.
-        cells = (bits[0] | bits[1] << 8)[..., : self._size]
+        """Each player is selected for its last turn, so each sees the legal moves."""
         return {
-            "observation": cells.view(np.int8).reshape(*batch, *self.SHAPE, 2),
-            "action_mask": np.logical_not(cells[..., : len(self.MOVES)]).view(np.int8),
+            "observation": self.cells.take(copies, 0).view(np.int8),
+            "action_mask": self._masks(copies)[:, None].repeat(2, 1),
         }
+
+    def _play(self, copies: Indices, movers: Indices, moves: Indices, cells: Indices) -> Indices:
+        """Make legal moves, given as indices in the flat `landing`. Return the places of wins."""
+        own = copies + copies + movers  # a row among those of all copies' players
+        flat, in_line = self.cells.ravel(), self.in_line.reshape(self.to_move.size * 2, -1)
+        flat[own * self._size + cells] = _OWN
+        flat[(own ^ 1) * self._size + cells] = _OPPONENTS
+        in_line[own] = counts = in_line.take(own, 0) + self._lines_through.take(cells, 0)
+        won: Indices = (counts == self.LINE).ravel().nonzero()[0] // counts.shape[1]
+        self.landing.ravel()[moves] = cells - self.MOVES
+        self.to_move[copies] = movers ^ 1
+        self.moves_left[copies] -= 1
+        self.moves_left[copies[won]] = 0
+        return won
+
+    def _masks(self, copies: Indices) -> NDArray[np.int8]:
+        return (self.landing.take(copies, 0) >= 0).view(np.int8)
 
     # Moving a game to and from an instance
 
@@ -171,7 +170,7 @@ class Boards(Games):
         raw._agent_selector = AgentSelector(raw.agents)
         for _ in range(1 + self.to_move[slot]):
             raw.agent_selection = raw._agent_selector.next()
-        if self.is_over[slot]:
+        if not self.moves_left[slot]:
             raw.agents.clear()  # both players have had their last turns
         for name, value in _BY_AGENT_AT_RESET.items():
             setattr(raw, name, dict.fromkeys(raw.agents, value))
@@ -190,14 +189,19 @@ class Boards(Games):
         if raw.agent_selection not in self.PLAYERS:
             return "its agent_selection is not a player"
         to_move = self.PLAYERS.index(raw.agent_selection)
-        places = ([i for i, cell in enumerate(cells) if cell == n] for n in (1, 2))
-        stones = np.array([*map(_bits, places)])
+        stones = np.equal.outer((1, 2), cells)  # by player and cell
+        in_line, empty = stones @ self._lines_through, ~stones.any(0).reshape(-1, self.MOVES)
         if raw.agents:
             if not self._is_between_moves(raw, to_move):
                 return "its turn, rewards, flags or infos were changed during the game"
-            if self._has_line(stones).any() or all(cells):
+            if (in_line == self.LINE).any() or all(cells):
                 return "it was given a board on which the game is already decided"
-        self.stones[slot], self.to_move[slot], self.is_over[slot] = stones, to_move, not raw.agents
+        if (empty[1:] > empty[:-1]).any():
+            return "its board has a stone above an empty cell"
+        self.cells[slot].flat = stones * _OWN + stones[::-1] * _OPPONENTS
+        self.landing[slot] = self._last_cells - self.MOVES * (~empty).sum(0)
+        self.in_line[slot], self.to_move[slot] = in_line, to_move
+        self.moves_left[slot] = empty.sum() if raw.agents else 0
         return None
 
     def _seen_by(self, slot: int, player: int) -> dict[str, NDArray[np.int8]]:
@@ -219,7 +223,3 @@ class Boards(Games):
                 for name, value in _BY_AGENT_AT_RESET.items()
             )
         )
-
-
-def _bits(cells: Iterable[int]) -> np.uint64:
-    return np.uint64(sum(1 << 63 - cell for cell in cells))

@@ -9,8 +9,7 @@ class ConnectFour(Boards):
     """A stone drops to the lowest empty cell of its column, and four in a line win."""
 
     PLAYERS = ("player_0", "player_1")
-    SHAPE, LINE = (6, 7), 4
-    MOVES = tuple(range(column, 42, 7) for column in range(7))
+    SHAPE, LINE, MOVES = (6, 7), 4, 7
 
     def cells_of(self, raw: Any) -> Any:
         return raw.board

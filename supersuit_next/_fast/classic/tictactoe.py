@@ -9,8 +9,7 @@ class TicTacToe(Boards):
     """A stone goes in any empty cell, and three in a line win."""
 
     PLAYERS = ("player_1", "player_2")
-    SHAPE, LINE = (3, 3), 3
-    MOVES = tuple([cell] for cell in range(9))
+    SHAPE, LINE, MOVES = (3, 3), 3, 9
 
     def cells_of(self, raw: Any) -> Any:
         return raw.board.squares
@@ -24,8 +23,7 @@ class TicTacToe(Boards):
 
     @classmethod
     def obstacle(cls, raw: Any) -> str | None:
-        usual = [(c, c + d, c + 2 * d) for d, starts in cls.lines().items() for c in starts]
-        lines = raw.board.winning_combinations
+        usual, lines = cls.lines(), raw.board.winning_combinations
         if type(lines) is not list or len(lines) != len(usual) or not all(map(lines.count, usual)):
             return "its winning_combinations were changed"
         return None

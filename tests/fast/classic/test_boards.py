@@ -191,13 +191,16 @@ def test_a_game_moves_to_an_instance_and_back_at_any_moment(game):
 )
 def test_edits_count(source):
     pair = Pair(source)
-    floating = [0] * 42
-    floating[1], floating[17], floating[38] = 2, 1, 2
-    pair.both(lambda games: games.set_attr("board", floating, copies=0))
+    full, floating = [0] * 42, [0] * 42
+    full[1::7], full[38], floating[17] = [1, 2, 2, 1, 1, 2], 2, 1
+    pair.both(lambda games: games.set_attr("board", full, copies=0))
     pair.step([3, 3, 3])
     assert pair.ours.stepping.path == "batched"
+    pair.both(lambda games: games.set_attr("board", floating, copies=2))
     pair.step([1, 1, 1])
     assert +pair.endings == {"illegal": 1}
+    assert "a stone above an empty cell" in pair.ours.stepping.reason
+    pair.both(lambda games: games.set_attr("board", [0] * 42, copies=2))
 
     pair.both(lambda games: games.set_attr("board", [0] * 38 + [2] * 4, copies=1))
     pair.step([0, 0, 0])
