@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import first_row
 from supersuit_next._core.batch import Batch, Change, Flags
-from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
+from supersuit_next._core.errors import (
+    NO_COPY_STEPPED,
+    VecEnvError,
+    VecEnvTypeError,
+    VecEnvValueError,
+)
 from supersuit_next._core.infos import InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._core.layout import Agent
 from supersuit_next._core.options import ResetOptions
@@ -87,7 +92,7 @@ class Transitions:
         self.places = {agent: places[agent] for agent in order}
         self.ended = np.zeros(self.handle.num_copies, np.bool_)
         self._uses_masks = False
-        self._masks_before_reset: list[Flags | None] = []
+        self._masks_before_reset: list[Flags | None] | Exception = []
         for kind, trees in ("observation", self.observation_trees), ("action", self.action_trees):
             for team, tree in zip(form.teams, trees, strict=True):
                 for leaf in (leaf for leaf in tree.leaves if not leaf.fixed):
@@ -129,6 +134,8 @@ class Transitions:
 
     def next_masks(self) -> list[Flags | None]:
         """Those that go with `next_observations`. `masks` must have been called before the step."""
+        if isinstance(self._masks_before_reset, Exception):
+            raise self._masks_before_reset
         return self._masks_before_reset or self.masks(final=True)
 
     def next_state(self) -> Any:
@@ -153,7 +160,10 @@ class Transitions:
 
     def _replace_games(self) -> list[Batch]:
         if self._uses_masks:
-            self._masks_before_reset = self.masks()
+            try:
+                self._masks_before_reset = self.masks(final=True)
+            except (VecEnvError, TypeError) as error:  # a user's wrapper may take no `final`
+                self._masks_before_reset = error
         options = [
             self.handle.autoreset_options(copy) if ended else None
             for copy, ended in enumerate(self.ended.tolist())

@@ -94,6 +94,15 @@ def test_a_missing_last_mask_is_an_error_only_for_whoever_asks_for_it(last, mode
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_by_agent_makes_up_no_last_mask(mode):
+    env = sn.ByAgent(sn.make_vec(partial(ending_with, dict), autoreset_mode=mode))
+    env.reset()
+    env.step({agent: masks.argmax(axis=1) for agent, masks in env.action_masks().items()})
+    with pytest.raises(sn.VecEnvError, match="gave no action mask"):
+        env.next_action_masks()
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_a_last_mask_is_just_what_the_env_gave(mode):
     envs = after_a_last_step(partial(ending_with, lambda: np.zeros((2, 3))), mode)
     assert envs.action_masks().any(axis=1).all()
