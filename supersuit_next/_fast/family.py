@@ -88,7 +88,9 @@ class Family(ABC):
 
     Attributes:
         classes: By the dotted name of each class of `raw`: the modules whose behaviour the batched
-            code reproduces. Their digests must be in `verify/verified.json`.
+            code reproduces. Their digests must be in `verify/verified.json`. Include all that the
+            constructor runs: copies that come from the `parallel_env` of the class's module (or its
+            `env`, if turn-based) are taken to be equal, and share one instance.
         turn_based: Whether it replaces the env under `make_turn_based`, and not its parallel form.
         settings: Attributes of `raw` that no reset or step changes. Naming one only makes
             `get_attr` and `set_attr` quicker.
@@ -121,13 +123,6 @@ class Family(ABC):
         or the order of calls, so refuse here any that the batched code does not reproduce.
         """
         return None
-
-    def is_own_factory(self, factory: Any) -> bool:
-        """Whether `factory` is known to make equal envs and to do nothing else.
-
-        Its copies then share one instance, as clones do, until someone reaches into one of them.
-        """
-        return False
 
     def copy_settings(self, shared: Any, raw: Any) -> None:
         """Make a new instance like the shared one, since the class may have been patched since.

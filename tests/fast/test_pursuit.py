@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pytest
 from pettingzoo.sisl import pursuit_v6
-from pettingzoo.sisl.pursuit import pursuit_base
-from pettingzoo.sisl.pursuit.utils import agent_utils, controllers, discrete_agent
+from pettingzoo.sisl.pursuit import pursuit, pursuit_base
+from pettingzoo.sisl.pursuit.utils import agent_utils, controllers, discrete_agent, two_d_maps
 
 import supersuit_next as sn
 from supersuit_next._fast.pursuit.family import Pursuit
@@ -177,6 +177,21 @@ def test_copies_share_one_instance_but_no_generator(source):
         envs.reset()
         assert len({state.tobytes() for state in envs.state()}) == 20
         assert count_instances() - before <= 3
+
+
+def test_a_patch_that_draws_maps_gives_each_copy_its_own(monkeypatch):
+    maps = iter(-np.eye(20, dtype=np.int32).reshape(20, 5, 4))
+    monkeypatch.setattr(two_d_maps, "rectangle_map", lambda *_, **__: next(maps))
+    with sn.make_vec(small, 3, with_state=True) as envs:
+        envs.reset(seed=0)
+        assert len({walls.tobytes() for walls in envs.state()[..., 0]}) == 3
+
+
+def test_a_replaced_factory_is_called_for_each_copy(monkeypatch):
+    limits = iter(range(1, 9))
+    monkeypatch.setattr(pursuit, "parallel_env", lambda: small(max_cycles=next(limits)))
+    with sn.make_vec(pursuit, 3) as envs:
+        assert len({raw.env.max_cycles for raw in envs.get_attr("unwrapped")}) == 3
 
 
 def test_the_other_constructors():

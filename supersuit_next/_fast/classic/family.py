@@ -1,6 +1,5 @@
 """PettingZoo's board games as a `Family`."""
 
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -51,11 +50,3 @@ class Classic(Family):
         ):
             return "its players or their spaces were changed"
         return games.obstacle(raw)
-
-    def is_own_factory(self, factory: Any) -> bool:
-        if isinstance(factory, str):  # as PettingZoo's registry names it
-            return factory in [f"{module}:env" for module in _BY_MODULE]
-        # A function that someone has put in the place of an `env` has other globals.
-        names = (vars(sys.modules[module]) for module in _BY_MODULE if module in sys.modules)
-        found = getattr(factory, "__globals__", None)
-        return any(found is each and factory is each.get("env") for each in names)

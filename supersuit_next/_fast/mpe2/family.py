@@ -1,7 +1,6 @@
 """mpe2 as a `Family`, and the trial which shows that this platform rounds arrays as mpe2 does."""
 
 import copy as copying
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -46,12 +45,6 @@ class Mpe2(Family):
         if type(raw.np_random) is not np.random.Generator:
             return "its np_random is not a NumPy Generator"
         return None
-
-    def is_own_factory(self, factory: Any) -> bool:
-        # A function that someone has put in the place of a `parallel_env` has other globals.
-        is_original = getattr(factory, "__globals__", None) is vars(conversions)
-        modules = map(sys.modules.get, catalog.BY_MODULE)
-        return is_original and any(getattr(m, "parallel_env", None) is factory for m in modules)
 
 
 def _rounding_obstacle(raw: Any) -> str | None:

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
-from pettingzoo.utils import conversions
 
 from supersuit_next._fast.direct.route import class_name, find_route
 from supersuit_next._fast.family import Family, Games
 from supersuit_next._fast.pursuit.game import CAUGHT, MOVES, STAY, PursuitRules
 
 _PACKAGE = "pettingzoo.sisl.pursuit"
-_UTILS = ("agent_layer", "agent_utils", "controllers", "discrete_agent")
+_UTILS = ("agent_layer", "agent_utils", "controllers", "discrete_agent", "two_d_maps")
 _SIZES = ("x_size", "y_size", "n_pursuers", "n_evaders", "obs_range")
 _NUMBERS = (
     *("max_cycles", "n_catch", "constraint_window"),
@@ -185,14 +184,6 @@ class Pursuit(Family):
             return _unusual_setting(route.raw) or _unusual_controller(route.raw)
         except _MALFORMED as error:
             return f"its settings cannot be read ({error!r})"
-
-    def is_own_factory(self, factory: Any) -> bool:
-        own = getattr(sys.modules.get(f"{_PACKAGE}.pursuit"), "parallel_env", None)
-        # A function that someone has put in the place of `parallel_env` has other globals.
-        is_original = getattr(own, "__globals__", None) is vars(conversions)
-        if isinstance(factory, str):  # an id's entry point, which may not be imported yet
-            return factory == f"{_PACKAGE}.pursuit:parallel_env" and (is_original or own is None)
-        return is_original and factory is own
 
     def copy_settings(self, shared: Any, raw: Any) -> None:
         stand_ins = {id(shared.env.np_random): raw.env.np_random, id(shared.env.screen): None}
