@@ -256,10 +256,11 @@ def test_what_is_no_batched_env_is_refused_at_once(factory, message, backend):
 
 @pytest.fixture(scope="module")
 def manual():
-    """The classes on the manual's page."""
-    script = script_of((Path(__file__).parents[2] / "docs/batched.md").read_text("utf-8"))
+    """The classes on the manual's two pages, but for those that need JAX."""
     names = {}
-    exec(script.replace(", num_workers=2", ""), names)
+    for name in ("batched", "simulators"):
+        page = (Path(__file__).parents[2] / f"docs/{name}.md").read_text("utf-8")
+        exec(script_of(page.partition("\n## JaxMARL\n")[0]).replace(", num_workers=2", ""), names)
     return names
 
 
