@@ -4,7 +4,7 @@ from typing import Any
 
 from supersuit_next._core.states import State
 from supersuit_next._policies.bare import bare_player
-from supersuit_next._policies.frozen import training
+from supersuit_next._policies.frozen import layers, training
 from supersuit_next._policies.frozen.policy import FrozenPolicy, TranslatedPlayer
 from supersuit_next._policies.frozen.stages import StagedPlayer
 from supersuit_next._policies.networks import is_algorithm
@@ -38,7 +38,7 @@ def kept(policy: Any, name: str) -> Any:
         return KeptModel._of(snapshot_of(policy), preprocessing)
     model = snapshot_of(policy)
     model._last_original_obs = None  # any `VecNormalize` left its observations alone
-    vars(model).pop(training.TRAINED_UNDER, None)  # and so did any wrapper that is named there
+    vars(model).pop(layers.TRAINED_UNDER, None)  # and so did any wrapper that is named there
     return model
 
 

@@ -24,7 +24,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 from supersuit_next._core.errors import VecEnvTypeError
-from supersuit_next._policies.frozen import training
+from supersuit_next._policies.frozen import layers, training
 from supersuit_next.sb3 import _buffers, _scores, _wrappers
 from supersuit_next.sb3._steps import Rows, Stock, rows_of
 
@@ -128,6 +128,8 @@ class _Follower(callbacks.BaseCallback):
 
     def _on_step(self) -> bool:
         model: Any = self.model
+        if self.n_calls == 1:  # only a step shows what a wrapper of the user's own does
+            training.note_wrappers(model)
         step, buffer = self._rows.last_step, _buffer_of(model)
         if not step.is_plain and type(buffer) not in _known_buffers:
             raise VecEnvTypeError(
@@ -175,7 +177,7 @@ def _hold_lstm_states(model: Any, new_states: Any, idle: Any) -> None:
 
 def _add_follower(stock: Stock, model: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
-        vars(model).pop(training.TRAINED_UNDER, None)
+        vars(model).pop(layers.TRAINED_UNDER, None)
         if rows := rows_of(model.env):
             training.note_wrappers(model)
             if isinstance(callback, list):

@@ -16,7 +16,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common import vec_env
 
 import supersuit_next as sn
-from supersuit_next._policies.frozen.training import TRAINED_UNDER
+from supersuit_next._policies.frozen.layers import TRAINED_UNDER
 from supersuit_next.sb3 import SB3VecEnv
 from supersuit_next.wrappers import FrameStackObservation, NormalizeObservation
 from tests.toys import Toy
@@ -208,15 +208,29 @@ def test_a_wrapper_of_ones_own_that_returns_its_observations_needs_no_vouching()
         def _after_step(self, result, change):
             return result[0], result[1] - 0.01 * change.acted, *result[2:]
 
+    model = ppo(SB3VecEnv(ActionCost(rows())))
+    for opponent in (model, sn.OpponentPool([model]), sn.FrozenPolicy(model, model.get_env())):
+        assert_allclose(against(opponent), in_training(model), rtol=1e-4)
+
+
+def test_a_wrapper_that_changed_observations_in_training_is_known_before_it_has_stepped(tmp_path):
     class Halves(sn.wrappers.MultiAgentVecWrapper):
         def _after_step(self, result, change):
             return result[0] / 2, *result[1:]
 
-    model = ppo(SB3VecEnv(ActionCost(rows())))
-    for opponent in (model, sn.OpponentPool([model]), sn.FrozenPolicy(model, model.get_env())):
-        assert_allclose(against(opponent), in_training(model), rtol=1e-4)
-    with pytest.raises(TypeError, match="cannot tell what Halves"):
-        against(ppo(SB3VecEnv(Halves(rows()))))
+    def load():
+        return PPO.load(path, env=SB3VecEnv(Halves(rows())))
+
+    (model := ppo(SB3VecEnv(Halves(rows())))).save(path := tmp_path / "model")
+    for use in (against, lambda x: sn.OpponentPool([x]), lambda x: sn.FrozenPolicy(x, x.get_env())):
+        for each in (model, load()):
+            with pytest.raises(TypeError, match="cannot tell what Halves"):
+                use(each)
+    with pytest.raises(ValueError, match="under Halves, but now has no env"):
+        against(PPO.load(path))
+    models = (model, load(), PPO.load(path))
+    returns = [sn.evaluate(Halves(rows()), each, 2, seed=0).returns for each in models]
+    assert_allclose(returns[1:], returns[:2])
 
 
 def test_a_copy_has_no_env_or_buffer_and_draws_nothing(tmp_path):

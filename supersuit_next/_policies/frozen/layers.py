@@ -34,6 +34,9 @@ _IF_HARMLESS = (
 )
 # The ways in which a subclass of our wrappers can reach actions, or a game's first observations.
 _REACHING = ("_after_reset", "reset", "step", "step_async", "step_wait", "send", "recv")
+# An attribute of a model: the names of the wrappers that preprocessed in its last `learn`. SB3
+# saves it with the rest, as plain JSON.
+TRAINED_UNDER = "supersuit_next_trained_under"
 _CURES = {"NormalizeObservation": "Train with sn.wrappers.NormalizeObservation in its place"}
 
 
@@ -88,6 +91,17 @@ def stages_of(layer: Any, team: str) -> list[Stage]:
     return [Normalize(tree, by_leaf(layer.obs_rms), layer.epsilon, layer.clip_obs).snapshot()]
 
 
+def recall_training(model: Any, envs: Any, team: str) -> None:
+    """Mark the wrappers whose class changed the model's observations, even if they are new.
+
+    One of a user's own counts as harmless until it is seen to change some, which takes a step.
+    """
+    names = vars(model).get(TRAINED_UNDER, ()) if is_algorithm(model) else ()
+    for layer in _layers(envs, team) if names else ():
+        if type(layer).__name__ in names and "_keeps_observations" in vars(layer):
+            layer._keeps_observations = False
+
+
 def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     """A snapshot of the preprocessing in `envs`. Raises if a wrapper's cannot be copied."""
     if (found := origin_of(base := base_of(envs))) is None:
@@ -101,6 +115,7 @@ def read(envs: Any, team: str | None, policy: Any) -> Preprocessing:
     elif team not in (None, names[0]):
         raise VecEnvValueError(f"envs has no rows of a team {team!r}. Leave out team=.")
     team = team or names[0]
+    recall_training(policy, envs, team)
     stages = []
     for layer in _changing(envs, team):
         require_carried(layer)

@@ -19,9 +19,6 @@ _EVALUATE_BARE = (
     "Evaluate on the vector env under the wrappers, such as envs.unwrapped, where the model gets "
     "its own preprocessing"
 )
-# An attribute of a model: the names of the wrappers that preprocessed in its last `learn`. SB3
-# saves it with the rest, as plain JSON.
-TRAINED_UNDER = "supersuit_next_trained_under"
 
 
 class Lacking(NamedTuple):
@@ -45,13 +42,14 @@ class Lacking(NamedTuple):
 def note_wrappers(model: Any) -> None:
     """Leave the names of its env's preprocessing on the model, for when it is loaded without."""
     with suppress(VecEnvError):  # we cannot see under an adapter that overrides `step`
-        vars(model)[TRAINED_UNDER] = _names(layers.preprocessors(model.get_env(), ""))
+        vars(model)[layers.TRAINED_UNDER] = _names(layers.preprocessors(model.get_env(), ""))
 
 
 def preprocessing_of(model: Any, name: str) -> Preprocessing | None:
     """A snapshot of the preprocessing in a model's env, or None if it needs none."""
     envs = model.get_env()
     with _reading_env_of(name):
+        layers.recall_training(model, envs, "")
         (unification, team), learned = _origin(envs), layers.preprocessors(envs, "")
         for layer in learned:
             layers.require_carried(layer)
@@ -66,11 +64,13 @@ def lacking(model: Any, seats: Seats) -> Lacking:
 
     The wrappers that `evaluate` was given stand for the innermost of the model's own.
     """
+    layers.recall_training(model, seats.shown_by, seats.team.name)
     shown = layers.preprocessors(seats.shown_by, seats.team.name)
     if (envs := model.get_env()) is None:
         _require_nothing_lost(model, _names(shown), seats.name)
         return Lacking(None, [])
     with _reading_env_of(seats.name):
+        layers.recall_training(model, envs, "")
         (unification, team), learned = _origin(envs), layers.preprocessors(envs, "")
         missing, extra = _compare(learned, team, shown, seats)
         for layer in missing:
@@ -124,7 +124,7 @@ def _reading_env_of(name: str) -> Iterator[None]:
 
 def _require_nothing_lost(model: Any, present: list[str], name: str) -> None:
     """Refuse a model that last learned under a kind of wrapper that is no longer `present`."""
-    learned = vars(model).get(TRAINED_UNDER)
+    learned = vars(model).get(layers.TRAINED_UNDER)
     if learned is None and not present:
         # An on-policy model keeps an original observation only under `VecNormalize`.
         on_policy = "stable_baselines3.common.on_policy_algorithm", "OnPolicyAlgorithm"
