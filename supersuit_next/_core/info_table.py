@@ -136,8 +136,7 @@ class InfoTable(dict[Any, Column]):
                 if column.packed is None:
                     kind, values = column.kind, column.values
                     for info in infos:
-                        value = info[key]
-                        if type(value) is not kind:
+                        if type(value := info[key]) is not kind:
                             column.kind = None
                             value = _keep(rows[len(values) - len(column.rows)], key, value)
                         values.append(value)
@@ -145,8 +144,7 @@ class InfoTable(dict[Any, Column]):
                     shape, dtype = column.form
                     arrays: list[Any] = []
                     for info in infos:
-                        value = info[key]
-                        if type(value) is not _ARRAY or value.shape != shape:
+                        if type(value := info[key]) is not _ARRAY or value.shape != shape:
                             raise TypeError
                         if value.dtype is not dtype and value.dtype != dtype:
                             raise TypeError

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +23,8 @@ from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
 
 _OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
-_SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
+_SAME_STEP, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.DISABLED  # enums are slow to read
+_COPY = np.ndarray.copy
 
 MaskSource: TypeAlias = Callable[[int, Sequence[int]], Flags]  # takes a team and copies
 
@@ -87,12 +89,13 @@ class Batcher:
         batches, self.facts = [], []
         returned = ALL if copies is None else np.array(copies, np.intp)
         same_step = self.mode is _SAME_STEP
+        must_copy = self._copies_results or self.resets_partly or self.mode is _DISABLED
         for index, arrays in enumerate(self._buffers):
             team = self.teams[index]
-            tree = team.observation
             rows = ALL if copies is None else team.row_numbers(copies)
-            acts_next = arrays.acts_next[rows].copy()
-            acted = played = self._acting[index][rows].copy() if stepped else acts_next & False
+            take: Any = _COPY if copies is None else itemgetter(rows)  # either gives a new array
+            acts_next = take(arrays.acts_next)
+            acted = played = take(self._acting[index]) if stepped else acts_next & False
             self._acting[index][rows] = acts_next
             if self._in_game:
                 played = self._in_game[index][rows] & stepped
@@ -104,13 +107,12 @@ class Batcher:
             if self._gone:
                 self._stick_flags(index, rows, stepped)
             infos = self._infos(index, rows, replies, acts_next, restarted, stepped)
-            results = [*arrays.observations, arrays.rewards, arrays.terminated, arrays.truncated]
-            if copies is not None:
-                results = [array[rows] for array in results]
-            elif self._copies_results or self.resets_partly or self.mode is AutoresetMode.DISABLED:
-                results = [*map(np.ndarray.copy, results)]
-            *leaves, rewards, terminated, truncated = results
-            observations = leaves[0] if self._is_one_array[index] else tree.batch(leaves)
+            leaves, rewards = arrays.observations, arrays.rewards
+            terminated, truncated = arrays.terminated, arrays.truncated
+            if must_copy or copies is not None:
+                leaves, rewards = [*map(take, leaves)], take(rewards)
+                terminated, truncated = take(terminated), take(truncated)
+            seen = leaves[0] if self._is_one_array[index] else team.observation.batch(leaves)
             facts = Facts(
                 self.calls,
                 team.name,
@@ -128,7 +130,7 @@ class Batcher:
             )
             self.facts.append(facts)
             legal = partial(masks, index, self._all_copies if copies is None else copies)
-            batches.append(Batch(observations, rewards, terminated, truncated, infos, facts, legal))
+            batches.append(Batch(seen, rewards, terminated, truncated, infos, facts, legal))
         return batches
 
     def episode_starts(self, team: int) -> NDArray[np.bool_]:
@@ -247,12 +249,12 @@ class Batcher:
         infos["final_obs"], infos["_final_obs"] = final_obs, finished
         infos["final_info"], infos["_final_info"] = final_info, finished.copy()
 
-    def _seed_rows(self, column: SeedColumn, index: int, rows: Index) -> list[NDArray[Any]]:
+    def _seed_rows(self, column: SeedColumn, index: int, rows: Index) -> tuple[NDArray[Any], Flags]:
         """Spread each copy's seed, and whether it has one, over these rows of a team."""
-        width = len(self.teams[index].agents)
+        width, (seeds, is_seeded) = len(self.teams[index].agents), column
         if isinstance(rows, slice):
-            return [each.repeat(width) for each in column]
-        return [each[rows // width] for each in column]
+            return seeds.repeat(width), is_seeded.repeat(width)
+        return seeds[copies := rows // width], is_seeded[copies]
 
     def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
         """The env's own infos for these rows of a team."""

@@ -7,7 +7,6 @@ until those have finished, and has the batcher make batches of the rows that the
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -38,6 +37,8 @@ from supersuit_next._shard.commands import (
     NewGame,
     Step,
 )
+
+_DISABLED = AutoresetMode.DISABLED  # looking up a member of an enum is slow
 
 
 class StepLoop(ABC):
@@ -72,7 +73,7 @@ class StepLoop(ABC):
         self._checker = Checker(layout, buffers) if settings.check else None
         kind = MoveLog if self.spec.turn_based else Batcher
         self.batcher: Batcher = kind(layout, buffers, settings, self.episodes)
-        self._finished: deque[PendingStep] = deque()  # over, but not yet returned
+        self._finished: list[PendingStep] = []  # over, but not yet returned
         self._sent: set[int] = set()  # the copies that `send` took and `recv` has not returned
 
     def send(
@@ -97,12 +98,13 @@ class StepLoop(ABC):
             groups = [(shard, range(copy, copy + 1)) for shard, own in shards for copy in own]
         for team, writer in enumerate(self._writers):
             writer.write(actions[team], ALL if rows is None else rows[team])
-        if self._checker or self.batcher.mode is AutoresetMode.DISABLED:
+        if self._checker or self.batcher.mode is _DISABLED:
             self._check_step(self._everyone if copies is None else copies)
         self.calls += 1
         self.phase, self.last_frames = UNSETTLED, {}
         self._submit(groups)
-        self._sent.update(copies or ())
+        if copies:
+            self._sent.update(copies)
         self.phase = STEPPING if copies is None else SENDING if self._sent else READY
 
     def write_actions(self, actions: Any, rows: Index) -> None:
@@ -158,7 +160,7 @@ class StepLoop(ABC):
             self._settle()
             plans = self.episodes.plan_reset(copies, seed, options)
         self.phase = UNSETTLED
-        if len(copies) < len(self._everyone) and self.batcher.mode is not AutoresetMode.DISABLED:
+        if len(copies) < len(self._everyone) and self.batcher.mode is not _DISABLED:
             self.batcher.resets_partly = True
         for shard, own in (groups := self._scheduler.by_shard(copies)):
             self._submit_resets(PendingStep(shard, own), {copy: plans[copy] for copy in own})
@@ -184,7 +186,9 @@ class StepLoop(ABC):
         self._take_answers(block=count is not None and len(finished) < count)
         while len(finished) < (1 if count is None else count):
             self._take_answers(block=True)
-        return [finished.popleft() for _ in range(len(finished) if count is None else count)]
+        taken = finished[:count]
+        del finished[:count]
+        return taken
 
     def _take_answers(self, *, block: bool) -> None:
         """Take the answers that have come. Each step then gets its next command, or is finished."""
@@ -229,7 +233,7 @@ class StepLoop(ABC):
 
     def _check_step(self, copies: Sequence[int]) -> None:
         """Refuse a step in which nobody would play, and the actions that `check=True` finds."""
-        if self.batcher.mode is AutoresetMode.DISABLED and copies:
+        if self.batcher.mode is _DISABLED and copies:
             pairs = zip(self.layout.teams, self._buffers.teams, strict=True)
             if not any(arrays.in_game[team.row_numbers(copies)].any() for team, arrays in pairs):
                 which = "" if len(copies) == len(self._everyone) else " that was sent"
@@ -265,7 +269,7 @@ class StepLoop(ABC):
         if self.phase is not UNSETTLED:
             with suppress(VecEnvError):  # steps run to their end, so random streams stay the same
                 self._wait_for(len(self._sent or self._scheduler.shards))
-        self.phase, self._finished, self._sent = UNSETTLED, deque(), set()
+        self.phase, self._finished, self._sent = UNSETTLED, [], set()
         self._supervisor.settle()
         self._configure()
         self.phase = UNRESET

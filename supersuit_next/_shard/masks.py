@@ -153,8 +153,8 @@ class MaskFinder:
         for name, entry in result.items():
             if name in _MASK_KEYS:  # one entry beside the agents', with the masks of all
                 masks.update(self._route.by_agent(entry))
-            elif type(entry) is dict and _USUAL_KEY in entry:  # as `_look_in` would, but quickly
-                if (mask := entry[_USUAL_KEY]) is not None:
+            elif type(entry) is dict and (_USUAL_KEY in entry or not entry):  # as below, but quick
+                if (mask := entry.get(_USUAL_KEY)) is not None:
                     masks[name] = mask
             elif type(entry) is not np.ndarray and (mask := self._look_in(entry)) is not None:
                 masks[name] = mask

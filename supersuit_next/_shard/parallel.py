@@ -140,50 +140,48 @@ class ParallelSimulator:
                 game.state.write()
 
     def step(self, copies: Sequence[int], reply: Reply) -> list[int] | None:
-        ended: list[int] | None = None
-        for copy in copies:
-            game = self._games[copy]
-            actions = game.no_actions.copy()
-            for rows in game.teams:
-                rows.read_actions(actions)
-            try:
-                # There may be nobody left, if a `call` has ended the game since the last step.
-                goes_on = actions or game.waiting
-                result = game.driver.step(actions) if goes_on else ({}, {}, {}, {}, {})
-                listed = [*game.driver.agents]
-            except Exception as error:
-                raise stepping_error(copy, "step()", error) from error
+        (copy,) = copies  # see `groups`
+        game = self._games[copy]
+        actions, driver, teams = game.no_actions.copy(), game.driver, game.teams
+        for rows in teams:
+            rows.read_actions(actions)
+        try:
+            # There may be nobody left, if a `call` has ended the game since the last step.
+            result = driver.step(actions) if actions or game.waiting else ({}, {}, {}, {}, {})
+            listed = [*driver.agents]
+        except Exception as error:
+            raise stepping_error(copy, "step()", error) from error
 
-            # Most steps change nothing about who is playing, and need no look at single agents.
-            try:
-                observations, rewards, terminations, truncations, infos = result
-                steady = (
-                    listed == game.steady
-                    and len(rewards) == len(listed) <= len(observations)
-                    and type(infos) is type(observations) is dict
-                    and not any(terminations.values())
-                    and not any(truncations.values())
-                )
-                has_infos = infos != game.no_infos
-            except (AttributeError, TypeError, ValueError):
-                steady = False
-            if not steady:
-                if self._write_any_step(game, listed, result, reply):
-                    ended = (ended or []) + ([] if game.live or game.waiting else [copy])
-                continue
-            has_masks = self._nested or game.masks.agents or len(observations) > len(listed)
-            for rows in game.teams:
-                rows.write_live(observations, rewards)
-                if has_infos and rows.write_infos(rows.live, infos, reply.infos):
-                    has_masks = True
-            if has_masks:
-                self._keep_masks(game, observations, infos, reply)
-            if game.state:  # last, because the env may reuse its arrays for it
-                game.state.write()
-        return ended
+        # Most steps change nothing about who is playing, and need no look at single agents.
+        try:
+            observations, rewards, terminations, truncations, infos = result
+            steady = (
+                listed == game.steady
+                and (num_seen := len(observations)) >= (num_paid := len(rewards)) == len(listed)
+                and type(infos) is type(observations) is dict
+                and not any(terminations.values())
+                and not any(truncations.values())
+            )
+            has_infos = infos != game.no_infos
+        except (AttributeError, TypeError, ValueError):
+            steady = False
+        if not steady:
+            if not self._write_any_step(game, listed, result, reply):
+                return None
+            return [] if game.live or game.waiting else [copy]
+        has_masks = self._nested or game.masks.agents or num_seen > num_paid
+        for rows in teams:
+            rows.write_live(observations, rewards)
+            if has_infos and rows.write_infos(rows.live, infos, reply.infos):
+                has_masks = True
+        if has_masks:
+            self._keep_masks(game, observations, infos, reply)
+        if game.state:  # last, because the env may reuse its arrays for it
+            game.state.write()
+        return None
 
     def action_masks(self, copies: Sequence[int], team: int) -> NDArray[np.bool_]:
-        (copy,) = copies  # see `groups`
+        (copy,) = copies
         game = self._games[copy]
         rows = game.teams[team]
         masks = game.masks.legal(rows.team, rows.acting())

@@ -22,7 +22,7 @@ from supersuit_next._core.writers import Misfit, tree_writers
 from supersuit_next._shard.results import agent_infos, known_rewards, stray_reward
 
 _MOST_CHOICES = 4096
-_MASK, _MASKS = MASK_KEYS
+_MASK_KEYS = frozenset(MASK_KEYS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +79,7 @@ class TeamRows:
         self._lingering: list[Agent] = []  # they have finished, but are still in env.agents
         self.just_flagged: list[tuple[int, Agent]] = []
         self._choices = discrete_members(team.action.space)
+        self._numbers = self._actions[0].data if self._choices else ()  # it gives Python's ints
         self._is_array = not team.action.nested and bool(team.action.leaves[0].shape)
 
     def index(self, members: Collection[Agent]) -> AgentIndex:
@@ -117,7 +118,7 @@ class TeamRows:
         """Add an action for each agent in `env.agents`: a copy, of the type that its space has."""
         choices = self._choices
         if choices is not None:
-            numbers = self._actions[0].tolist()
+            numbers = self._numbers
             for place, agent in self._acting:
                 actions[agent] = choices[numbers[place]]
         elif self._is_array:
@@ -138,9 +139,10 @@ class TeamRows:
         """Write the live agents' observations and rewards."""
         live = self.live
         if not live.absent:
+            pick, pack_rewards = live.pick, self._pack_rewards  # calling an attribute is slower
             try:  # The fast path. If anything is wrong, the methods below raise the error.
-                self._pack_rewards(*live.pick(rewards))
-                values = live.pick(observations)
+                pack_rewards(*pick(rewards))
+                values = pick(observations)
                 for writer in self._writers:
                     writer.write(values, live.places, live.absent)
                 return
@@ -215,7 +217,8 @@ class TeamRows:
         agents = index.agents
         if not agents:
             return False
-        table = tables.get(self._index) or tables.setdefault(self._index, InfoTable())
+        if (table := tables.get(self._index)) is None:
+            table = tables[self._index] = InfoTable()
         try:
             try:  # The fast path: an info for each of them, and no other entry.
                 fits = type(infos) is dict and len(infos) == len(agents)
@@ -227,7 +230,7 @@ class TeamRows:
         except BadInfo as bad:
             agent = self.team.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
-        return _MASK in table or _MASKS in table
+        return not _MASK_KEYS.isdisjoint(table)
 
     def _make_index(self, places: list[int]) -> AgentIndex:
         absent = sorted(set(range(len(self.team.agents))).difference(places))

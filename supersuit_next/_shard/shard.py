@@ -46,7 +46,8 @@ class Shard:
     _masks: MaskReader
     _endings: Endings
     _together: Together | None
-    _outcomes: list[tuple[NDArray[Any], NDArray[np.bytes_]]]  # its own rows, and an item per copy
+    _outcomes: list[NDArray[np.bytes_]]  # the rewards and each flag, with an item per copy
+    _own_outcomes: list[tuple[memoryview, bytes]]  # its own copies' part of each, and as many zeros
 
     def __init__(
         self,
@@ -148,6 +149,8 @@ class Shard:
                 ended = self._together.after_step(group, ended)
             if ended is not None:
                 self._note_last_observations(group, reply)
+            elif not masked_teams:
+                continue
             for team in masked_teams:
                 self._masks.report(group, team, reply)
             if ended is not None:
@@ -175,11 +178,11 @@ class Shard:
     def _zero_outcomes(self, copies: Sequence[int]) -> None:
         self._masks.forget_last(copies)
         if len(copies) == len(self._copies):
-            for own, _ in self._outcomes:
-                own.fill(0)
+            for own, zeros in self._own_outcomes:
+                own[:] = zeros
         else:
             chosen = np.asarray(copies, np.intp)
-            for _, items in self._outcomes:
+            for items in self._outcomes:
                 items.put(chosen, b"")  # which is padded with zero bytes
 
     def _render_last_frames(self, ended: list[int], reply: Reply) -> None:
@@ -318,10 +321,9 @@ class Shard:
             self._masks = MaskReader(self._simulator, layout, buffers)
             self._together = Together(layout, buffers) if layout.together else None
             # NumPy writes chosen items ten times as quickly as it writes chosen short rows.
-            self._outcomes = [
-                (array[select(self._copies)], array.view(f"S{array[0].nbytes}"))
-                for array in buffers.of(Part.OUTCOME)
-            ]
+            self._outcomes = [x.view(f"S{x[0].nbytes}") for x in buffers.of(Part.OUTCOME)]
+            own = [x[select(self._copies)].data.cast("B") for x in self._outcomes]
+            self._own_outcomes = [(each, bytes(len(each))) for each in own]
             self.layout, self._endings, self.buffers = layout, Endings(layout, buffers), buffers
         for copy in sorted(self._new & self._built.keys()):
             self._simulator.add(copy, self._built[copy])

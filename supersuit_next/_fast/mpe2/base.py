@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Games
 from supersuit_next._fast.first_draws import first_draws
-from supersuit_next._fast.mpe2.physics import Physics, all_but, length
+from supersuit_next._fast.mpe2.physics import ONE, ZERO, Physics, all_but, length
 from supersuit_next._fast.mpe2.reading import (
     MALFORMED,
     Bools,
@@ -117,7 +117,7 @@ class Mpe2Games(Games):
         self.vel = np.zeros_like(self.pos)
         self.comm = np.zeros((agents, world.dim_c, num_copies))
         self.goals = np.zeros((self.NUM_GOALS, num_copies), np.intp)
-        self.steps = np.zeros(num_copies, np.intp)
+        self.steps = np.zeros(num_copies)  # floats, as `max_cycles` may be, so neither is cast
         self.is_over = np.zeros(num_copies, bool)
         # Each copy's generator, or just its seed until `_generator` is asked for it.
         self.rngs = np.full(num_copies, None)
@@ -236,8 +236,8 @@ class Mpe2Games(Games):
         if self.blends_rewards:
             rewards = shared * games.blend[0] + rewards * games.blend[1]
         # PettingZoo adds each reward to zero, which clears the sign of a negative zero.
-        np.add(rewards, 0.0, out=games.rewards)
-        games.steps += 1
+        np.add(rewards, ZERO, games.rewards)
+        games.steps += ONE
         timed_out = games.steps >= games.max_cycles
         games.is_over[:] = timed_out if won is None else timed_out | won
         self.commit(copies, games)
@@ -286,7 +286,7 @@ class Mpe2Games(Games):
         return None
 
     def attribute(self, name: str) -> Sequence[Any] | None:
-        return self.steps.tolist() if name == "steps" else None
+        return self.steps.astype(int).tolist() if name == "steps" else None
 
     def _read_settings(self, slots: int | slice, raw: Any) -> None:
         self.max_cycles[slots] = number(raw, "max_cycles")
@@ -319,7 +319,7 @@ class Mpe2Games(Games):
     def _act(self, batch: Batch) -> None:
         """Turn actions into thrust and speech."""
         shape = (self.num_agents, -1, self.num_copies)
-        if isinstance(batch, Mapping):
+        if not isinstance(batch, np.ndarray):
             actions = np.zeros(self.actions.shape, np.result_type(*batch.values()))
             for rows, agent, width in zip(actions, self.possible_agents, self._widths, strict=True):
                 rows[:width] = batch[agent].T

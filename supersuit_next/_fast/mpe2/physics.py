@@ -6,6 +6,8 @@ import numpy as np
 
 from supersuit_next._fast.mpe2.reading import Floats, Ints, number, numbers
 
+ZERO, ONE = np.array(0.0), np.array(1.0)  # NumPy would convert a Python float at every use
+
 
 def squared_length(vectors: Floats) -> Floats:
     """Return x² + y² for vectors of shape `(..., 2, copies)`."""
@@ -30,8 +32,8 @@ def norm(vectors: Floats) -> Floats:
 def total(terms: Floats) -> Floats:
     """Add up along the first axis strictly in order, which `np.sum` does not promise."""
     result: Floats = terms[0]
-    for term in terms[1:]:
-        result = result + term
+    for index in range(1, len(terms)):
+        result = result + terms[index]
     return result
 
 
@@ -41,17 +43,23 @@ def all_but(members: Ints, excluded: Ints) -> Ints:
     return np.array(rows, np.intp).reshape(len(excluded), max(len(members) - 1, 0))
 
 
+def _constant(values: Floats | float) -> Floats:
+    """Return an array with no axes if the values are all equal. NumPy combines it most quickly."""
+    array = np.asarray(values, np.float64)
+    return np.array(array.flat[0]) if len(np.unique(array)) == 1 else array
+
+
 class Physics:
     """The laws of one world, in which only `world.agents[movers]` move."""
 
     def __init__(self, world: Any, movers: slice) -> None:
         moving = world.agents[movers]
         self._movers = slice(*movers.indices(len(world.agents)))
-        self._dt = number(world, "dt")
-        self._retained = 1 - number(world, "damping")
-        self._stiffness = number(world, "contact_force")
-        self._margin = number(world, "contact_margin")
-        self._mass = numbers(moving, "initial_mass")[:, None]
+        self._dt = _constant(number(world, "dt"))
+        self._retained = _constant(1 - number(world, "damping"))
+        self._stiffness = _constant(number(world, "contact_force"))
+        self._margin = _constant(number(world, "contact_margin"))
+        self._mass = _constant(numbers(moving, "initial_mass")[:, None])
         self._max_speed = numbers(moving, "max_speed", np.inf)
         self._is_limited = bool((self._max_speed < np.inf).any())
 
@@ -61,17 +69,19 @@ class Physics:
         solid = np.flatnonzero([bool(entity.collide) for entity in world.entities])
         self._pushed = solid[(self._movers.start <= solid) & (solid < self._movers.stop)]
         self._partners = all_but(solid, self._pushed).T
-        self._contact_reach = self.reach[self._pushed, self._partners]
+        self._pairs = np.stack(np.broadcast_arrays(self._pushed, self._partners))
+        self._contact_reach = _constant(self.reach[self._pushed, self._partners])
         everyone = len(self._pushed) == len(moving)
         self._pushed_rows = slice(None) if everyone else self._pushed - self._movers.start
 
     def advance(self, pos: Floats, vel: Floats, thrust: Floats) -> None:
         """Move `pos` and `vel` `(entities, 2, copies)` on by one step under the movers' thrust."""
-        force = thrust + 0.0  # A copy, with no negative zeros to leak into a velocity.
+        force = thrust + ZERO  # A copy, with no negative zeros to leak into a velocity.
         if self._partners.size:
             pushed = force[self._pushed_rows]
-            for push in self._contact_forces(pos):
-                pushed += push
+            pushes = self._contact_forces(pos)
+            for partner in range(len(pushes)):  # a loop over an array ends in a slow IndexError
+                pushed += pushes[partner]
             force[self._pushed_rows] = pushed
 
         pos, vel = pos[self._movers], vel[self._movers]
@@ -89,12 +99,14 @@ class Physics:
         return not length(self._separations(pos)).all()
 
     def _separations(self, pos: Floats) -> Floats:
-        return pos.take(self._pushed, 0) - pos.take(self._partners, 0)
+        pairs = pos.take(self._pairs, 0)
+        separations: Floats = pairs[0] - pairs[1]
+        return separations
 
     def _contact_forces(self, pos: Floats) -> Floats:
         # Far pairs cannot be skipped: their tiny forces set the sign of a resting agent's zeros.
         apart = self._separations(pos)
         distance = length(apart)
-        depth = np.logaddexp(0.0, (self._contact_reach - distance) / self._margin) * self._margin
+        depth = np.logaddexp(ZERO, (self._contact_reach - distance) / self._margin) * self._margin
         forces: Floats = self._stiffness * apart / distance[:, :, None] * depth[:, :, None]
         return forces

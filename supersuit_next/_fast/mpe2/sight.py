@@ -49,7 +49,8 @@ class Slots(NamedTuple):
     def offsets(self, pos: Floats) -> Floats:
         """Return each slot's position relative to its agent, and any rows that follow x and y."""
         seen = self._gather(pos)
-        seen[:, :, :2] -= pos[: len(self.who), None, :2]
+        places = seen[:, :, :2]
+        places -= pos[: len(self.who), None, :2]
         return self._blank(seen)
 
     def _gather(self, values: Floats) -> Floats:

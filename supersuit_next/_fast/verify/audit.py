@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from itertools import chain
-from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from supersuit_next._fast.verify.source import Source, read_source
 
@@ -80,14 +81,15 @@ class _Watch:
 
         self._names = {entry.partition(":")[0] for entry in modules}
         self._containers = (*namespaces, *constants)
-        self._saved = self._snapshot()
+        self._saved = self._snapshot()  # kept alive, so that nothing else gets their addresses
+        self._addresses = _addresses(self._saved)
         self.verdict = Audit(next(chain.from_iterable(map(_objections, modules)), None))
 
     def is_current(self) -> bool:
-        return _identical(self._snapshot(), self._saved)
+        return _addresses(self._snapshot()) == self._addresses
 
     def means_the_same(self, other: "_Watch") -> bool:
-        same_objects = _identical(self._meaningful, other._meaningful)
+        same_objects = _addresses(self._meaningful) == _addresses(other._meaningful)
         return same_objects and self.verdict.reason == other.verdict.reason
 
     def _snapshot(self) -> list[object]:
@@ -100,9 +102,12 @@ class _Watch:
 _watches: dict[tuple[str, ...], _Watch] = {}
 
 
-def _identical(these: Sequence[object], those: Sequence[object]) -> bool:
-    """`==` would not do: a float32 can equal a float, and a proxy the function that it wraps."""
-    return len(these) == len(those) and all(map(is_, these, those))
+def _addresses(objects: Sequence[object]) -> bytes:
+    """Their ids, packed. Comparing these is the quickest way to apply `is` to many objects.
+
+    `==` would not do: a float32 can equal a float, and a proxy the function that it wraps.
+    """
+    return np.fromiter(objects, object, len(objects)).tobytes()
 
 
 def _containers(values: list[Any]) -> list[Any]:

@@ -37,8 +37,9 @@ class Spread(Mpe2Games):
 
     def _score(self) -> Score:
         distance = self.distances()
-        bumps = (distance[:, : self.num_agents] < self._bump_reach).sum(1, dtype=np.float64)
-        nearest = distance[:, self.num_agents :].min(0)
+        bumped = distance[:, : self.num_agents] < self._bump_reach
+        bumps = np.add.reduce(bumped.astype(np.float64), 1)
+        nearest = np.minimum.reduce(distance[:, self.num_agents :])
         won = nearest.max(0) < self._capture_radius if self._can_win else None
         return Score(-bumps, -total(nearest), won)
 
