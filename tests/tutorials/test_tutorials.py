@@ -52,9 +52,16 @@ SHOWN = {
     "02": [between(-40, "random play", -18), between(-40, "standing still", -15)],
     "03": [between(-40, "random play", -18)],
     "04": [says(r"any pixel: [01]\n"), says(r"24 rows of Box\(0, 255, \(64, 36, 3\)")],
-    "05": [between(-1, "random legal play", 1), says(r"\b[1-9]\d?% of these transitions")],
+    "05": [
+        between(-1, "random legal play", 1),
+        says(r"\b[1-9]\d?% of these transitions"),
+        says(r"own rewards +total (\S+),.*\nteam's reward +total \1, by soldier \[(\S+)( \2){5}\]"),
+    ],
     "06": [between(0, "random hunters, random runner", 1.5)],
-    "07": [says(r"rewards \[ 1\. -1\.\], terminated True")],
+    "07": [
+        says(r"rewards \[ 1\. -1\.\], terminated True"),
+        says(r"one move ahead against random play +wins (8\d|9\d|100)\."),
+    ],
     "08": [says("has exactly the weights of the unbroken one")],
     "09": [between(-40, "random play", -18), says(r"agent_0 sees \(128, 18\) of \(128, 54\)")],
 }
