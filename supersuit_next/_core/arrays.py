@@ -1,5 +1,6 @@
 """Turning values into arrays without changing what they mean."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,12 @@ def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
     """A view of a contiguous array with each row as one item. NumPy writes those more quickly."""
     if array.dtype.hasobject:
         return array
-    return np.ndarray(len(array), np.dtype((np.void, array[:1].nbytes)), array)
+    return np.ndarray(len(array), _item(array[:1].nbytes), array)
+
+
+@cache
+def _item(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
 
 
 def cast(

@@ -99,7 +99,7 @@ class _Sampler:
 def _pick_legal(masks: NDArray[np.bool_], draws: NDArray[np.float64]) -> NDArray[np.intp]:
     """For each row, the legal column that its draw from [0, 1) picks, or 0 if none is legal."""
     # Listing the legal cells is far quicker than a cumulative sum along each row.
-    legal = np.flatnonzero(masks)
+    legal = masks.ravel().nonzero()[0]
     row_starts = np.arange(0, masks.size + 1, masks.shape[1])
     firsts = legal.searchsorted(row_starts)
     counts = firsts[1:] - firsts[:-1]

@@ -1,5 +1,7 @@
 """Following the games in which a policy plays, and asking it to move."""
 
+from __future__ import annotations  # or each `propose` would evaluate those of its inner functions
+
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -64,9 +66,10 @@ class PolicyRunner:
         self._seats = seats = Seats(team, copies, deterministic, name, unification, shown_by)
         self._player = make_player(policy, seats)
         self.policy, self.name, self.keeps_score = policy, name, self._player.keeps_score
-        self._episodes, self._width = engine.episodes, len(team.agents)
+        self._episodes, rows = engine.episodes, np.arange(seats.num_rows)
+        self._rows_by_copy, self._copy_of_row = rows.reshape(copies, -1), rows // len(team.agents)
         numbers = {agent: number for number, agent in enumerate(engine.layout.agents)}
-        self._agent_numbers = np.array([numbers[agent] for agent in team.agents], np.uint64)
+        self._agent_of_row = np.array([numbers[agent] for agent in team.agents] * copies, np.uint64)
         self._game_seeds = np.zeros(seats.num_copies, np.uint64)
         # For each copy: whether the runner has joined its game, and whether that game will be
         # scored, which it is only if the runner joined at the start.
@@ -76,7 +79,7 @@ class PolicyRunner:
         self._moves = np.zeros(seats.num_rows, np.uint64)
         self._known = np.zeros(seats.num_rows, np.bool_)
 
-    def plays_as(self, other: "PolicyRunner") -> bool:
+    def plays_as(self, other: PolicyRunner) -> bool:
         """Whether the two call the same policy in the same way."""
         alike = self._seats.deterministic == other._seats.deterministic
         return alike and self.policy is other.policy
@@ -114,7 +117,7 @@ class PolicyRunner:
         """
         chosen = np.arange(self._seats.num_rows) if rows is None else rows
         acting = np.ones(len(chosen), np.bool_) if live is None else live
-        copies = chosen // self._width
+        copies = self._copy_of_row[chosen]
         if np.count_nonzero(following := self._following[copies]) < len(copies):
             self._join(np.unique(copies[~following]), from_the_start=False)
 
@@ -123,7 +126,7 @@ class PolicyRunner:
             waiting = None
 
         def move_seeds(period: int = 1) -> NDArray[np.uint64]:
-            agents = self._agent_numbers[chosen % self._width]
+            agents = self._agent_of_row[chosen]
             moves = self._moves[chosen] if period == 1 else self._moves[chosen] // np.uint64(period)
             return mix_arrays(self._game_seeds[copies], moves << 32 | agents)
 
@@ -171,8 +174,8 @@ class PolicyRunner:
         self._moves, self._known = state["moves"], state["known"]
 
     def _join(self, copies: NDArray[np.intp], *, from_the_start: bool) -> None:
-        self._game_seeds[copies] = [*map(self._episodes.game_seed, copies.tolist())]
+        seeds = np.fromiter(map(self._episodes.game_seed, copies.tolist()), np.uint64, len(copies))
+        self._game_seeds[copies], rows = seeds, self._rows_by_copy.take(copies, 0)
         self._following[copies], self._scored[copies] = True, from_the_start
-        self._moves.reshape(-1, self._width)[copies] = 0
-        self._known.reshape(-1, self._width)[copies] = False
-        self._player.begin(copies, self._game_seeds[copies])
+        self._moves[rows], self._known[rows] = 0, False
+        self._player.begin(copies, seeds)

@@ -151,6 +151,7 @@ class _SeatStepper(ViewStepper):
         self._rows, self._max_wait, copies = rows, max_wait, len(rows.everyone)
         self.seats = np.array(seats, np.int64)
         self.seat = np.resize(self.seats, copies)
+        self._player_rows = np.arange(self._returns.size).reshape(copies, -1)  # in the engine's
         self._owed = np.zeros(copies)  # paid to the learner, and not yet in a reward
         self._moved = np.zeros(copies, np.bool_)  # the learner has had a move in this game
         self._seeds_moved_in: list[int | None] = [None] * copies  # at the learner's last move
@@ -275,13 +276,13 @@ class _SeatStepper(ViewStepper):
         rows, log, players = self._rows, self._rows.log, self._engine.buffers.teams[0]
         own = self._learner_rows()[stepped]
         self._owed[stepped] += players.rewards[own]
-        paid = players.rewards.reshape(self._returns.shape).take(stepped, 0)
-        self._returns[stepped] = self._returns.take(stepped, 0) + paid
+        everyones = self._player_rows.take(stepped, 0)
+        self._returns.ravel()[everyones] += players.rewards[everyones]
         ended = np.array(log.ended, np.intp)
         had_moved = self._moved[ended]
         played, unplayed = ended[had_moved], ended[~had_moved]
-        if len(left := stepped[players.finished[own]]):
-            rows.finish(left[moved := self._moved[left]], self.seat)
+        if len(left := stepped[finished := players.finished[own]]):
+            rows.finish(left[moved := self._moved[left]], own[finished][moved])
             if early := left[~moved].tolist():  # the others may play on for some rounds
                 infos = rows.exit_infos()
                 self._exits |= {c: infos.get((c, int(self.seat[c])), {}) for c in early}
@@ -333,7 +334,7 @@ class _SeatStepper(ViewStepper):
             raise
 
     def _learner_rows(self) -> Indices:
-        return self._rows.everyone * len(self._players) + self.seat
+        return self._player_rows[:, 0] + self.seat
 
     def _starved(self, copy: int) -> VecEnvStateError:
         seat = self._players[self.seat[copy]]

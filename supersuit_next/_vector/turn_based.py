@@ -109,7 +109,6 @@ class _MoveStepper:
 
     def __init__(self, engine: Engine, rows: CopyRows) -> None:
         self._engine, self._rows = engine, rows
-        self._movers = rows.log.to_move.copy()  # in the steps that are under way
         self.action_masks, self.identity = rows.action_masks, engine.identity
 
     def reset(
@@ -125,10 +124,10 @@ class _MoveStepper:
         self, actions: Sequence[Any], rows: Rows | None = None, copies: list[int] | None = None
     ) -> None:
         chosen = ALL if rows is None else rows[0]
-        self._movers[chosen] = self._rows.log.to_move[chosen]
-        self._engine.send(actions, (self._rows.mover_rows(chosen),), copies)
+        self._engine.send(actions, (self._rows.log.mover_rows[chosen],), copies)
 
     def recv(self, num_copies: int | None = WHOLE_STEP) -> list[Batch]:
+        movers = self._rows.log.mover_rows.copy()  # in the steps that are under way
         self._engine.recv(num_copies)
         rows, players = self._rows, self._engine.buffers.teams[0]
         copies, shape = rows.log.returned, (len(rows.everyone), -1)
@@ -137,7 +136,7 @@ class _MoveStepper:
         rows.open()
         rows.clear(chosen)
         if len(ended):
-            rows.finish(ended, self._movers)
+            rows.finish(ended, movers[ended])
             rows.arrays.terminated[ended] = True
             if np.count_nonzero(players.truncated):
                 rows.arrays.terminated[rows.log.truncated] = False
@@ -182,7 +181,7 @@ class Match:
         for runner, places in self._seats.items():
             if len(copies := np.flatnonzero(np.isin(self._rows.log.to_move, places))):
                 moves.append(self._rows.ask(runner, copies))
-        rows = self._rows.mover_rows(self._rows.everyone)
+        rows = self._rows.log.mover_rows
         written = self._engine.buffers.teams[0].actions
         return [self._team.action.batch([each[rows] for each in written])], moves
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import whole_rows
 from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError
@@ -58,7 +59,7 @@ class CopyRows:
         settings = replace(engine.settings, copy=True)
         self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
         self.everyone: Indices = np.arange(layout.num_copies)
-        self._first_rows = self.everyone * self._width  # in the engine's buffers
+        self._items = [*map(whole_rows, self.arrays.observations)]
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
         leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
@@ -66,10 +67,6 @@ class CopyRows:
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
         # By copy: the engine's row of the player last truncated, and its mask if masks were on.
         self._last_masks: dict[int, tuple[int, Flags | VecEnvError | None]] = {}
-
-    def mover_rows(self, copies: Indices | slice) -> Indices:
-        """The engine's row of the player to move, or of any player in a copy that has finished."""
-        return self._first_rows[copies] + np.maximum(self.log.to_move[copies], 0)
 
     def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
         """The masks of these copies' rows, as the engine gives them for its own."""
@@ -86,12 +83,13 @@ class CopyRows:
     def legal_moves(self, copies: Indices) -> Flags:
         """The mask of the player to move in each of these copies."""
         self._engine.require_idle("read the action masks", copies.tolist())
-        rows = self.mover_rows(copies)
+        rows = self.log.mover_rows[copies]
         if self._mask_leaf is not None:
             observed = self._engine.buffers.teams[0].observations[self._mask_leaf].take(rows, 0)
             masks: NDArray[np.bool_] = observed.astype(np.bool_)
             if not np.count_nonzero(masks != observed):  # else the plain way says what is wrong
-                masks[(self.log.to_move[copies] < 0).nonzero()] = True
+                if len(over := (self.log.to_move[copies] < 0).nonzero()[0]):
+                    masks[over] = True
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
         return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
@@ -120,7 +118,7 @@ class CopyRows:
 
     def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
         """Have a policy choose these copies' moves, and write them for the engine's next step."""
-        rows = self.mover_rows(copies)
+        rows = self.log.mover_rows[copies]
         seen = [array.take(rows, 0) for array in self._engine.buffers.teams[0].observations]
         masks = partial(self.legal_moves, copies)
         move = runner.propose(self.team.observation.batch(seen), masks, rows)
@@ -134,8 +132,8 @@ class CopyRows:
     def exit_infos(self) -> dict[tuple[int, int], dict[Any, Any]]:
         """By copy and place: the last info of each player who left with one in the last call."""
         infos: dict[tuple[int, int], dict[Any, Any]] = {}
-        for table in (each for reply in self.log.replies for each in reply.final_infos.values()):
-            for key, column in table.items():
+        for reply in self.log.replies:
+            for key, column in reply.final_infos.get(0, {}).items():
                 for row, value in zip(column.rows, column.unpack(), strict=True):
                     infos.setdefault(divmod(row, self._width), {})[key] = value
         return infos
@@ -158,12 +156,10 @@ class CopyRows:
         for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
             array[copies] = 0
 
-    def finish(self, copies: Indices, places: Places) -> None:
-        """These players have just left their games. Keep their last observations and infos."""
+    def finish(self, copies: Indices, rows: Indices) -> None:
+        """The players in these rows of the engine's have left. Keep what they saw last."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
-        rows = self._first_rows[copies] + places[copies]
-        same_step = self.log.mode is _SAME_STEP
-        name = "final_observations" if same_step else "observations"
+        name = "final_observations" if self.log.mode is _SAME_STEP else "observations"
         for target, source in zip(getattr(own, name), getattr(theirs, name), strict=True):
             target[copies] = source.take(rows, 0)
         own.terminated[copies] = theirs.terminated[rows]
@@ -176,7 +172,7 @@ class CopyRows:
                 if theirs.truncated[row] and self._engine.has_masks_on(0):  # others may move on
                     self._last_masks[copy] = row, self._engines_last_mask(row)
         if (infos := self.exit_infos()) or self._last_infos:
-            for copy, place in zip(copies.tolist(), places[copies].tolist(), strict=True):
+            for copy, place in (divmod(row, self._width) for row in rows.tolist()):
                 self._last_infos[copy] = infos.get((copy, place), {})
 
     def follow(self, ended: Indices, places: Places) -> None:
@@ -193,11 +189,11 @@ class CopyRows:
         if log.truncated or log.cut_short:
             self._truncated += set(log.truncated).intersection(listed)
             self._step.cut_short += set(log.cut_short).intersection(listed)
-        finals = zip(self.buffers.final_state, self._engine.buffers.final_state, strict=True)
-        for own, final in finals:
-            own[ended] = final[ended]
-        for reply in self.log.replies:
-            self._take(reply.infos, places)
+        for leaf, own in enumerate(self.buffers.final_state):
+            own[ended] = self._engine.buffers.final_state[leaf][ended]
+        for reply in log.replies:
+            if reply.infos:
+                self._take(reply.infos, places)
 
     def batch(self, copies: Sequence[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
@@ -205,28 +201,27 @@ class CopyRows:
         chosen = ALL if copies is None else np.array(copies, np.intp)
         own.in_game[chosen] = own.acts_next[chosen] = playing = self.log.to_move[chosen] >= 0
         # A copy with nobody to move keeps a last observation that it has just got, or is padding.
-        rows, padded = self.mover_rows(chosen), self.everyone[chosen][~playing]
+        rows, padded = self.log.mover_rows[chosen], self.everyone[chosen][~playing]
         kept = padded[:0]
         if len(padded) and self.log.mode is not _SAME_STEP:
             finished = own.finished[padded]
             kept, padded = padded[finished], padded[~finished]
-        parts = self.team.observation.leaves, own.observations, theirs.observations
-        for leaf, target, source in zip(*parts, strict=True):
-            finals = target.take(kept, 0)  # putting these back is quicker than leaving them out
+        for leaf, target in enumerate(own.observations):
+            source, items = theirs.observations[leaf], self._items[leaf]
+            finals = items[kept]  # putting these back is quicker than leaving them out
             if copies is None:
                 source.take(rows, 0, target, "clip")  # the default mode would copy them twice
             else:
                 target[chosen] = source.take(rows, 0)
-            target[kept] = finals
+            items[kept] = finals
             if len(padded):
-                pad(leaf, target, padded)
+                pad(self.team.observation.leaves[leaf], target, padded)
         reply = self._reply
-        reply.began = sorted(set(reply.began))
-        last = {c: info for c, info in self._last_infos.items() if info and own.finished[c]}
-        for tables, infos in ((reply.infos, self._infos), (reply.final_infos, last)):
-            if infos:
-                tables[0] = InfoTable()
-                tables[0].add(*map(list, zip(*sorted(infos.items()), strict=True)))
+        reply.began = sorted(dict.fromkeys(reply.began))  # unlike a set, it keeps them in order
+        if self._infos:
+            reply.infos[0] = _as_table(self._infos)
+        if last := {c: info for c, info in self._last_infos.items() if info and own.finished[c]}:
+            reply.final_infos[0] = _as_table(last)
         self._step.replies.append(reply)
         self.batcher.mode = self.log.mode
         (batch,) = self.batcher.collect([self._step], copies, self.action_masks, stepped=stepped)
@@ -264,3 +259,9 @@ class CopyRows:
                     copy, place = divmod(row, self._width)
                     if place == wanted[copy]:
                         self._infos.setdefault(copy, {})[key] = value
+
+
+def _as_table(by_copy: Mapping[int, dict[Any, Any]]) -> InfoTable:
+    table, copies = InfoTable(), sorted(by_copy)
+    table.add(copies, [by_copy[copy] for copy in copies])
+    return table

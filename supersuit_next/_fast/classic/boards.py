@@ -15,6 +15,7 @@ from pettingzoo.utils.agent_selector import AgentSelector
 from pettingzoo.utils.env_logger import EnvLogger
 from pettingzoo.utils.wrappers import TerminateIllegalWrapper
 
+from supersuit_next._core.arrays import whole_rows
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Games
 
@@ -25,6 +26,7 @@ ILLEGAL_REWARD = -1
 _FOR_A_WIN = np.array([[1, -1], [-1, 1]], np.float32)  # by the first player, and by the second
 # An observation has two bytes for a cell. Here they are one number, so they are written at once.
 _OWN, _OPPONENTS = (np.frombuffer(each, np.uint16) for each in (b"\1\0", b"\0\1"))
+_ZERO, _ONE = np.array(0), np.array(1)  # NumPy combines these more quickly than it does ints
 _BY_AGENT_AT_RESET: dict[str, Any] = {
     "rewards": 0,
     "_cumulative_rewards": 0,
@@ -62,6 +64,8 @@ class Boards(Games):
         self._lines_through = np.zeros((self._size, len(lines)), np.int8)  # by cell
         self._lines_through[np.transpose(lines), range(len(lines))] = 1
         self._last_cells = np.arange(self._size - self.MOVES, self._size)
+        self._num_moves, self._num_cells = np.array(self.MOVES), np.array(self._size)
+        self._full_line, self._num_lines = np.array(self.LINE, np.int8), np.array(len(lines))
 
         self.cells = np.zeros((num_copies, 2, *self.SHAPE, 1), np.uint16)
         self.in_line = np.zeros((num_copies, 2, len(lines)), np.int8)
@@ -120,9 +124,9 @@ class Boards(Games):
         return BatchedResult(seen, to_move=self.to_move[copies])
 
     def step(self, copies: NDArray[np.intp], actions: NDArray[np.int64]) -> BatchedResult:
-        movers, moves = self.to_move[copies], copies * self.MOVES + actions
+        movers, moves = self.to_move[copies], copies * self._num_moves + actions
         rewards, cells = np.zeros((len(copies), 2), np.float32), self.landing.take(moves)
-        if np.count_nonzero(forfeited := cells < 0):
+        if np.count_nonzero(forfeited := cells < _ZERO):
             # `TerminateIllegalWrapper` ends the game, and leaves the board and the turn alone.
             EnvLogger.warn_on_illegal_move()
             rewards[forfeited, movers[forfeited]] = ILLEGAL_REWARD
@@ -148,18 +152,19 @@ class Boards(Games):
         """Make legal moves, given as indices in the flat `landing`. Return the places of wins."""
         own = copies + copies + movers  # a row among those of all copies' players
         flat, in_line = self.cells.ravel(), self.in_line.reshape(self.to_move.size * 2, -1)
-        flat[own * self._size + cells] = _OWN
-        flat[(own ^ 1) * self._size + cells] = _OPPONENTS
-        in_line[own] = counts = in_line.take(own, 0) + self._lines_through.take(cells, 0)
-        won: Indices = (counts == self.LINE).ravel().nonzero()[0] // counts.shape[1]
-        self.landing.ravel()[moves] = cells - self.MOVES
-        self.to_move[copies] = movers ^ 1
-        self.moves_left[copies] -= 1
+        flat[own * self._num_cells + cells] = _OWN
+        flat[(own ^ _ONE) * self._num_cells + cells] = _OPPONENTS
+        counts = in_line.take(own, 0) + self._lines_through.take(cells, 0)
+        whole_rows(in_line).put(own, whole_rows(counts))
+        won: Indices = (counts == self._full_line).ravel().nonzero()[0] // self._num_lines
+        self.landing.ravel()[moves] = cells - self._num_moves
+        self.to_move[copies] = movers ^ _ONE
+        self.moves_left[copies] -= _ONE
         self.moves_left[copies[won]] = 0
         return won
 
     def _masks(self, copies: Indices) -> NDArray[np.int8]:
-        return (self.landing.take(copies, 0) >= 0).view(np.int8)
+        return (self.landing.take(copies, 0) >= _ZERO).view(np.int8)
 
     # Moving a game to and from an instance
 
