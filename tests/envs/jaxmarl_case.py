@@ -1,4 +1,4 @@
-"""The manual's classes for JaxMARL give what a plain loop over its envs gives.
+"""The manual's classes for JaxMARL and Pgx give what a plain loop over their envs gives.
 
 JaxMARL brings many packages that these tests never import, so it is not in the `dev` extra, and
 pytest runs this file only by name. `.ci/run` installs what it needs, and does that.
@@ -11,12 +11,19 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pgx
 import pytest
 
 import supersuit_next as sn
 
 ROOT = Path(__file__).parents[2]
 COPIES = 4
+
+
+def code_of(heading):
+    page = (ROOT / "docs/simulators.md").read_text(encoding="utf-8")
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return "".join(re.findall(r"```py\w*\n(.*?)```", section, re.DOTALL))
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +37,8 @@ def examples():
         made.append(envs.get_attr("unwrapped", 0)[0])
         return envs
 
-    page = (ROOT / "docs/simulators.md").read_text(encoding="utf-8")
-    section = page.partition("\n## JaxMARL\n")[2].partition("\n## ")[0]
     with mock.patch.object(sn, "make_vec", keeping_the_batch):
-        exec("".join(re.findall(r"```py\n(.*?)```", section, re.DOTALL)), {})
+        exec(code_of("JaxMARL"), {})
     return made
 
 
@@ -134,3 +139,32 @@ def test_smax(examples):
                 ] += 1
                 game.reset()
     assert (+seen).keys() == {"the dead paid", "wins", "losses", "time limits"}, seen
+
+
+def test_pgx():
+    """Games end at different times, so some copies are reset while the others move."""
+    exec(code_of("Pgx").partition("\nwith ")[0], names := {})
+    env, endings = pgx.make("kuhn_poker"), 0
+    begin, move = jax.jit(env.init), jax.jit(env.step)
+    with sn.make_turn_based(names["Pgx"], COPIES, env_kwargs={"game": env.id}) as games:
+        obs, infos = games.reset(seed=0)
+        states = [None] * COPIES
+        for noise in np.random.default_rng(0).random((12, COPIES, env.num_actions)):
+            legal = games.action_masks()
+            for copy in np.flatnonzero(infos["agent_mask"]):
+                if states[copy] is None:
+                    key = np.random.default_rng(infos["episode_seed"][copy]).integers(2**32)
+                    states[copy] = begin(np.uint32([key, 0]))
+                assert games.to_move[copy] == states[copy].current_player
+                assert (obs[copy] == states[copy].observation).all()
+                assert (legal[copy] == states[copy].legal_action_mask).all()
+            actions = (legal * (1 + noise)).argmax(axis=1)
+            obs, rewards, terminated, _, infos = games.step(actions)
+            for copy, state in enumerate(states):
+                if state is not None:
+                    state = move(state, np.int32(actions[copy]))
+                    assert (rewards[copy] == state.rewards).all()
+                    assert terminated[copy] == state.terminated
+                    states[copy] = None if terminated[copy] else state
+            endings += terminated.sum()
+    assert endings > 2 * COPIES
