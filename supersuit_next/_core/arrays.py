@@ -1,5 +1,6 @@
 """Turning values into arrays without changing what they mean."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -24,12 +25,12 @@ def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
     """A view of a contiguous array with each row as one item. NumPy writes those more quickly."""
     if array.dtype.hasobject:
         return array
-    return np.ndarray(len(array), _item(array[:1].nbytes), array)
+    return np.ndarray(len(array), _item(array.itemsize, array.shape[1:]), array)
 
 
 @cache
-def _item(size: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size))
+def _item(itemsize: int, shape: tuple[int, ...]) -> np.dtype[np.void]:
+    return np.dtype((np.void, itemsize * math.prod(shape)))
 
 
 def cast(

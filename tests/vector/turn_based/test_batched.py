@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given, settings, strategies as st
 
 import supersuit_next as sn
@@ -150,3 +151,42 @@ def test_an_observed_mask_that_is_not_zeros_and_ones_is_refused():
         games.reset(seed=0)
         with pytest.raises(ValueError, match="action masks of 3 zeros and ones"):
             games.action_masks()
+
+
+class Scattered:
+    """Its arrays are not laid out as the rows are, and cannot be written to."""
+
+    possible_agents = ("a", "b")
+
+    def __init__(self, num_copies):
+        self.num_copies, self.moves = num_copies, np.zeros(num_copies, int)
+
+    def observation_space(self, agent):
+        grid, empty = (spaces.Box(0, 99, shape, np.int64) for shape in ((2, 3), (0,)))
+        return spaces.Dict(grid=grid, empty=empty, count=spaces.Discrete(9, start=1))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def seen(self, copies):
+        grid = np.asfortranarray(np.arange(6).reshape(2, 3) + 10 * copies[:, None, None])
+        count = np.broadcast_to(self.moves[copies[0]] + 1, len(copies))
+        return {"grid": grid, "empty": np.zeros((len(copies), 0), np.int64), "count": count}
+
+    def reset(self, copies, seeds, options):
+        self.moves[copies] = 0
+        return sn.BatchedResult(self.seen(copies), to_move=self.moves[copies])
+
+    def step(self, copies, actions):
+        self.moves[copies] += 1
+        rewards = np.zeros((len(copies), 2))
+        return sn.BatchedResult(self.seen(copies), rewards, to_move=self.moves[copies] % 2)
+
+
+@pytest.mark.parametrize("num_copies", [1, 3])
+def test_observations_may_lie_anyhow_in_memory(num_copies):
+    with sn.make_turn_based(Scattered, num_copies) as games:
+        games.reset()
+        seen = games.step([0] * num_copies)[0]
+        assert_bytes(seen, Scattered(3).seen(np.arange(num_copies)) | {"count": seen["count"]})
+        assert seen["count"].tolist() == [2] * num_copies
