@@ -170,7 +170,7 @@ class PursuitRules(Games):
         free = self.cells[:, self.evaders] != CAUGHT
         left, moves = free.sum(1), np.full(free.shape, STAY)
         if self._evaders_move:  # one call gives the same numbers as a call for each evader
-            draws = zip(self.rngs, left, strict=True)
+            draws = zip(self.rngs, left.tolist(), strict=True)
             moves[free] = np.concatenate([rng.integers(len(MOVES), size=n) for rng, n in draws])
         self._move(self.evaders, _EVADERS, moves)
 
