@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -18,12 +17,6 @@ from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.info_table import BadInfo, Column, InfoTable
 
 _NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}
-# `struct` turns a list of these into bytes three times as quickly as `np.array` does.
-_PACKABLE: dict[type | None, tuple[str, np.dtype[Any]]] = {
-    float: ("d", np.dtype(float)),
-    int: ("n", np.dtype(int)),
-    bool: ("?", np.dtype(bool)),
-}
 _PYTHON_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))
 
 _BoolKey = Literal[
@@ -150,13 +143,10 @@ def _batch_column(column: Column, n: int) -> NDArray[Any] | InfoBatch:
     if stacked is not None:
         return stacked
     values = column.values
-    if column.kind in _PACKABLE:
-        code, dtype = _PACKABLE[column.kind]
+    if column.kind in _NUMBERS:
         try:
-            return np.ndarray(
-                len(values), dtype, bytearray(struct.pack(f"{len(values)}{code}", *values))
-            )
-        except struct.error:
+            return np.fromiter(values, column.kind, len(values))
+        except OverflowError:
             pass  # an int is too large
     kinds = set(map(type, values))
     if all(issubclass(kind, dict) for kind in kinds) and _can_nest(values):

@@ -33,7 +33,7 @@ class ActionWriter:
 
     def write(self, actions: Any, rows: Index = ALL) -> None:
         """Write one action for each of `rows`, or raise."""
-        tree, live = self._team.action, self._live[rows]
+        tree, live = self._team.action, self._live if rows is ALL else self._live[rows]
         parts = list(self._split(tree.space, actions, "")) if tree.nested else (actions,)
         for which, (leaf, out, find_invalid) in enumerate(self._leaves):
             part = parts[which]

@@ -55,6 +55,7 @@ class Batcher:
         self._copies_results = settings.copy
         self._episodes = episodes if settings.reseed_episodes else None
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
+        self._row_copies = [np.arange(layout.num_copies).repeat(len(x.agents)) for x in self.teams]
         # For sticky flags: the rows whose agents have finished in the game under way.
         self._gone = [~each for each in self._everyone] if settings.done_signal == "sticky" else []
         # By team: the rows whose next action will be used, and those that were in the game under
@@ -251,10 +252,8 @@ class Batcher:
 
     def _seed_rows(self, column: SeedColumn, index: int, rows: Index) -> tuple[NDArray[Any], Flags]:
         """Spread each copy's seed, and whether it has one, over these rows of a team."""
-        width, (seeds, is_seeded) = len(self.teams[index].agents), column
-        if isinstance(rows, slice):
-            return seeds.repeat(width), is_seeded.repeat(width)
-        return seeds[copies := rows // width], is_seeded[copies]
+        copies = self._row_copies[index] if rows is ALL else self._row_copies[index][rows]
+        return column.seeds[copies], column.is_seeded[copies]
 
     def _batch(self, index: int, tables: list[InfoTable], rows: Index) -> InfoBatch:
         """The env's own infos for these rows of a team."""

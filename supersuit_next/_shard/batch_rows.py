@@ -39,6 +39,7 @@ class BatchRows(BatchStepper):
     def __init__(self, built: Built, layout: Layout, buffers: Buffers) -> None:
         super().__init__(built, layout, buffers)
         self._teams = [team.by_agent(layout.num_copies) for team in buffers.teams]
+        self._team_columns = list(zip(self._teams, self._columns, strict=True))
         self._observations = _Observations(self._plan, layout, self._teams)
         self._actions = _Actions(self._plan, layout, self._teams)
         self._masks = _Masks(self._plan, layout, self._teams)
@@ -46,7 +47,7 @@ class BatchRows(BatchStepper):
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         call, playing = self._begin_games(copies, args)
         chosen = call.chosen
-        for team, columns in zip(self._teams, self._columns, strict=True):
+        for team, columns in self._team_columns:
             team.in_game[chosen.where] = True if playing is None else playing[:, columns]
             team.acts_next[chosen.where] = team.in_game[chosen.where]
         self._write_result(call, playing, playing, reply)
@@ -68,7 +69,7 @@ class BatchRows(BatchStepper):
         playing = (before if call.result.in_game is None else listed) & ~(terminated | truncated)
         finished, present = before & ~playing, before | playing
         self._write_rewards(call, self._credited(copies, rewards, present))
-        for team, columns in zip(self._teams, self._columns, strict=True):
+        for team, columns in self._team_columns:
             team.in_game[where] = team.acts_next[where] = playing[:, columns]
             team.finished[where] = finished[:, columns]
             team.truncated[where] = (finished & truncated)[:, columns]
@@ -109,13 +110,13 @@ class BatchRows(BatchStepper):
         else:
             return None
         flags = np.empty((len(chosen.copies), self._width), np.bool_)
-        for team, columns in zip(self._teams, self._columns, strict=True):
+        for team, columns in self._team_columns:
             flags[:, columns] = team.in_game[chosen.where]
         return flags
 
     def _write_rewards(self, call: BatchCall, rewards: NDArray[Any]) -> None:
         rewards = call.float32(rewards)
-        for team, columns in zip(self._teams, self._columns, strict=True):
+        for team, columns in self._team_columns:
             team.rewards[call.chosen.where] = rewards[:, columns]
 
     def _write_result(
@@ -182,7 +183,7 @@ class _Actions:
         self._teams, self._width = teams, len(layout.agents)
         self._groups = agent_groups(plan, layout, "action")
         self._sources = [
-            action_sources(group, layout.teams[group.team], teams[group.team])
+            (group, action_sources(group, layout.teams[group.team], teams[group.team]))
             for group in self._groups
         ]
 
@@ -190,7 +191,7 @@ class _Actions:
         """The actions of these copies, laid out as `BatchedEnv.step` takes them."""
         by_agent: dict[Any, Any] = {}
         stacked: list[NDArray[Any]] = []
-        for group, sources in zip(self._groups, self._sources, strict=True):
+        for group, sources in self._sources:
             parts = []
             for leaf, array, padded in sources:
                 part = array[where, group.places]

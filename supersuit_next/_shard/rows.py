@@ -22,7 +22,7 @@ from supersuit_next._core.writers import Misfit, tree_writers
 from supersuit_next._shard.results import agent_infos, known_rewards, stray_reward
 
 _MOST_CHOICES = 4096
-_MASK_KEYS = frozenset(MASK_KEYS)
+_MASK, _MASKS = MASK_KEYS
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +230,7 @@ class TeamRows:
         except BadInfo as bad:
             agent = self.team.agents[bad.row - self._span.start]
             raise self._error(agent, f"the info {bad}. Leave it out of the info") from bad
-        return not _MASK_KEYS.isdisjoint(table)
+        return _MASK in table or _MASKS in table
 
     def _make_index(self, places: list[int]) -> AgentIndex:
         absent = sorted(set(range(len(self.team.agents))).difference(places))

@@ -341,7 +341,7 @@ class Mpe2Games(Games):
             moves = words = actions[:, 0]
             if self._speakers_move:
                 words, moves = np.divmod(moves, len(_MOVES))
-            self.thrust[self.MOVERS] = lookup(_MOVES, moves[self.MOVERS]) * self._accel
+            np.multiply(lookup(_MOVES, moves[self.MOVERS]), self._accel, self.thrust[self.MOVERS])
             if self._has_speakers:
                 self.comm[self.SPEAKERS] = lookup(self._words, words[self.SPEAKERS])
         self.actions[:] = actions
