@@ -31,7 +31,7 @@ from supersuit_next._core.states import State
 from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.episodes import inherited_options
-from supersuit_next._engine.masks import TeamMasks
+from supersuit_next._engine.masks import TeamMasks, too_late
 from supersuit_next._engine.phases import READY, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Done, GameRecord, Supervisor
 from supersuit_next._engine.step_loop import StepLoop
@@ -173,6 +173,14 @@ class Engine(StepLoop):
             truncated = arrays.truncated > arrays.unobserved | arrays.terminated
             return stores[team].with_final(copies, truncated[rows])
         return stores[team].current.read(copies)
+
+    def last_mask(self, team: int, row: int) -> NDArray[np.bool_]:
+        """The mask of the last observation of a row that was just truncated."""
+        self.action_masks(team, ())  # which turns them on
+        if not self.buffers.teams[team].truncated[row]:  # its game has moved on
+            raise too_late()
+        width = len(self.layout.teams[team].agents)
+        return self._scheduler.masks[team].final.read_row(*divmod(row, width))
 
     def has_masks_on(self, team: int) -> bool:
         """Whether the team's masks have been asked for, and so come with every result."""

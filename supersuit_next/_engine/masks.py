@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from supersuit_next._core.errors import VecEnvError, VecEnvStateError
 from supersuit_next._core.layout import Team, select
 from supersuit_next._core.spaces import mask_width
+from supersuit_next._shard.commands import MaskData
 
 
 class MaskStore:
@@ -20,10 +21,13 @@ class MaskStore:
         self._errors: dict[int, VecEnvError] = {}  # by copy
         self._all_copies = list(range(num_copies))
 
-    def keep(self, copies: Sequence[int], data: bytes | VecEnvError) -> None:
-        """Take these copies' masks from a reply, or the error that came in their place."""
+    def keep(self, copies: Sequence[int], data: MaskData) -> None:
+        """Take these copies' masks from a reply, or the error that came in place of some or all."""
         if not isinstance(data, bytes):
-            self._errors |= dict.fromkeys(copies, data)
+            nothing = bytes(len(copies) * self._bytes_per_copy)
+            found, error = data if isinstance(data, tuple) else (nothing, data)
+            self.keep(copies, found)
+            self._errors |= dict.fromkeys(copies, error)
             return
         if self._errors:
             for copy in copies:
@@ -41,6 +45,13 @@ class MaskStore:
             raise self._errors[failed[0]]
         masks = self._masks.copy() if copies == self._all_copies else self._masks[list(copies)]
         return masks.reshape(-1, masks.shape[2])
+
+    def read_row(self, copy: int, place: int) -> NDArray[np.bool_]:
+        """One row's mask, which may be there even if others of its copy are missing."""
+        mask: NDArray[np.bool_] = self._masks[copy, place].copy()
+        if copy in self._errors and not mask.any():
+            raise self._errors[copy]
+        return mask
 
     def save(self, copies: Iterable[int]) -> dict[int, Any]:
         """By copy: its masks, unless it has an error."""

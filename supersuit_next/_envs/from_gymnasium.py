@@ -165,7 +165,7 @@ class NumberedAgents(FromGymnasium):
         self._places = {agent: place for place, agent in enumerate(self.agents)}
         # SMAC's trainers pass a list of Python's ints, and SMAClite takes nothing else.
         discrete = all(isinstance(space, spaces.Discrete) for _, space in spaces_by_agent.values())
-        self._takes_ints = discrete and hasattr(env.unwrapped, smac.MASK_METHOD)
+        self._takes_ints = discrete and any(hasattr(env.unwrapped, x) for x in smac.MASK_METHODS)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)

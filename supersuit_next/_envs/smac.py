@@ -13,7 +13,8 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.errors import VecEnvValueError
 
-MASK_METHOD, MASK_INFO = "get_avail_actions", "avail_actions"
+AGENT_MASK_METHOD = "get_avail_agent_actions"  # it takes an agent's index
+MASK_METHODS, MASK_INFO = ("get_avail_actions", AGENT_MASK_METHOD), "avail_actions"
 
 
 def has_smacs_interface(env: Any) -> bool:

@@ -30,6 +30,7 @@ from supersuit_next._shard.batch_base import (
 )
 from supersuit_next._shard.batch_call import BOOL, BatchCall, Chosen, Flags
 from supersuit_next._shard.commands import Reply, ResetArgs
+from supersuit_next._shard.simulator import MissingMasksError
 
 Indices = NDArray[np.intp]
 
@@ -111,20 +112,29 @@ class BatchTurns(BatchStepper):
         chosen, marked = self._choose(copies), rows.reshape(len(copies), -1)
         numbers = self._rows_of(chosen)[marked]
         # Unless masks are observed, the env gives only that of the player whom its result showed.
-        places, was_shown = marked.nonzero()[0], (numbers == self._last_shown[numbers])[:, None]
+        places, missing = marked.nonzero()[0], numbers != self._last_shown[numbers]
         if self._given_masks is not None:
-            own = self._given_masks[chosen.slots[places]] & was_shown
+            own = self._given_masks[chosen.slots[places]]
         elif self._observed_masks:
-            own = self._masks_in_rows(chosen, numbers)
+            own, missing[:] = self._masks_in_rows(chosen, numbers), False
         elif self._mask_method:
             asked, which = np.unique(places, return_inverse=True)
             call = BatchCall(self.env, self._mask_method, chosen.some(asked))
-            own = self._checked_masks(call, call.result, ...)[which] & was_shown
+            own = self._checked_masks(call, call.result, ...)[which]
         else:
-            own = np.ones((len(numbers), self._mask_width), np.bool_)
+            own, missing[:] = np.ones((len(numbers), self._mask_width), np.bool_), False
         placement = self._plan[self._team.agents[0]].mask_placement
         masks = np.tile(placement.template, (len(numbers), 1))
         placement.write(masks, (slice(None),), own)
+        if missing.any():
+            masks[missing] = False
+            raise MissingMasksError(
+                "The BatchedEnv gave no action mask for the last observation of "
+                f"{self._team.who(int(numbers[missing][0]))}, which was truncated on another "
+                'player\'s turn. Give the masks only in the observations, under "action_mask", so '
+                "that last_observations has them too.",
+                masks,
+            )
         return masks
 
     def _rows_of(self, chosen: Chosen) -> Indices:

@@ -142,10 +142,12 @@ class Path(NamedTuple):
     reason: str | None
 
 
-# A team, some copies, and their action masks as bytes. If reading them failed it has the error,
-# which is raised only if the caller asks for them. A step makes one for each copy, so it is a plain
-# tuple, which is several times as quick to make and to pickle as a named one.
-Masks: TypeAlias = tuple[int, Sequence[int], bytes | VecEnvError]
+# Action masks as bytes, or the error from reading them, which is raised only if the caller asks for
+# them. With both, the error is about the rows that are all False.
+MaskData: TypeAlias = bytes | VecEnvError | tuple[bytes, VecEnvError]
+# A team, some copies, and their masks. A step makes one for each copy, so it is a plain tuple,
+# which is several times as quick to make and to pickle as a named one.
+Masks: TypeAlias = tuple[int, Sequence[int], MaskData]
 
 
 @dataclass(slots=True)

@@ -1,17 +1,16 @@
 """The action masks that a shard adds to its replies."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from supersuit_next._core.batch import Flags
 from supersuit_next._core.buffers import Buffers
-from supersuit_next._core.errors import VecEnvError
+from supersuit_next._core.errors import VecEnvError, VecEnvValueError
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.spaces import mask_width
 from supersuit_next._shard.commands import Reply
-from supersuit_next._shard.simulator import Simulator
+from supersuit_next._shard.simulator import MissingMasksError, Simulator
 
 
 class MaskReader:
@@ -64,13 +63,12 @@ class MaskReader:
         masks = np.zeros((len(rows), mask_width(self._layout.teams[team].action.space)), np.bool_)
         try:
             masks[rows] = self._simulator.last_masks(group, team, rows)
+        except MissingMasksError as missing:
+            masks[rows] = missing.found
+            data = masks.tobytes(), VecEnvValueError(str(missing))
+            reply.final_masks.append((team, tuple(group), data))
         except VecEnvError as error:
             reply.final_masks.append((team, tuple(group), error))
-            for row in np.flatnonzero(rows) if len(group) == 1 else ():  # some may have one
-                with suppress(VecEnvError):
-                    masks[row] = self._simulator.last_masks(
-                        group, team, np.arange(len(rows)) == row
-                    )
         else:
             reply.final_masks.append((team, tuple(group), masks.tobytes()))
         return masks

@@ -26,6 +26,7 @@ from supersuit_next._preprocess.transform import Transform
 from supersuit_next._preprocess.wrappers import transforms_in
 
 _Transforms = Mapping[Any, Transform]  # those of one layer, by agent
+_METHODS = (*MASK_METHODS, smac.AGENT_MASK_METHOD)
 
 
 class _Method(NamedTuple):
@@ -112,7 +113,7 @@ class MaskRoute:
             for agent in missing:
                 if (mask := asked.get(agent)) is not None:
                     found[agent] = mask if self.is_plain else self._carry(agent, mask, method.depth)
-        elif missing and not have_left and not self._without_masks.issuperset(missing):
+        elif missing and not self._without_masks.issuperset(missing):
             self._refuse_lost_masks(missing)
         return [*map(found.get, agents)]
 
@@ -203,7 +204,10 @@ class MaskRoute:
         layer, name, _ = method
         try:
             found = getattr(layer, name)
-            if callable(found):
+            if name == smac.AGENT_MASK_METHOD:
+                places = enumerate(self._plan)
+                found = {a: snapshot(found(place)) for place, a in places if a in agents}
+            elif callable(found):
                 if found != self._signature[0]:  # reading a signature takes longer than a step
                     self._signature = found, _needs_an_argument(found)
                 if self._signature[1] and have_left and len(agents) > 1:  # it may know only some
@@ -215,7 +219,7 @@ class MaskRoute:
             if have_left:
                 return {}
             raise env_error(self._copy, f"{name}()", error) from error
-        if type(found) is dict and agents[0] in found and name != smac.MASK_METHOD:
+        if type(found) is dict and agents[0] in found and name not in smac.MASK_METHODS:
             return found  # as below, but quickly
         if found is None or isinstance(found, bool):  # a setting, and no mask
             return {}
@@ -230,7 +234,7 @@ class MaskRoute:
                 f"Copy {self._copy}: expected {name} to give every agent's mask, but it gives only "
                 "that of the agent whose turn it is. Return a dict by agent, or take the agent."
             )
-        if name == smac.MASK_METHOD:
+        if name in smac.MASK_METHODS:
             own = ((agent, self._plan[agent].own.action_space) for agent in agents)
             return {agent: smac.own_choices(by_agent.get(agent), space) for agent, space in own}
         return by_agent
@@ -260,7 +264,7 @@ def has_mask_source(copy: int, env: Any) -> bool:
 def _method_in(found: Sequence[Any]) -> _Method | None:
     for depth, layer in enumerate(found):
         own = dir(layer)  # which leaves out what a wrapper only forwards
-        if name := next((name for name in MASK_METHODS if name in own), None):
+        if name := next((name for name in _METHODS if name in own), None):
             return _Method(layer, name, depth)
     return None
 

@@ -13,12 +13,12 @@ from pettingzoo import AECEnv
 
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.copying import snapshot
-from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.layout import Agent, Team
 from supersuit_next._core.spaces import MASK_KEYS, flat_mask, mask_paths, mask_width
 from supersuit_next._preprocess.placement import Keys
 from supersuit_next._preprocess.plan import Plan
 from supersuit_next._shard.mask_route import MaskRoute
+from supersuit_next._shard.simulator import MissingMasksError
 
 _USUAL_KEY = MASK_KEYS[0]
 _MASK_KEYS = frozenset(MASK_KEYS)
@@ -120,15 +120,20 @@ class MaskFinder:
         kept = {agent: mask for agent, (mask, _) in self._last.items() if mask is not None}
         found = self._route.masks(agents, kept, have_left=True)
         masks: NDArray[np.bool_] = self._find_allowed(team)[rows]
+        missing = []
         for row, agent, mask in zip(masks, agents, found, strict=True):
             if mask is not None:
                 row[:] = self._flat(agent, mask)
             elif self._last.get(agent, (None, False))[1] or self._route.has_method():
-                raise VecEnvValueError(
-                    f"Copy {self._copy}, agent {agent!r}: the env gave no action mask for the "
-                    "observation on which this agent was truncated. Have it give that one too. "
-                    "action_masks() without final=True does not need it."
-                )
+                row[:] = False
+                missing.append(agent)
+        if missing:
+            raise MissingMasksError(
+                f"Copy {self._copy}, agent {missing[0]!r}: the env gave no action mask for the "
+                "observation on which this agent was truncated, so a learner cannot bootstrap "
+                "from it. Have the env give that one too.",
+                masks,
+            )
         return masks
 
     def _find_allowed(self, team: Team) -> NDArray[np.bool_]:

@@ -11,6 +11,14 @@ from supersuit_next._envs.building import Built
 from supersuit_next._shard.commands import Apply, Path, Reach, Reply, ResetArgs
 
 
+class MissingMasksError(Exception):
+    """From `Simulator.last_masks`. `found` has the masks that the env gave, and else all False."""
+
+    def __init__(self, message: str, found: NDArray[np.bool_]) -> None:
+        super().__init__(message)
+        self.found = found
+
+
 class Simulator(Protocol):
     """Advances some of a shard's copies, and writes their rows.
 
@@ -56,7 +64,7 @@ class Simulator(Protocol):
         """A mask for each marked row, which holds a truncated agent's last observation.
 
         `rows` covers the team's rows in these copies. An agent that never has a mask may take any
-        action that it has. It is an error if one that had masks has none now.
+        action that it has. If one that had masks has none now, it raises `MissingMasksError`.
         """
 
     def open(self, copy: int, *, only_looks: bool) -> AbstractContextManager[Any]:

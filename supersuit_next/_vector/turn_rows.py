@@ -109,12 +109,10 @@ class CopyRows:
         return None if isinstance(mask, VecEnvError) else mask
 
     def _engines_last_mask(self, row: int) -> Flags | VecEnvError:
-        copy, place = divmod(row, self._width)
         try:
-            mask: Flags = self._engine.action_masks(0, [copy], final=True)[place]
+            return self._engine.last_mask(0, row)
         except VecEnvError as error:  # which is for whoever asks
             return error
-        return mask
 
     def ask(self, runner: PolicyRunner, copies: Indices) -> Move:
         """Have a policy choose these copies' moves, and write them for the engine's next step."""

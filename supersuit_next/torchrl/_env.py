@@ -181,6 +181,10 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
         done, terminated, truncated = game
         truncated |= done > terminated  # some were terminated, and time ran out for the others
         self._running = ~done
+        for group, batch in zip(self._groups, batches, strict=True):
+            if group.has_masks and np.count_nonzero(batch.truncated):
+                # Raises if a last mask is missing, where the row's own would allow everything.
+                self.envs.action_masks(teams=group.name, final=True)
         return self._result(batches, outcomes, game)
 
     @classmethod

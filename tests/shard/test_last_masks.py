@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-from pettingzoo.utils import parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 from supersuit_next.vector import MarkovVectorEnv
 
 import supersuit_next as sn
@@ -126,6 +126,24 @@ def test_a_load_restores_the_last_masks(mode):
     for each in (envs, new):
         each.load_state_dict(state)
         assert each.action_masks(final=True)[1].tolist() == only(5)
+
+
+def test_a_last_mask_that_another_librarys_wrapper_drops_is_an_error():
+    class Bare(BaseParallelWrapper):
+        def observation_space(self, agent):
+            return SEEN
+
+        def reset(self, seed=None, options=None):
+            return dict.fromkeys("ab", SEEN.low), self.env.reset()[1]
+
+        def step(self, actions):
+            return dict.fromkeys("ab", SEEN.low), *self.env.step(actions)[1:]
+
+    envs = sn.make_vec(lambda: Bare(Strict("observation", steps=(1, 1))))
+    envs.reset()
+    envs.step([0, 1])
+    with pytest.raises(sn.VecEnvError, match="a wrapper drops it"):
+        envs.action_masks(final=True)
 
 
 def test_final_masks_that_were_not_kept_are_an_error():
@@ -267,6 +285,52 @@ def test_a_batched_env_of_turns(place):
     assert view.action_masks().tolist() == [only(0)] * 2
     assert step(view)[3].all()
     assert view.action_masks().tolist() == [only(2)] * 2
+    assert view.action_masks(final=True).tolist() == [only(2)] * 2  # though b's is missing
+
+
+def test_a_seats_missing_last_mask_stays_an_error_after_a_load():
+    def make():
+        games = sn.make_turn_based(
+            partial(Turns, "result"), autoreset_mode="SameStep", resumable=True
+        )
+        return games.view("b", sn.RandomPolicy())
+
+    view, loaded = make(), make()
+    view.reset(seed=0)
+    assert step(view)[3].all()  # and a has already moved in the next game
+    loaded.load_state_dict(view.state_dict())
+    for each in (view, loaded):
+        with pytest.raises(sn.VecEnvError, match="last observation"):
+            each.action_masks(final=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("place", ["result", "method"])
+def test_a_batch_of_turns_makes_up_no_mask_for_a_player_whom_it_did_not_show(place, mode):
+    games = sn.make_turn_based(partial(Turns, place), 2, autoreset_mode=mode)
+    games.reset(seed=0)
+    assert [step(games)[3].all() for _ in range(2)][-1]
+    with pytest.raises(sn.VecEnvError, match=r"no action mask.*'b'.*in the observations"):
+        games.action_masks(final=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_batch_of_turns_has_every_last_mask_that_is_observed(mode):
+    class Observed(Turns):
+        def observation_space(self, agent):
+            return Dict(action_mask=Box(0, 1, (3,), float))
+
+        def result(self, copies, **more):
+            seen = {"action_mask": self.masks(copies)}
+            return super().result(copies, **more)._replace(observations=seen)
+
+        def last_observations(self, copies):
+            return {"action_mask": Batch.masks(self, copies)}
+
+    games = sn.make_turn_based(partial(Observed, None), 2, autoreset_mode=mode)
+    games.reset(seed=0)
+    assert [step(games)[3].all() for _ in range(2)][-1]
+    assert games.action_masks(final=True).tolist() == [only(3)] * 2
 
 
 @pytest.mark.parametrize("masks", [lambda: None, np.ones((1, 2, 3))])

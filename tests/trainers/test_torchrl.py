@@ -14,6 +14,8 @@ from pettingzoo.butterfly import knights_archers_zombies_v11
 
 import supersuit_next as sn
 from tests.reference import Game, assert_padding, assert_same, first_seeds, game_seed
+from tests.shard.masked import Strict
+from tests.shard.test_last_masks import ending_with, only
 from tests.shard.test_waiting import waits
 from tests.toys import Toy, step_info
 from tests.trainers.envs import AGENTS, Fragile
@@ -263,6 +265,14 @@ def test_a_mask_that_no_reset_has_is_refused(make_env):
     env = make_env(partial(Toy, info=lambda env, agent: masked_infos(env, agent) if env.t else {}))
     with pytest.raises(sn.VecEnvError, match="team 'agent' have an action mask"):
         env.rollout(2)
+
+
+def test_a_last_mask_is_the_envs_own_or_an_error(make_env):
+    data = make_env(partial(Strict, "info", steps=(2, 2), strict=False)).rollout(2)
+    assert data["next", "a", "action_mask"][0, -1].tolist() == [only(2)]
+    env = make_env(partial(ending_with, dict))
+    with pytest.raises(sn.VecEnvError, match="agent 'a': the env gave no action mask"):
+        env.rollout(1)
 
 
 def test_padded_actions_are_masked(make_env):

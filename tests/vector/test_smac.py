@@ -42,7 +42,18 @@ def compare(envs):
     assert endings == {True, False}
 
 
-@pytest.mark.parametrize("env", [Lite, Smac, Epymarl])
+class ByUnit(gymnasium.Env):
+    """It gives only one unit's mask at a time."""
+
+    observation_space, action_space, state_size = Lite.observation_space, Lite.action_space, 2
+
+    def __init__(self):
+        game = Lite()
+        self.reset, self.step, self.get_state = game.reset, game.step, game.get_state
+        self.get_avail_agent_actions = lambda agent_id: game.legal[agent_id]
+
+
+@pytest.mark.parametrize("env", [Lite, Smac, Epymarl, ByUnit])
 def test_every_row_equals_a_plain_loop(env):
     with sn.make_vec(env, 2, with_state=True, autoreset_mode="SameStep", **SPLIT) as envs:
         assert envs.state_space == spaces.Box(-np.inf, np.inf, (2,), np.float32)
