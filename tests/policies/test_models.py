@@ -3,6 +3,7 @@
 import json
 import threading
 from functools import partial
+from pathlib import Path
 from zipfile import ZipFile
 
 import gymnasium
@@ -186,6 +187,15 @@ def test_any_saved_model_remembers_that_it_needs_preprocessing(make, name, tmp_p
     expected = in_training(model)
     assert_allclose(against(SAC.load(path, env=model.get_env())), expected, rtol=1e-4)
     assert_allclose(sn.evaluate(model.get_env(), loaded, 2, seed=0).returns[:, 0], expected, 1e-4)
+
+
+def test_a_stored_model_still_names_its_preprocessing():
+    path = Path(__file__).parent / "stored" / "model_v1.zip"  # never write it anew
+    with ZipFile(path) as file:
+        names = json.loads(file.read("data"))["supersuit_next_trained_under"]
+    assert names == ["NormalizeObservation"]
+    with pytest.raises(ValueError, match="under NormalizeObservation, but now has no env"):
+        against(PPO.load(path))
 
 
 def test_a_model_that_is_given_a_bare_env_is_refused_until_it_has_learned_there():
