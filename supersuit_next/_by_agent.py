@@ -128,7 +128,7 @@ class ByAgent:
     def acted(self) -> dict[Agent, Flags]:
         """For each agent and copy: whether the last step was a real transition, to learn from.
 
-        It is the `"agent_mask"` from before the step, except that a step lost to a crash is none.
+        It is the `"agent_mask"` from before the step, but False where a crash lost the step.
         """
         nobody = self._games.rows_of(np.zeros(self.num_envs, np.bool_))
         return self._games.by_agent([each.change.acted for each in self._steps] or nobody)

@@ -28,7 +28,8 @@ class Options(TypedDict, total=False):
         finish: With `"alone"` (the default), an agent's episode ends when it leaves the game. With
             `"together"`, every agent's episode is the whole game. While it is out, it sees padding,
             its action is not passed on, and it gets whatever the env pays it. `infos["alive"]`
-            marks the others. Its flag comes with the last step, and is the one that it fell with.
+            marks those who are still in. Each agent's flag comes with the last step, and is the
+            one that it fell with.
         team_reward: True gives each member of a team the mean reward of those members that the env
             paid on the step, and implies `finish="together"`. Without `make_teams`, all agents are
             one team. To name the teams, pass a rule as for `teams=` instead. If the env pays each
@@ -44,7 +45,8 @@ class Options(TypedDict, total=False):
             or hang.
         max_restarts: How many failures `"restart"` absorbs in all. Default: 10.
         direct: Whether to step the AEC env inside a `parallel_env` directly. None (the default)
-            does so where that is verified to change nothing.
+            does so where that is verified to change nothing. False also keeps mpe2's and
+            PettingZoo's envs from being batched.
         pad: True pads unequal agents' observations and actions to common spaces. Default: False.
         agent_id: True adds a one-hot of the agent to each observation. Default: False.
         split_agents: True gives a row to each agent of a `gymnasium.Env` whose Tuple or Dict spaces

@@ -59,7 +59,8 @@ class Evaluation:
             It is -1 if the agent never joined.
         teams: The agents of each team.
         sides: For each team, and each opponent of a view: the number of its side in each game.
-            This and the three above it may be None in a result that an earlier release saved.
+            In a result that an earlier release saved, this, `teams`, `last_steps` and
+            `final_infos` may be None.
     """
 
     agents: list[Any]

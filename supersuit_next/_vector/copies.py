@@ -128,7 +128,7 @@ class CopyAccess(StaysOpen, Resumable):
     def acted(self) -> Any:
         """For each row: whether its last result is a real transition. With teams, a dict by team.
 
-        It is the `agent_mask` from before the step, except that a step lost to a crash is none.
+        It is the `agent_mask` from before the step, but False where a crash lost the step.
         After a reset it is all False. After `recv`, index it with the batch's `rows`.
         """
         form = self._handle.form

@@ -107,7 +107,8 @@ class MultiAgentVecEnv(OneBatch, VectorEnv[Any, Any, NDArray[Any]]):  # type: ig
     """Copies of a parallel env as one Gymnasium vector env, with a row per agent per copy.
 
     Row `c * A + j` is `possible_agents[j]` of copy `c`, for good. While its agent is not in the
-    game, a row holds padding, and `infos["agent_mask"]` is False. Make one with `make_vec`.
+    game, or waits, a row holds padding, and `infos["agent_mask"]` is False. Make one with
+    `make_vec`.
 
     Attributes:
         possible_agents: The agents of one copy, in the order of its rows.

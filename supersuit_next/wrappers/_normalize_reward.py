@@ -20,9 +20,10 @@ from supersuit_next.wrappers._running import Normalizer, Scaler
 class NormalizeReward(Normalizer["_RewardScaler"]):
     """Divides rewards by the running standard deviation of agents' discounted returns.
 
-    All rows share the statistics, and only steps on which an agent acted count. A row's discounted
-    return starts from 0 with each episode of its agent, however the last one ended. A reward that
-    is NaN or infinite is passed on, but enters neither that return nor the statistics.
+    All rows share the statistics, and only real transitions count. A wait is part of the transition
+    before it. A row's discounted return starts from 0 with each episode of its agent, however the
+    last one ended. A reward that is NaN or infinite is passed on, but enters neither that return
+    nor the statistics.
 
     Args:
         env: The vector env. With teams, each attribute below is a dict by team.
