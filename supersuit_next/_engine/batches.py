@@ -284,7 +284,7 @@ class MoveLog(Batcher):
 
     Attributes:
         to_move: For each copy: the place of the player to move, or -1.
-        mover_rows: For each copy: that player's row, or any of its rows if there is none.
+        mover_rows: For each copy: that player's row, or its first row if there is none.
         replies: Those of the last call.
         restarted: The copies that were rebuilt in it.
         returned: The copies that it returned, or None for all.
@@ -326,6 +326,7 @@ class MoveLog(Batcher):
             acted[self._rows_by_copy.take(self.began, 0)] = False
         movers = acting.nonzero()[0]  # at most one player of a copy acts next
         self.to_move.fill(-1)
+        self.mover_rows[:] = self._rows_by_copy[:, 0]
         playing = self._copy_of_row[movers]
         self.to_move[playing], self.mover_rows[playing] = self._place_of_row[movers], movers
         return []

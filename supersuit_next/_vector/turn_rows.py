@@ -92,7 +92,10 @@ class CopyRows:
                     masks[over] = True
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
-        return masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
+        masks = masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
+        # A finished copy is read in its first player's row, which may have that player's last mask.
+        masks[(self.log.to_move[copies] < 0) & self._engine.buffers.teams[0].truncated[rows]] = True
+        return masks
 
     def _last_mask(self, copy: int, final: bool) -> Flags | None:
         """The mask of the last observation of the player that the copy's row has truncated."""

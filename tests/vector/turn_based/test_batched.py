@@ -60,6 +60,19 @@ def test_options_pools_and_evaluate_give_what_the_instances_give(masks):
     assert_bytes(run(Looped), run(toy))
 
 
+@pytest.mark.parametrize("source", [toy, Looped])
+def test_a_terminated_learner_does_not_get_the_mask_of_a_truncated_player(source):
+    rules, endings = {"masks": "info", "players": 3, "limit": 8, "leave": 0.3}, 0
+    with sn.make_turn_based(source, 16, env_kwargs=rules) as games:
+        view = games.view("p2", sn.RandomPolicy())
+        view.reset(seed=0)
+        for _ in range(60):
+            terminated = view.step(view.action_masks().argmax(axis=1))[2]
+            assert view.action_masks()[terminated].all()
+            endings += terminated.sum()
+    assert endings
+
+
 def test_an_instance_will_do():
     with sn.make_turn_based(Looped(3)) as games:
         assert games.num_copies == 3 and check_moves(games, toy, 12)["games"]
