@@ -111,6 +111,8 @@ def test_the_layout_is_gymnasiums():
         ([np.float32(1), np.float32(2)], np.float32),
         ([np.zeros(2, np.uint8), np.zeros(2, np.float32)], np.float32),
         ([2**53 + 1, 0.5], object),
+        ([np.uint64(2**64 - 1), np.uint64(2)], np.uint64),
+        ([2**63, 1], object),
         ([2**70, 1], object),
         ([True, 2], object),
         (["a", "bc"], object),

@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test
 
 import supersuit_next as sn
-from supersuit_next._core.seeds import derive
+from supersuit_next._core.seeds import derive, game_seeds, mix, policy_seed
 from tests.reference import MODES, assert_same, later_seed
 from tests.toys import Toy
 from tests.variants import GlobalDice, Walk
@@ -40,6 +40,13 @@ def test_derived_seeds_are_distinct_and_below_2_to_the_31(seed):
     assert family[0] == seed
     assert len(set(family)) == 5000
     assert all(0 <= each < 2**31 for each in family[1:])
+
+
+@pytest.mark.parametrize("root", [0, 7, 2**80])
+def test_the_quick_seeds_of_games_and_policies_equal_the_plain_ones(root):
+    seeds = game_seeds(root, 3, 9)
+    assert [next(seeds) for _ in range(3)] == [mix(root, 3, number) for number in (9, 10, 11)]
+    assert policy_seed((root, 2)) == mix("high", root, 2) << 31 | mix("low", root, 2)
 
 
 def test_nearby_runs_share_no_copy():
