@@ -44,22 +44,24 @@ def derive(seed: int, index: int) -> int:
 
 def mix(*parts: int | str) -> int:
     """A seed below 2**31 that depends on all of `parts` and nothing else."""
+    return _hashed(repr(parts).encode())
+
+
+def _hashed(text: bytes) -> int:
     hasher = _HASHER.copy()
-    hasher.update(repr(parts).encode())
+    hasher.update(text)
     return _from_bytes(hasher.digest(), "little") >> 1
 
 
 def game_seeds(root: int, copy: int, number: int) -> Iterator[int]:
-    """`mix(root, copy, number)` for this number and each one after it, but much more quickly.
+    """`mix(root, copy, number)` for this number and each one after it, about twice as quickly.
 
     A copy's games are numbered from its last seeded reset, whose seed is the `root`. Saved states
     go on with these seeds, so they must never change.
     """
     text = b"(%d, %d, %%d)" % (root, copy)
     while True:
-        hasher = _HASHER.copy()
-        hasher.update(text % number)
-        yield _from_bytes(hasher.digest(), "little") >> 1
+        yield _hashed(text % number)
         number += 1
 
 
