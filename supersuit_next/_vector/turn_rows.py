@@ -170,7 +170,9 @@ class CopyRows:
         if self._mask_leaf is None and np.count_nonzero(theirs.truncated):
             for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
                 self._last_masks[copy] = row, None
-                if theirs.truncated[row] and self._engine.has_masks_on(0):  # others may move on
+                if theirs.terminated[row]:  # only others ran out of time, so it has no last mask
+                    self._last_masks[copy] = row, np.ones(1, np.bool_)
+                elif self._engine.has_masks_on(0):  # read it now, since others may move on
                     self._last_masks[copy] = row, self._engines_last_mask(row)
         if (infos := self.exit_infos()) or self._last_infos:
             for copy, place in (divmod(row, self._width) for row in rows.tolist()):

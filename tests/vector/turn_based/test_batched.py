@@ -73,6 +73,22 @@ def test_a_terminated_learner_does_not_get_the_mask_of_a_truncated_player(source
     assert endings
 
 
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("source", [toy, Looped])
+def test_a_mover_who_terminates_as_time_runs_out_needs_no_last_mask(source, mode):
+    rules, endings = {"masks": "info", "players": 3, "limit": 1, "leave": 0.5}, 0
+    with sn.make_turn_based(source, env_kwargs=rules, autoreset_mode=mode) as games:
+        for seed in range(20):
+            games.reset(seed=seed)
+            (plain := toy(**rules)).reset(seed=seed)
+            mover, moves = plain.agent_selection, games.action_masks().argmax(axis=1)
+            plain.step(moves[0])
+            if games.step(moves)[3].all() and plain.terminations[mover]:
+                assert games.action_masks(final=True).all()
+                endings += 1
+    assert endings
+
+
 def test_an_instance_will_do():
     with sn.make_turn_based(Looped(3)) as games:
         assert games.num_copies == 3 and check_moves(games, toy, 12)["games"]
