@@ -126,6 +126,9 @@ class _Follower(callbacks.BaseCallback):
     def _on_rollout_start(self) -> None:
         _rollouts.pop(_buffer_of(self.model), None)
 
+    def _on_rollout_end(self) -> None:
+        training.note_wrappers(self.model)  # one may have only just changed an observation
+
     def _on_step(self) -> bool:
         model: Any = self.model
         if self.n_calls == 1:  # only a step shows what a wrapper of the user's own does

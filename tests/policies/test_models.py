@@ -243,6 +243,19 @@ def test_a_wrapper_that_changed_observations_in_training_is_known_before_it_has_
     assert_allclose(returns[1:], returns[:2])
 
 
+def test_a_wrapper_that_changes_only_later_observations_is_noted_too(tmp_path):
+    class Later(sn.wrappers.MultiAgentVecWrapper):
+        steps = 0
+
+        def _after_step(self, result, change):
+            self.steps += 1
+            return (result[0] / 2, *result[1:]) if self.steps > 1 else result
+
+    ppo(SB3VecEnv(Later(rows()))).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="under Later, but now has no env"):
+        against(PPO.load(tmp_path / "model"))
+
+
 def test_a_copy_has_no_env_or_buffer_and_draws_nothing(tmp_path):
     envs = sn.sb3.make_vec(partial(Echo, spaces.Discrete(3)))
     model = DQN("MlpPolicy", envs, buffer_size=20, learning_starts=2).learn(8)
