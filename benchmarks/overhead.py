@@ -43,7 +43,10 @@ def main():
         ([name, *(f"{t[each] * 1e6:,.0f}" for each in columns)] for name, t in results.items()),
     )
     ratios = {
-        "SuperSuit (floor 4; masks 3.5; pixels 3; masks, read 2.5)": ("SuperSuit", "ours"),
+        "SuperSuit (floors: tiny 7; infos and crowd 4; masks 3.5; pixels 3; masks, read 2.5)": (
+            "SuperSuit",
+            "ours",
+        ),
         "PufferLib, views each (floor 1.5)": ("PufferLib", "ours, views"),
         "SuperSuit, 2 workers each (floor 6)": ("SuperSuit, 2 workers", "ours, 2 workers"),
     }

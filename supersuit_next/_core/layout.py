@@ -60,6 +60,7 @@ class Team:
     action: SpaceTree
     takes_nan: bool  # every copy replaces NaN in Box actions, so they are not refused
     takes_turns: bool = False  # one agent of a copy acts at a time, and a caller sees only that row
+    drops_stray_rewards: bool = False  # those of agents that are out of the game: `finish="alone"`
 
     def rows(self, copies: Sequence[int]) -> slice | NDArray[np.intp]:
         """The rows of some copies in rising order: a slice, if they are neighbours."""
@@ -115,7 +116,7 @@ def make_layout(
     *,
     keeps_final_obs: bool,
     old_names: bool = False,
-    together: bool = False,
+    finish: str | None = None,
     team_reward: bool | TeamRule = False,
 ) -> Layout:
     """The layout of these copies, which must agree with each other."""
@@ -131,6 +132,7 @@ def make_layout(
             _shared_space("action", first, name, old_names),
             takes_nan=all(spec.replaces_nan for spec in specs),
             takes_turns=first.turn_based,
+            drops_stray_rewards=finish == "alone",
         )
         for name, agents in first.teams.items()
     )
@@ -146,7 +148,7 @@ def make_layout(
         keeps_final_obs,
         old_names,
         may_wait=any(spec.may_wait for spec in specs),
-        together=together,
+        together=finish == "together",
         sharing=tuple(sharing.values()),
     )
 

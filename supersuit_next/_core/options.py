@@ -25,11 +25,11 @@ class Options(TypedDict, total=False):
             function `(copy, episode) -> dict | None`. By default they get none.
         done_signal: `"once"` (the default) flags a row only on the step its agent finishes.
             `"sticky"` keeps `terminated` True on the padding that follows.
-        finish: With `"alone"` (the default), an agent's episode ends when it leaves the game. With
-            `"together"`, every agent's episode is the whole game. While it is out, it sees padding,
-            its action is not passed on, and it gets whatever the env pays it. `infos["alive"]`
-            marks those who are still in. Each agent's flag comes with the last step, and is the
-            one that it fell with.
+        finish: By default an agent's episode ends when it leaves the game, and a later reward for
+            it is an error. `"alone"` drops such rewards. With `"together"`, every agent's episode
+            is the whole game. While it is out, it sees padding, its action is not passed on, and it
+            gets whatever the env pays it. `infos["alive"]` marks those who are still in. Each
+            agent's flag comes with the last step, and is the one that it fell with.
         team_reward: True gives each member of a team the mean reward of those members that the env
             paid on the step, and implies `finish="together"`. Without `make_teams`, all agents are
             one team. To name the teams, pass a rule as for `teams=` instead. If the env pays each
@@ -64,7 +64,7 @@ class Options(TypedDict, total=False):
     autoreset_mode: AutoresetMode | str
     autoreset_options: AutoresetOptions
     done_signal: Literal["once", "sticky"]
-    finish: Literal["alone", "together"]
+    finish: Literal["alone", "together"] | None
     team_reward: bool | TeamRule
     copy: bool
     check: bool
@@ -89,7 +89,7 @@ class Settings:
     autoreset_mode: AutoresetMode = AutoresetMode.NEXT_STEP
     autoreset_options: AutoresetOptions = None
     done_signal: str = "once"
-    finish: str = "alone"
+    finish: str | None = None
     team_reward: bool | TeamRule = False
     copy: bool = True
     check: bool = False
@@ -118,7 +118,7 @@ OLD_NAMES = "_old_names"
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "done_signal": ("once", "sticky"),
-    "finish": ("alone", "together"),
+    "finish": (None, "alone", "together"),
     "on_failure": ("raise", "restart"),
     "backend": ("processes", "ray"),
     "direct": (None, True, False),
@@ -151,11 +151,12 @@ def read_options(options: Mapping[str, Any]) -> Settings:
                 "Expected team_reward to be True, False, or a dict or function that gives each "
                 f"agent's team, got {brief(team_reward)}."
             )
-        if given.setdefault("finish", "together") != "together":
+        if given.get("finish") == "alone":
             raise VecEnvValueError(
                 'team_reward also pays those who have fallen, so it needs finish="together". '
                 "Leave finish out."
             )
+        given["finish"] = "together"
     settings = Settings(**given)
     count("max_restarts", settings.max_restarts, least=0)
     if settings.step_timeout is not None:

@@ -299,7 +299,7 @@ def _allocate(
         specs,
         keeps_final_obs=same_step,
         old_names=settings.old_names,
-        together=settings.finish == "together",
+        finish=settings.finish,
         team_reward=settings.team_reward,
     )
     check_fits(buffer_size(layout))

@@ -16,8 +16,8 @@ class BatchedResult(NamedTuple):
     """What a `BatchedEnv`'s `reset` or `step` gave the chosen copies, in their order.
 
     An array may be a CPU tensor, and may be reused by the next call. The entries of agents that
-    are not in the game are ignored, but for their rewards. Those must be 0 or NaN, unless
-    `finish="together"` keeps such agents in their episodes.
+    are not in the game are ignored, but for their rewards. Those must be 0 or NaN, unless the
+    option `finish` says to pay them or to drop them.
 
     A game whose results have `to_move` is turn-based. Its observations and masks are then those of
     the player to move, so they have no axis for the agents. All else is as below.

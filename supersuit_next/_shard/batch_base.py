@@ -105,6 +105,8 @@ class BatchStepper(ABC):
         self, copies: Sequence[int], rewards: NDArray[Any], present: Flags
     ) -> NDArray[Any]:
         """The rewards of a step that only the `present` agents were in. Refuse any that is lost."""
+        if self._layout.teams[0].drops_stray_rewards:
+            return np.where(present, rewards, 0)
         rewards = np.where(present | (rewards == rewards), rewards, 0)  # NaN is no reward
         if not self._layout.together and np.count_nonzero(stray := (rewards != 0) > present):
             place, column = np.argwhere(stray)[0]

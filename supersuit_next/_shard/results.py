@@ -80,7 +80,8 @@ def stray_reward(copy: int, agent: Agent, reward: Any) -> VecEnvValueError:
     return VecEnvValueError(
         f"Copy {copy}, agent {agent!r}: the env paid it {reward} while it was out of the game, so "
         'the reward would be lost. Pass finish="together", which keeps every agent in its episode '
-        "until the game ends, as black_death_v3 does under SuperSuit's names. Or pay it 0."
+        "until the game ends, as black_death_v3 does under SuperSuit's names. If such "
+        'rewards mean nothing, pass finish="alone" to drop them.'
     )
 
 

@@ -173,7 +173,7 @@ class TeamRows:
 
     def write_rewards(self, index: AgentIndex, rewards: Mapping[Agent, Any]) -> None:
         """Write these agents' rewards into rows that are zero. A missing reward is 0."""
-        if index.absent and not index.others.isdisjoint(rewards):
+        if not (index.others.isdisjoint(rewards) or self.team.drops_stray_rewards):
             self._write_stray_rewards(index, rewards)
         try:
             packed = struct.pack(f"={len(index.places)}f", *index.pick(rewards))

@@ -46,7 +46,7 @@ class Simulator(Protocol):
         Write what `reset` does, and also the rewards and flags, which start at zero. The row of an
         agent that finishes gets its last observation, and its info goes to `reply.final_infos`.
         A reward for an agent that is out of the game is written if `layout.together`, and is
-        otherwise refused with `stray_reward`.
+        otherwise refused with `stray_reward`, unless its team `drops_stray_rewards`.
 
         Returns:
             The copies whose games ended, or None if no agent finished at all.

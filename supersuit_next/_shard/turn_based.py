@@ -321,9 +321,12 @@ class TurnBasedSimulator:
             stayed = [agent for agent in game.listed if agent in listed]
             rewards = known_rewards(game.copy, self._known, stayed, rewards)
         for agent, value in rewards.items():
-            if reward := _number(game, agent, value):
+            is_in = agent in listed or agent in game.listed
+            if (is_in or not self._team.drops_stray_rewards) and (
+                reward := _number(game, agent, value)
+            ):
                 game.paid[agent] = game.paid.get(agent, 0.0) + reward
-                if agent in listed or agent in game.listed:
+                if is_in:
                     game.owed[agent] = game.owed.get(agent, 0.0) + reward
                 elif not self._layout.together:
                     raise stray_reward(game.copy, agent, value)

@@ -54,12 +54,12 @@ class SeededInfo(gymnasium.Wrapper):
         return observations, {**info, "action": None}
 
 
-@pytest.mark.filterwarnings("ignore:The env rewarded")
 @pytest.mark.parametrize("version", ["v0", "v1"])  # one reward and flag for all, or one for each
 def test_highway_env(version):
     config = {"initial_vehicle_count": 1, "spawn_probability": 0, "simulation_frequency": 3}
     name = f"highway_env:intersection-multi-agent-{version}"
-    games = hold_to_a_loop(name, {"config": config}, 28, SeededInfo, autoreset_mode="SameStep")
+    options = {"autoreset_mode": "SameStep", "finish": "alone"}  # v1 pays cars that have arrived
+    games = hold_to_a_loop(name, {"config": config}, 28, SeededInfo, **options)
     assert any(game.early_deaths for game in games) == (version == "v1")
 
 

@@ -179,6 +179,8 @@ def test_a_reward_for_an_agent_that_is_out_is_refused_and_the_cure_pays_it(sourc
     with pytest.raises(sn.VecEnvError, match=r"""agent 'b'.*finish="together\""""):
         [*play(sn.make_vec(source), 2)]
     assert all(result[1][1] > 0 for result in play(sn.make_vec(source, finish="together"), 4))
+    dropped = [result[1][1] for result in play(sn.make_vec(source, finish="alone"), 4)]
+    assert dropped[0] > 0 and dropped[1:] == [0, 0, 0]
 
 
 class Knockout(AECEnv):
@@ -217,6 +219,7 @@ def test_a_player_who_has_left_a_turn_based_game_shares_in_its_result():
     with pytest.raises(sn.VecEnvError, match=r"agent 'a'.*finish"):
         reward_of_first_out()
     assert reward_of_first_out(finish="together") == 4
+    assert reward_of_first_out(finish="alone") == 0
     assert reward_of_first_out(team_reward={"a": "us", "b": "us", "c": "them"}) == 3
 
 
