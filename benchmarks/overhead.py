@@ -43,7 +43,7 @@ def main():
         ([name, *(f"{t[each] * 1e6:,.0f}" for each in columns)] for name, t in results.items()),
     )
     ratios = {
-        "SuperSuit (floors: tiny 7; infos and crowd 4; masks 3.5; pixels 3; masks, read 2.5)": (
+        "SuperSuit (floor 4; tiny 7; masks 3.5; pixels 3; masks, read 2.5)": (
             "SuperSuit",
             "ours",
         ),
