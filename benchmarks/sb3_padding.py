@@ -138,7 +138,7 @@ def report(runs, random_play, image):
         panel.set(title=algorithm, xlabel="seconds of training", xlim=(0, None))
         panel.grid(alpha=0.3)
     panels[0].set(ylabel="return per agent")
-    panels[1].legend(loc="center right")
+    panels[0].legend(loc="center right")
     figure.suptitle("Stable-Baselines3 on MAgent2's battle: each seed, and their mean")
     figure.savefig(image, dpi=110)
     header = ["", "padding", "real steps per second", f"seconds to {TARGET}", "last return"]
