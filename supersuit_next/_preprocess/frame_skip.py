@@ -50,6 +50,7 @@ class FrameSkipParallel(ParallelWrapper):
         totals: ByAgent = {}
         latest: tuple[ByAgent, ...] = {}, {}, {}, {}
         held = playing = actions
+        joined: set[Any] = set()
         for remaining in reversed(range(self._num_frames())):
             # The env may change what it is given, so it gets copies until the last frame.
             given = (
@@ -67,6 +68,7 @@ class FrameSkipParallel(ParallelWrapper):
                 break
             if agents != list(held) or any(terminations.values()) or any(truncations.values()):
                 held = {agent: self._held_action(agent, actions) for agent in agents}
+                joined.update(held.keys() - actions.keys())
                 playing = {a: held[a] for a in held if not (latest[1].get(a) or latest[2].get(a))}
                 # Copy the entries of agents that leave, since later frames may reuse their memory.
                 for kept, entries in ((latest[0], observations), (latest[3], infos)):
@@ -75,8 +77,10 @@ class FrameSkipParallel(ParallelWrapper):
                             kept[key] = snapshot(value)
         for agent in agents_in(totals.keys() - actions.keys()):
             if agent not in agents:
-                for entries in (totals, *latest):
+                for entries in latest:
                     entries.pop(agent, None)
+                if agent in joined or not np.any(totals[agent]):  # what the fallen are paid stays
+                    del totals[agent]
         return latest[0], totals, latest[1], latest[2], latest[3]
 
     def _num_frames(self) -> int:

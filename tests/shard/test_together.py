@@ -172,8 +172,12 @@ FALLS = ("ab", 4, {"b": (0, 1)})
 
 @pytest.mark.parametrize(
     "source",
-    [partial(PaysEveryone, *FALLS), partial(BatchPaysEveryone, make=partial(Toy, *FALLS))],
-    ids=["parallel", "batched"],
+    [
+        partial(PaysEveryone, *FALLS),
+        partial(BatchPaysEveryone, make=partial(Toy, *FALLS)),
+        lambda: sn.frame_skip_v0(PaysEveryone("ab", 8, {"b": (0, 1)}), 2),
+    ],
+    ids=["parallel", "batched", "frame_skip"],
 )
 def test_a_reward_for_an_agent_that_is_out_is_refused_and_the_cure_pays_it(source):
     with pytest.raises(sn.VecEnvError, match=r"""agent 'b'.*finish="together\""""):
