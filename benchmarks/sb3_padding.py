@@ -3,7 +3,7 @@
 One PPO or DQN policy plays all 162 agents of MAgent2's battle, here and under SuperSuit with
 `black_death_v3`. Both get the same settings and the same seconds of training, in one process, and
 are scored in the same way: `evaluate`'s mean return per agent, in the first 200 steps of the bare
-game. Most agents fall in those, and a few wander on until the time limit.
+game. Most agents fall in those, and a few wander on until a side is wiped out.
 """
 
 import argparse
@@ -27,7 +27,7 @@ import supersuit_next as sn
 from benchmarks.timing import print_table
 
 # At the default penalty for an attack, a short run learns only to keep the peace, and nobody dies.
-BATTLE = partial(battle_v4.parallel_env, max_cycles=700, attack_penalty=-0.01)
+BATTLE = partial(battle_v4.parallel_env, max_cycles=2000, attack_penalty=-0.01)
 LIBRARIES = {"SuperSuit": "tab:orange", "supersuit_next": "tab:blue"}
 MARKS = np.array([2, 3, 4, 6, 8, 12]) / 12  # when to score, as shares of a run
 TARGET = 3
@@ -44,7 +44,7 @@ ALGORITHMS = {
     ),
     "DQN": partial(
         DQN,
-        buffer_size=120_000,  # a whole game
+        buffer_size=330_000,  # a whole game
         batch_size=128,
         learning_rate=1e-3,
         learning_starts=2000,
@@ -150,7 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=36, help="of training in each run")
-    parser.add_argument("--games", type=int, default=2, help="for each score")
+    parser.add_argument("--games", type=int, default=3, help="for each score")
     parser.add_argument("--image", type=Path, default=Path("docs/images/sb3_padding.png"))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
