@@ -46,9 +46,7 @@ class TeamBuffers:
     actions: list[NDArray[Any]]
     observations: list[NDArray[Any]]
     in_game: NDArray[np.bool_]  # a game is over once none of its agents is
-    acts_next: NDArray[
-        np.bool_
-    ]  # its next action will be used; a row in the game that does not, waits
+    acts_next: NDArray[np.bool_]  # its next action will be used; other rows in the game wait
     rewards: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
@@ -56,6 +54,10 @@ class TeamBuffers:
     unobserved: NDArray[np.bool_]  # it finished with no last observation, so it has padding
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
     lives: Lives | None
+
+    def cut_short(self, rows: slice | NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Which of these rows were truncated, not terminated, and given a last observation."""
+        return self.truncated[rows] & ~(self.terminated[rows] | self.unobserved[rows])
 
     def by_agent(self, num_copies: int) -> "TeamBuffers":
         """Views of the same arrays, of shape `(copies, agents, ...)`."""

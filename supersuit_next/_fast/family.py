@@ -72,6 +72,13 @@ class Games(BatchedEnv, ABC):
         vars(games).update(vars(self), num_copies=len(slots), **arrays)
         return games
 
+    def _select(self, slots: NDArray[np.intp]) -> Self:
+        """A batch of just these games, so that the rules of play need not deal in subsets.
+
+        It is this batch itself if all slots are named, which must then be in order.
+        """
+        return self if len(slots) == self.num_copies else self.extract(slots)
+
     def commit(self, slots: NDArray[np.intp], games: Self) -> None:
         """Put the games of another batch in these slots."""
         if games is not self:

@@ -74,5 +74,4 @@ class MaskReader:
         return masks
 
     def _truncated(self, group: Sequence[int], team: int) -> Flags:
-        arrays, rows = self._buffers.teams[team], self._layout.teams[team].rows(group)
-        return arrays.truncated[rows] > arrays.unobserved[rows] | arrays.terminated[rows]
+        return self._buffers.teams[team].cut_short(self._layout.teams[team].rows(group))

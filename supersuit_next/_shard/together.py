@@ -23,7 +23,7 @@ class Together:
     """
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
-        self._layout, self._buffers = layout, buffers
+        self._buffers = buffers
         self._teams: list[tuple[TeamBuffers, Lives]] = []  # of shape (copies, agents)
         for team in buffers.teams:
             if (arrays := team.by_agent(layout.num_copies)).lives:

@@ -74,8 +74,7 @@ class CopyRows:
         chosen = self.everyone if is_all else np.array(copies, np.intp)
         masks = self.legal_moves(chosen)
         if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
-            truncated = own.truncated > own.unobserved | own.terminated
-            for place in np.flatnonzero(truncated[chosen]).tolist():
+            for place in np.flatnonzero(own.cut_short(chosen)).tolist():
                 last = self._last_mask(copies[place], final)
                 masks[place] = last if last is not None and (final or last.any()) else True
         return masks

@@ -39,6 +39,7 @@ from supersuit_next._core.stacks import (
     unadapted,
     vector_layers,
 )
+from supersuit_next._policies.sides import sharing_rule
 from supersuit_next._resume.state_dict import SavedStack, must_keep_observations
 from supersuit_next._vector import same_step
 from supersuit_next._vector.constructors import start_engine
@@ -330,8 +331,8 @@ class SB3VecEnv(Adapter):
         return seed
 
     def _describe_rows(self) -> Rows:
-        rule = self._handle.grouping or self._handle.settings.team_reward  # a view has one team
-        teams = team_columns(self._base.possible_agents, None if isinstance(rule, bool) else rule)
+        rule = self._handle.grouping or sharing_rule(self._handle.settings)  # a view has one team
+        teams = team_columns(self._base.possible_agents, rule)
         team_at = {column: team for team, columns in teams.items() for column in columns}
         by_row = [team_at[row % self._width] for row in range(self.vector_env.num_envs)]
         return Rows(self._width, by_row if len(teams) > 1 else None, Step.before_any(len(by_row)))

@@ -21,6 +21,7 @@ from stable_baselines3.common import buffers, callbacks, evaluation
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 from supersuit_next._core.errors import VecEnvTypeError
@@ -178,16 +179,21 @@ def _hold_lstm_states(model: Any, new_states: Any, idle: Any) -> None:
             new[:, rows] = old[:, rows] * goes_on[:, None]
 
 
+def as_callback(callback: MaybeCallback) -> callbacks.BaseCallback:
+    """Turn whatever SB3's `learn` takes as its `callback` into one callback object."""
+    if isinstance(callback, list):
+        return callbacks.CallbackList(callback)
+    if isinstance(callback, callbacks.BaseCallback):
+        return callback
+    return callbacks.ConvertCallback(callback)
+
+
 def _add_follower(stock: Stock, model: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
         vars(model).pop(layers.TRAINED_UNDER, None)
         if rows := rows_of(model.env):
             training.note_wrappers(model)
-            if isinstance(callback, list):
-                callback = callbacks.CallbackList(callback)
-            elif not isinstance(callback, callbacks.BaseCallback):
-                callback = callbacks.ConvertCallback(callback)
-            callback = [_Follower(rows), callback]
+            callback = [_Follower(rows), as_callback(callback)]
         elif (buffer := getattr(model, "rollout_buffer", None)) in _rollouts:  # after `set_env`
             del _rollouts[buffer]
     return stock(model, callback, *args, **kwargs)

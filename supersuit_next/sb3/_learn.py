@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from stable_baselines3.common import logger
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from supersuit_next._core.arguments import choose, count
@@ -18,6 +18,7 @@ from supersuit_next._resume.state_dict import SavedStack
 from supersuit_next.sb3 import _checkpoint_file
 from supersuit_next.sb3._callback_state import CallbackState, saved_seed
 from supersuit_next.sb3._checkpoints import Training
+from supersuit_next.sb3._hook import as_callback
 from supersuit_next.sb3._opponents import Opponents
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
@@ -65,7 +66,7 @@ def learn(
     choose("on_mismatch", on_mismatch, ("raise", "truncate"))
     path = read_path("checkpoint", checkpoint)
     with ExitStack() as until_loaded:
-        job = _Job(model, path, total, every, _as_callback(callback))
+        job = _Job(model, path, total, every, as_callback(callback))
         remove_drafts(path)
         if path.exists():
             job.prepare_to_resume(until_loaded, on_mismatch)
@@ -193,12 +194,6 @@ class _Job(CallbackList):
 def _logs_to_a_run(model: BaseAlgorithm) -> bool:
     """Whether SB3 chooses the model's folder for TensorBoard, such as `PPO_1`."""
     return model.tensorboard_log is not None and not vars(model)["_custom_logger"]
-
-
-def _as_callback(callback: MaybeCallback) -> BaseCallback:
-    if isinstance(callback, list):
-        return CallbackList(callback)
-    return callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)
 
 
 def _whole(number: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
@@ -301,10 +301,6 @@ class Mpe2Games(Games):
             self.rngs[copy] = game.rngs[0] = default_rng(seed)
             game._scatter()
         return self.rngs[copy]
-
-    def _select(self, copies: Ints) -> Self:
-        """Return a batch of just these games, so that no other code deals in subsets."""
-        return self if len(copies) == self.num_copies else self.extract(copies)
 
     def _action_width(self, agent: Any, dim_c: int) -> int:
         """Return how many numbers make up `agent`'s action, once its space is seen to fit."""

@@ -1,7 +1,7 @@
 """The rules of pursuit, for many copies at once."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -149,10 +149,6 @@ class PursuitRules(Games):
         """The whole map of each of `copies`."""
         inside = slice(self._margin, -self._margin)
         return self.grid.reshape(self.num_copies, *self._shape, -1)[copies, inside, inside]
-
-    def _select(self, copies: Ints) -> Self:
-        """A batch of just these games, so that the methods below need not deal in subsets."""
-        return self if len(copies) == self.num_copies else self.extract(copies)
 
     def _step_all(self, actions: Ints) -> BatchedResult:
         """Play each pursuer's turn, remove the evaders that are caught, and move the rest."""
