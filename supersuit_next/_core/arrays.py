@@ -7,6 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+TRUE, FALSE = np.array(True), np.array(False)  # NumPy writes these more quickly than Python's
+
+
+def any_set(flags: NDArray[np.bool_]) -> bool:
+    """`flags.any()`, at a fraction of its fixed cost."""
+    return flags.tobytes() != bytes(flags.size)
+
+
+def all_set(flags: NDArray[np.bool_]) -> bool:
+    """`flags.all()`, likewise."""
+    return 0 not in flags.tobytes()
+
 
 def as_numbers(value: Any) -> NDArray[Any] | None:
     """`value` (an array, nested list or CPU tensor) as an array of real numbers, else None."""
@@ -54,7 +66,7 @@ def cast(
 
 def first_row(flags: NDArray[np.bool_], among: NDArray[np.bool_] | None = None) -> int | None:
     """The first row of `flags` that has any element set, counting only the rows in `among`."""
-    if not np.count_nonzero(flags):
+    if not any_set(flags):
         return None
     rows = flags.reshape(len(flags), -1).any(axis=1)
     found = np.flatnonzero(rows if among is None else rows & among)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,15 +57,16 @@ class SpaceTree:
 
     def nest(self, parts: Iterable[Any]) -> Any:
         """Put one part per leaf into the space's dicts and tuples."""
+        if self._keys:
+            return dict(zip(self._keys, parts, strict=False))
         return _nest(self.space, iter(parts))
 
     def batch(self, arrays: Sequence[NDArray[Any]]) -> Any:
         """An array per leaf as Gymnasium batches the space. Fixed-size leaves are not copied."""
-        if not self.nested and not arrays[0].dtype.hasobject:
-            return arrays[0]
-        return self.nest(
-            tuple(map(snapshot, array)) if array.dtype.hasobject else array for array in arrays
-        )
+        parts: Sequence[Any] = arrays
+        if self._has_objects:
+            parts = [tuple(map(snapshot, x)) if x.dtype.hasobject else x for x in arrays]
+        return self.nest(parts) if self.nested else parts[0]
 
     def row(self, arrays: Sequence[NDArray[Any]], index: int) -> Any:
         """A copy of one row, as a value of the space."""
@@ -85,6 +87,17 @@ class SpaceTree:
     def padding(self) -> Any:
         """A fresh copy of what a row holds while its agent is not in the game."""
         return self.nest(snapshot(leaf.padding) for leaf in self.leaves)
+
+    @cached_property
+    def _keys(self) -> list[Any]:
+        """The keys of a Dict that holds only leaves. For any other space, it is empty."""
+        is_dict = isinstance(self.space, spaces.Dict)
+        flat = is_dict and sum(keys is not None for *_, keys in walk(self.space)) == 1
+        return [leaf.path[0] for leaf in self.leaves] if flat else []
+
+    @cached_property
+    def _has_objects(self) -> bool:
+        return not all(leaf.fixed for leaf in self.leaves)
 
 
 def bounds(space: Space[Any]) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import FALSE, any_set
 from supersuit_next._core.batch import ALL, Batch, Facts, Flags, Index
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError, notify
@@ -49,13 +50,14 @@ class Batcher:
         self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:
         self.teams, self._buffers = layout.teams, buffers.teams
-        trees = [team.observation for team in layout.teams]
-        self._is_one_array = [not tree.nested and tree.leaves[0].fixed for tree in trees]
         self.final_state = buffers.final_state
         self._copies_results = settings.copy
         self._episodes = episodes if settings.reseed_episodes else None
         self._everyone = [np.ones_like(each.in_game) for each in buffers.teams]
         self._row_copies = [np.arange(layout.num_copies).repeat(len(x.agents)) for x in self.teams]
+        self._rows_by_copy = [
+            np.arange(len(each)).reshape(layout.num_copies, -1) for each in self._everyone
+        ]
         # For sticky flags: the rows whose agents have finished in the game under way.
         self._gone = [~each for each in self._everyone] if settings.done_signal == "sticky" else []
         # By team: the rows whose next action will be used, and those that were in the game under
@@ -87,13 +89,25 @@ class Batcher:
     ) -> list[Batch]:
         """The batches of some copies, or of all. Raise the first error of any of the steps."""
         replies, restarted = self._sum_up(steps)
+        return self.batches(replies, restarted, copies, masks, stepped=stepped)
+
+    def batches(
+        self,
+        replies: Sequence[Reply],
+        restarted: list[int],
+        copies: Sequence[int] | None,
+        masks: MaskSource,
+        *,
+        stepped: bool,
+    ) -> list[Batch]:
+        """The batches of the call that the attributes describe, with the infos of its replies."""
         batches, self.facts = [], []
         returned = ALL if copies is None else np.array(copies, np.intp)
         same_step = self.mode is _SAME_STEP
         must_copy = self._copies_results or self.resets_partly or self.mode is _DISABLED
         for index, arrays in enumerate(self._buffers):
-            team = self.teams[index]
-            rows = ALL if copies is None else team.row_numbers(copies)
+            team, rows_by_copy = self.teams[index], self._rows_by_copy[index]
+            rows = ALL if copies is None else rows_by_copy.take(returned, 0).ravel()
             take: Any = _COPY if copies is None else itemgetter(rows)  # either gives a new array
             acts_next = take(arrays.acts_next)
             acted = played = take(self._acting[index]) if stepped else acts_next & False
@@ -104,7 +118,7 @@ class Batcher:
             if stepped:
                 self._acted[index][rows] = played
             if self.began:
-                self._acted[index].reshape(-1, len(team.agents))[self.began] = False
+                self._acted[index][rows_by_copy.take(self.began, 0)] = FALSE
             if self._gone:
                 self._stick_flags(index, rows, stepped)
             infos = self._infos(index, rows, replies, acts_next, restarted, stepped)
@@ -113,7 +127,7 @@ class Batcher:
             if must_copy or copies is not None:
                 leaves, rewards = [*map(take, leaves)], take(rewards)
                 terminated, truncated = take(terminated), take(truncated)
-            seen = leaves[0] if self._is_one_array[index] else team.observation.batch(leaves)
+            seen = team.observation.batch(leaves)
             facts = Facts(
                 self.calls,
                 team.name,
@@ -180,10 +194,10 @@ class Batcher:
                     self._warned.add(message)
                     notify(message)
         if self.ended:  # now, because a later step may be writing the rows when the caller asks
-            for team, arrays in zip(self.teams, self._buffers, strict=True):
-                if np.count_nonzero(arrays.truncated):
+            for arrays in self._buffers:
+                if any_set(arrays.truncated):
                     by_row = (arrays.finished & arrays.truncated) > arrays.terminated
-                    by_copy = by_row.reshape(-1, len(team.agents))[self.ended].sum(axis=1)
+                    by_copy = by_row.reshape(len(self._all_copies), -1)[self.ended].sum(axis=1)
                     self.truncated += compress(self.ended, by_copy.tolist())
         return replies, restarted
 
@@ -202,7 +216,7 @@ class Batcher:
         self,
         index: int,
         rows: Index,
-        replies: list[Reply],
+        replies: Sequence[Reply],
         acts_next: Flags,
         restarted: list[int],
         stepped: bool,
@@ -217,17 +231,18 @@ class Batcher:
             if index in reply.final_infos:
                 (finals if same_step else tables).append(reply.final_infos[index])
         infos = self._batch(index, tables, rows) if tables else InfoBatch()
-        infos["agent_mask"], infos["_agent_mask"] = acts_next, self._everyone[index][rows].copy()
+        everyone = self._everyone[index] if rows is ALL else self._everyone[index][rows]
+        infos["agent_mask"], infos["_agent_mask"] = acts_next, everyone.copy()
         if lives := self._buffers[index].lives:
             infos["alive"] = lives.in_game[rows] & self._buffers[index].in_game[rows]
-            infos["_alive"] = self._everyone[index][rows].copy()
+            infos["_alive"] = everyone.copy()
         if restarted:
             marks = self._by_row(index, restarted)[rows]
             infos["restarted"], infos["_restarted"] = marks, marks.copy()
         if self._episodes:
             column = self._episodes.seed_column()
             infos["episode_seed"], infos["_episode_seed"] = self._seed_rows(column, index, rows)
-        if stepped and same_step and np.count_nonzero(self._buffers[index].finished[rows]):
+        if stepped and same_step and any_set(self._buffers[index].finished[rows]):
             self._add_finals(index, infos, finals, rows)
         return infos
 
@@ -275,58 +290,3 @@ class Batcher:
         marks = np.zeros_like(self._everyone[index])
         marks[self.teams[index].row_numbers(copies)] = True
         return marks
-
-
-class MoveLog(Batcher):
-    """The batcher of turn-based games. It remembers what the last call did, and makes no batch.
-
-    The engine has a row per player, and the caller sees a row per copy, which `CopyRows` makes.
-
-    Attributes:
-        to_move: For each copy: the place of the player to move, or -1.
-        mover_rows: For each copy: that player's row, or its first row if there is none.
-        replies: Those of the last call.
-        restarted: The copies that were rebuilt in it.
-        returned: The copies that it returned, or None for all.
-    """
-
-    def __init__(
-        self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
-    ) -> None:
-        super().__init__(layout, buffers, settings, episodes)
-        self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
-        rows = np.arange(len(self._acting[0]))
-        self._rows_by_copy = rows.reshape(layout.num_copies, -1)
-        self.mover_rows = self._rows_by_copy[:, 0].copy()
-        self._copy_of_row, self._place_of_row = divmod(rows, len(layout.agents))
-        self.replies: list[Reply] = []
-        self.restarted: list[int] = []
-        self.returned: Sequence[int] | None = None
-
-    def collect(
-        self,
-        steps: Sequence[PendingStep],
-        copies: Sequence[int] | None,
-        masks: MaskSource,
-        *,
-        stepped: bool,
-    ) -> list[Batch]:
-        """Take in the steps of some copies, or of all. Raise the first error of any."""
-        self.replies, self.restarted = self._sum_up(steps)
-        self.returned = copies
-        acts, (acting,), (acted,) = self._buffers[0].acts_next, self._acting, self._acted
-        rows: Index = ALL
-        if copies is not None:
-            rows = self._rows_by_copy.take(copies, 0).ravel()
-        # A player waits between its turns, so here `_acted` is whether it has moved in this game.
-        if stepped:
-            acted[rows] |= acting[rows]
-        acting[rows] = acts[rows]
-        if self.began:
-            acted[self._rows_by_copy.take(self.began, 0)] = False
-        movers = acting.nonzero()[0]  # at most one player of a copy acts next
-        self.to_move.fill(-1)
-        self.mover_rows[:] = self._rows_by_copy[:, 0]
-        playing = self._copy_of_row[movers]
-        self.to_move[playing], self.mover_rows[playing] = self._place_of_row[movers], movers
-        return []

@@ -32,7 +32,7 @@ from supersuit_next._core.writers import pad
 from supersuit_next._engine import phases
 from supersuit_next._engine.episodes import inherited_options
 from supersuit_next._engine.masks import TeamMasks, too_late
-from supersuit_next._engine.phases import READY, UNRESET, UNSETTLED, Phase
+from supersuit_next._engine.phases import CLOSED, FORKED, READY, UNRESET, UNSETTLED
 from supersuit_next._engine.recovery import Done, GameRecord, Supervisor
 from supersuit_next._engine.step_loop import StepLoop
 from supersuit_next._envs.factories import Factory
@@ -103,7 +103,7 @@ class Engine(StepLoop):
     @property
     def buffers(self) -> Buffers:
         """The rows. They are given up at `close`."""
-        if self.phase is Phase.CLOSED:
+        if self.phase is CLOSED:
             self.require("read its rows", phases.OPEN)
         return self._buffers
 
@@ -235,7 +235,7 @@ class Engine(StepLoop):
 
     def close(self, timeout: float | None, *, terminate: bool = False) -> None:
         """Close every copy once, and free everything. A second call ends an interrupted one."""
-        phase, self.phase = self.phase, Phase.CLOSED
+        phase, self.phase = self.phase, CLOSED
         self._writers, self._checker = [], None
         self.batcher.release()
         vars(self).pop("_buffers", None)
@@ -318,7 +318,7 @@ def _disown_all() -> None:
     """In a forked child: leave the workers, and the memory shared with them, to the parent."""
     for engine in _with_workers:
         if engine.phase in phases.OPEN:
-            engine.phase = Phase.FORKED
+            engine.phase = FORKED
     _with_workers.clear()
 
 

@@ -27,9 +27,10 @@ from supersuit_next._core.layout import (
 from supersuit_next._core.options import Settings
 from supersuit_next._engine import phases
 from supersuit_next._engine.actions import ActionWriter
-from supersuit_next._engine.batches import Batcher, MoveLog
+from supersuit_next._engine.batches import Batcher
 from supersuit_next._engine.check import Checker
 from supersuit_next._engine.episodes import Episodes
+from supersuit_next._engine.move_log import MoveLog
 from supersuit_next._engine.phases import READY, SENDING, STEPPING, UNRESET, UNSETTLED, Phase
 from supersuit_next._engine.recovery import Supervisor
 from supersuit_next._engine.scheduler import PendingStep

@@ -6,6 +6,7 @@ from typing import Any, Literal, NoReturn, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import TRUE, any_set
 from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Flags
 from supersuit_next._core.errors import VecEnvTypeError
 from supersuit_next._core.layout import TeamRule
@@ -137,13 +138,13 @@ class _MoveStepper:
         rows.clear(chosen)
         if len(ended):
             rows.finish(ended, movers[ended])
-            rows.arrays.terminated[ended] = True
-            if np.count_nonzero(players.truncated):
+            rows.arrays.terminated[ended] = TRUE
+            if any_set(players.truncated):
                 rows.arrays.terminated[rows.log.truncated] = False
                 rows.arrays.truncated[ended] = players.truncated.reshape(shape)[ended].any(axis=1)
         rows.follow(ended, rows.log.to_move)
         batch = rows.batch(copies, stepped=True)
-        return [batch._replace(rewards=players.rewards.reshape(shape)[chosen].copy())]
+        return [Batch(batch.observations, players.rewards.reshape(shape)[chosen].copy(), *batch[2:])]
 
     def save(self) -> State:
         return self._rows.save(self._engine.save())

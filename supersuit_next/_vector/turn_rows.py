@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import whole_rows
+from supersuit_next._core.arrays import TRUE, all_set, any_set, whole_rows
 from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError
@@ -18,10 +18,10 @@ from supersuit_next._core.info_table import InfoTable
 from supersuit_next._core.spaces import observed_mask
 from supersuit_next._core.states import State, require_like
 from supersuit_next._core.writers import pad
-from supersuit_next._engine.batches import Batcher, MoveLog
+from supersuit_next._engine.batches import Batcher
 from supersuit_next._engine.engine import Engine
 from supersuit_next._engine.masks import too_late
-from supersuit_next._engine.scheduler import PendingStep
+from supersuit_next._engine.move_log import MoveLog
 from supersuit_next._policies.players import Move
 from supersuit_next._policies.runner import PolicyRunner
 from supersuit_next._shard.commands import Reply
@@ -30,6 +30,7 @@ Indices: TypeAlias = NDArray[np.intp]
 Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
 
 _SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
+_ZERO = np.array(0)  # NumPy is slow to convert an int
 
 
 class CopyRows:
@@ -59,7 +60,10 @@ class CopyRows:
         settings = replace(engine.settings, copy=True)
         self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
         self.everyone: Indices = np.arange(layout.num_copies)
-        self._items = [*map(whole_rows, self.arrays.observations)]
+        own = self.arrays
+        self._outcomes = own.rewards, own.terminated, own.truncated, own.finished, own.unobserved
+        self._items = [*map(whole_rows, own.observations)]
+        self._final_items = [*map(whole_rows, own.final_observations)]
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
         leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
@@ -73,7 +77,7 @@ class CopyRows:
         own, is_all = self.arrays, copies == range(len(self.everyone))
         chosen = self.everyone if is_all else np.array(copies, np.intp)
         masks = self.legal_moves(chosen)
-        if (final or self.log.mode is not _SAME_STEP) and np.count_nonzero(own.truncated):
+        if (final or self.log.mode is not _SAME_STEP) and any_set(own.truncated):
             for place in np.flatnonzero(own.cut_short(chosen)).tolist():
                 last = self._last_mask(copies[place], final)
                 masks[place] = last if last is not None and (final or last.any()) else True
@@ -86,13 +90,13 @@ class CopyRows:
         if self._mask_leaf is not None:
             observed = self._engine.buffers.teams[0].observations[self._mask_leaf].take(rows, 0)
             masks: NDArray[np.bool_] = observed.astype(np.bool_)
-            if not np.count_nonzero(masks != observed):  # else the plain way says what is wrong
+            if not any_set(masks != observed):  # else the plain way says what is wrong
                 if len(over := (self.log.to_move[copies] < 0).nonzero()[0]):
                     masks[over] = True
                 return masks
         masks = self._engine.action_masks(0, copies.tolist())
         masks = masks.take(np.arange(len(rows)) * self._width + rows % self._width, axis=0)
-        # A finished copy is read in its first player's row, which may have that player's last mask.
+        # A finished copy is read in some player's row, which may have that player's last mask.
         masks[(self.log.to_move[copies] < 0) & self._engine.buffers.teams[0].truncated[rows]] = True
         return masks
 
@@ -140,7 +144,10 @@ class CopyRows:
 
     def open(self) -> None:
         """Begin a result."""
-        self._step, self._reply = PendingStep(0, ()), Reply()
+        self._began: list[int] = []
+        self._ended: list[int] = []
+        self._cut_short: list[int] = []
+        self._restarted: list[int] = []
         self._infos: dict[int, dict[Any, Any]] = {}  # by copy
         self._last_infos: dict[int, dict[Any, Any]] = {}
         self._truncated: list[int] = []  # by all players' flags, and not only by the row's
@@ -152,21 +159,20 @@ class CopyRows:
 
     def clear(self, copies: Indices | slice = ALL) -> None:
         """Zero the rewards and flags of copies that have been stepped or reset."""
-        own = self.arrays
-        for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
+        for array in self._outcomes:
             array[copies] = 0
 
     def finish(self, copies: Indices, rows: Indices) -> None:
         """The players in these rows of the engine's have left. Keep what they saw last."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
-        name = "final_observations" if self.log.mode is _SAME_STEP else "observations"
-        for target, source in zip(getattr(own, name), getattr(theirs, name), strict=True):
-            target[copies] = source.take(rows, 0)
+        targets = self._final_items if self.log.mode is _SAME_STEP else self._items
+        for leaf, source in enumerate(theirs.observations):
+            targets[leaf][copies] = whole_rows(source.take(rows, 0))
         own.terminated[copies] = theirs.terminated[rows]
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
-        own.finished[copies] = True
-        if self._mask_leaf is None and np.count_nonzero(theirs.truncated):
+        own.finished[copies] = TRUE
+        if self._mask_leaf is None and any_set(theirs.truncated):
             for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
                 self._last_masks[copy] = row, None
                 if theirs.terminated[row]:  # only others ran out of time, so it has no last mask
@@ -185,12 +191,12 @@ class CopyRows:
             places: For each copy, the player whose infos its row shows.
         """
         log, listed = self.log, ended.tolist()
-        self._reply.ended += listed
-        self._reply.began += log.began
-        self._step.restarted += log.restarted
+        self._ended += listed
+        self._began += log.began
+        self._restarted += log.restarted
         if log.truncated or log.cut_short:
             self._truncated += set(log.truncated).intersection(listed)
-            self._step.cut_short += set(log.cut_short).intersection(listed)
+            self._cut_short += set(log.cut_short).intersection(listed)
         for leaf, own in enumerate(self.buffers.final_state):
             own[ended] = self._engine.buffers.final_state[leaf][ended]
         for reply in log.replies:
@@ -199,36 +205,36 @@ class CopyRows:
 
     def batch(self, copies: Sequence[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
-        own, theirs = self.arrays, self._engine.buffers.teams[0]
-        chosen = ALL if copies is None else np.array(copies, np.intp)
-        own.in_game[chosen] = own.acts_next[chosen] = playing = self.log.to_move[chosen] >= 0
-        # A copy with nobody to move keeps a last observation that it has just got, or is padding.
-        rows, padded = self.log.mover_rows[chosen], self.everyone[chosen][~playing]
-        kept = padded[:0]
-        if len(padded) and self.log.mode is not _SAME_STEP:
-            finished = own.finished[padded]
-            kept, padded = padded[finished], padded[~finished]
-        for leaf, target in enumerate(own.observations):
-            source, items = theirs.observations[leaf], self._items[leaf]
-            finals = items[kept]  # putting these back is quicker than leaving them out
-            if copies is None:
-                source.take(rows, 0, target, "clip")  # the default mode would copy them twice
-            else:
-                target[chosen] = source.take(rows, 0)
-            items[kept] = finals
-            if len(padded):
-                pad(self.team.observation.leaves[leaf], target, padded)
-        reply = self._reply
-        reply.began = sorted(dict.fromkeys(reply.began))  # unlike a set, it keeps them in order
-        if self._infos:
-            reply.infos[0] = _as_table(self._infos)
-        if last := {c: info for c, info in self._last_infos.items() if info and own.finished[c]}:
-            reply.final_infos[0] = _as_table(last)
-        self._step.replies.append(reply)
-        self.batcher.mode = self.log.mode
-        (batch,) = self.batcher.collect([self._step], copies, self.action_masks, stepped=stepped)
-        self.batcher.truncated = self._truncated
-        return batch
+        self._show_movers(self.everyone if copies is None else np.array(copies, np.intp))
+        replies = []
+        if self._infos or self._last_infos:
+            finished = self.arrays.finished
+            last = {copy: info for copy, info in self._last_infos.items() if finished[copy]}
+            replies.append(Reply(_as_tables(self._infos), _as_tables(last)))
+        batcher = self.batcher
+        batcher.calls += 1
+        batcher.mode, batcher.began = self.log.mode, sorted(dict.fromkeys(self._began))
+        batcher.ended, batcher.truncated = self._ended, self._truncated
+        batcher.cut_short, masks = self._cut_short, self.action_masks
+        return batcher.batches(replies, self._restarted, copies, masks, stepped=stepped)[0]
+
+    def _show_movers(self, copies: Indices) -> None:
+        """Write what the player to move sees in each of these copies.
+
+        A copy with nobody to move keeps a last observation that it has just got, or is padding.
+        """
+        own, log, is_all = self.arrays, self.log, copies is self.everyone
+        chosen = ALL if is_all else copies
+        own.in_game[chosen] = own.acts_next[chosen] = shown = log.to_move[chosen] >= _ZERO
+        playing = log.playing if is_all else copies[shown]
+        rows = log.mover_rows[playing]
+        for leaf, source in enumerate(self._engine.buffers.teams[0].observations):
+            self._items[leaf].put(playing, whole_rows(source.take(rows, 0)))
+        if log.mode is not _SAME_STEP:
+            shown |= own.finished[chosen]
+        if not all_set(shown):
+            for each, array in zip(self.team.observation.leaves, own.observations, strict=True):
+                pad(each, array, copies[~shown])
 
     def save(self, engine: State) -> State:
         """The engine's state, and beside it the last result."""
@@ -247,7 +253,7 @@ class CopyRows:
         self._last_masks = dict(state["last_masks"])
         self.open()
         self.follow(self.everyone[:0], self.log.to_move)
-        self._reply.began = []  # those of the saved step, which a load does not begin again
+        self._began = []  # those of the saved step, which a load does not begin again
         batch = self.batch(None, stepped=False)
         self.batcher.load(state["batcher"])
         return batch
@@ -263,7 +269,10 @@ class CopyRows:
                         self._infos.setdefault(copy, {})[key] = value
 
 
-def _as_table(by_copy: Mapping[int, dict[Any, Any]]) -> InfoTable:
-    table, copies = InfoTable(), sorted(by_copy)
+def _as_tables(by_copy: Mapping[int, dict[Any, Any]]) -> dict[int, InfoTable]:
+    """The infos as a reply holds them, which is by team."""
+    if not (copies := sorted(copy for copy, info in by_copy.items() if info)):
+        return {}
+    table = InfoTable()
     table.add(copies, [by_copy[copy] for copy in copies])
-    return table
+    return {0: table}
