@@ -40,6 +40,15 @@ def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
     return np.ndarray(len(array), _item(array.itemsize, array.shape[1:]), array)
 
 
+def put_rows(array: NDArray[Any], rows: NDArray[np.intp], values: NDArray[Any]) -> None:
+    """`array[rows] = values` for contiguous arrays of one dtype, but quicker.
+
+    `values` has as many entries as `rows` selects, or those of one row for them all.
+    """
+    items = whole_rows(array)
+    items.put(rows, values if items is array else np.frombuffer(values, items.dtype))
+
+
 @cache
 def _item(itemsize: int, shape: tuple[int, ...]) -> np.dtype[np.void]:
     return np.dtype((np.void, itemsize * math.prod(shape)))

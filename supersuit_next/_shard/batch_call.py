@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.arrays import any_set, as_numbers
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError, env_error
 from supersuit_next._core.layout import Agent, name_copies
 from supersuit_next._core.spaces import MASK_KEYS, SpaceTree
@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 # What an array must be: its shape after the axis of the copies, its dtype or None for any number,
 # and the keys that lead to it in a nested value.
 Expected = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
-BOOL, _ARRAY = np.dtype(bool), np.ndarray
+BOOL, _FLOAT32, _ARRAY = np.dtype(bool), np.dtype(np.float32), np.ndarray
 
 
 class Chosen(NamedTuple):
@@ -110,17 +110,16 @@ class BatchCall:
         array = value if type(value) is _ARRAY else as_numbers(value)
         by_copy, agents = array is not None and array.ndim == 1, self.chosen.num_agents
         flags = self.array(what, value, (() if by_copy else (agents,), BOOL, ()))
-        if what != "in_game" and not np.count_nonzero(flags):
+        if what != "in_game" and not any_set(flags):
             return None
         return flags[:, None].repeat(agents, axis=1) if by_copy else flags
 
     def float32(self, rewards: NDArray[Any]) -> NDArray[np.float32]:
         """The rewards as the buffers hold them."""
-        if rewards.dtype == np.float32:
+        if rewards.dtype is _FLOAT32:
             return rewards
         try:
-            with np.errstate(over="raise", under="ignore"):
-                return rewards.astype(np.float32)
+            return _as_float32(rewards)
         except FloatingPointError:
             raise self.refusal("rewards that a float32 holds", rewards) from None
 
@@ -194,6 +193,11 @@ class BatchCall:
 
     def _name(self) -> str:
         return f"{self.method}() of the BatchedEnv that holds {name_copies(self.chosen.copies)}"
+
+
+@np.errstate(over="raise", under="ignore")  # which costs less than a `with` would
+def _as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:
+    return numbers.astype(_FLOAT32)
 
 
 def _entry_name(what: str, path: tuple[Any, ...]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import cast
+from supersuit_next._core.arrays import all_set, cast
 from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.spaces import is_maskable, mask_width
@@ -105,7 +105,7 @@ class BatchRows(BatchStepper):
     def _in_game(self, chosen: Chosen) -> Flags | None:
         """Who is in these copies' games, or None if everyone is."""
         for team in self._teams:
-            if np.count_nonzero(own := team.in_game[chosen.where]) < own.size:
+            if not all_set(team.in_game[chosen.where]):
                 break
         else:
             return None

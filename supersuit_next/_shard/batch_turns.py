@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import cast, whole_rows
+from supersuit_next._core.arrays import FALSE, TRUE, all_set, any_set, cast, whole_rows
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.layout import Layout, name_copies
@@ -64,8 +64,8 @@ class BatchTurns(BatchStepper):
     def reset(self, copies: Sequence[int], args: Sequence[ResetArgs], reply: Reply) -> None:
         call, playing = self._begin_games(copies, args)
         rows, arrays = self._rows_of(call.chosen), self._arrays
-        arrays.in_game[rows] = True if playing is None else playing
-        arrays.acts_next[rows] = False
+        arrays.in_game[rows] = TRUE if playing is None else playing
+        arrays.acts_next[rows] = FALSE
         self._pad(rows)
         self._write_turns(call, rows, reply)
         self._write_state(call.chosen)
@@ -76,11 +76,11 @@ class BatchTurns(BatchStepper):
         movers = rows.compress(arrays.acts_next[rows].ravel())
         call = BatchCall(self.env, "step", chosen, self._read_actions(movers))
         rewards = call.array("rewards", call.result.rewards, ((self._width,), None, ()))
-        arrays.acts_next[movers] = False
+        arrays.acts_next[movers] = FALSE
 
         present = arrays.in_game[rows]
         finished = self._write_flags(call, rows, present)
-        if np.count_nonzero(present) < present.size:
+        if not all_set(present):
             rewards = self._credited(copies, rewards, present)
         arrays.rewards[rows] = call.float32(rewards)
         shown, over = self._write_turns(call, rows, reply)
@@ -162,7 +162,7 @@ class BatchTurns(BatchStepper):
             playing = playing if flagged is None else playing > flagged
         finished = present > playing
         left = rows[finished]
-        arrays.in_game[left], arrays.finished[left], arrays.terminated[left] = False, True, True
+        arrays.in_game[left], arrays.finished[left], arrays.terminated[left] = FALSE, TRUE, TRUE
         if truncated is not None:
             arrays.truncated[left] = truncated[finished]
             only_truncated = truncated if terminated is None else truncated > terminated
@@ -182,13 +182,13 @@ class BatchTurns(BatchStepper):
         arrays, to_move = self._arrays, call.to_move()
         shown = written = rows[:, 0] + to_move
         is_player = to_move.view(np.uintp) < self._num_players  # a negative one becomes large
-        if np.count_nonzero(is_player) == len(rows):
+        if all_set(is_player):
             acts = arrays.in_game[written]
         else:
             shown, written = np.where(is_player, shown, -1), np.where(is_player, shown, rows[:, 0])
             acts = arrays.in_game[written] & is_player
         over = (~acts).nonzero()[0]
-        if len(over) and np.count_nonzero(arrays.in_game[rows.take(over, 0)]):
+        if len(over) and any_set(arrays.in_game[rows.take(over, 0)]):
             raise call.refusal("to_move as the index of a player who is in the game", to_move)
         arrays.acts_next[written] = acts
         self._write_observations(call, call.result.observations, written)
@@ -210,7 +210,7 @@ class BatchTurns(BatchStepper):
             if self._templates:
                 placement.write(array, (rows,), values)
             else:
-                items.put(rows, np.ndarray(rows.size, items.dtype, np.ascontiguousarray(values)))
+                items.put(rows, np.frombuffer(np.ascontiguousarray(values), items.dtype))
         if type(seen) is dict and len(seen) == self._flat_keys:
             return  # it has just the keys that were read
         try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError, VecEnvValueError
@@ -23,11 +24,12 @@ class MaskReader:
 
     def __init__(self, simulator: Simulator, layout: Layout, buffers: Buffers) -> None:
         self._simulator, self._layout, self._buffers = simulator, layout, buffers
+        self._truncated_flags = [team.truncated for team in buffers.teams]
         self.showing_last: set[int] = set()
 
     def any_truncated(self) -> bool:
         """Whether a row of any copy is flagged as truncated. It is quicker than finding which."""
-        return any(np.count_nonzero(team.truncated) for team in self._buffers.teams)
+        return any(map(any_set, self._truncated_flags))
 
     def forget_last(self, copies: Sequence[int]) -> None:
         """These copies' rows are about to be written anew."""

@@ -144,7 +144,8 @@ class _MoveStepper:
                 rows.arrays.truncated[ended] = players.truncated.reshape(shape)[ended].any(axis=1)
         rows.follow(ended, rows.log.to_move)
         batch = rows.batch(copies, stepped=True)
-        return [Batch(batch.observations, players.rewards.reshape(shape)[chosen].copy(), *batch[2:])]
+        rewards = players.rewards.reshape(shape)[chosen].copy()
+        return [Batch(batch.observations, rewards, *batch[2:])]
 
     def save(self) -> State:
         return self._rows.save(self._engine.save())

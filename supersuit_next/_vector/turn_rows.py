@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from supersuit_next._core.arrays import TRUE, all_set, any_set, whole_rows
+from supersuit_next._core.arrays import FALSE, TRUE, all_set, any_set, put_rows
 from supersuit_next._core.batch import ALL, Batch, Flags
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvError
@@ -62,8 +62,6 @@ class CopyRows:
         self.everyone: Indices = np.arange(layout.num_copies)
         own = self.arrays
         self._outcomes = own.rewards, own.terminated, own.truncated, own.finished, own.unobserved
-        self._items = [*map(whole_rows, own.observations)]
-        self._final_items = [*map(whole_rows, own.final_observations)]
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
         leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
@@ -160,14 +158,14 @@ class CopyRows:
     def clear(self, copies: Indices | slice = ALL) -> None:
         """Zero the rewards and flags of copies that have been stepped or reset."""
         for array in self._outcomes:
-            array[copies] = 0
+            array[copies] = FALSE
 
     def finish(self, copies: Indices, rows: Indices) -> None:
         """The players in these rows of the engine's have left. Keep what they saw last."""
         own, theirs = self.arrays, self._engine.buffers.teams[0]
-        targets = self._final_items if self.log.mode is _SAME_STEP else self._items
-        for leaf, source in enumerate(theirs.observations):
-            targets[leaf][copies] = whole_rows(source.take(rows, 0))
+        name = "final_observations" if self.log.mode is _SAME_STEP else "observations"
+        for leaf, source in enumerate(getattr(theirs, name)):
+            put_rows(getattr(own, name)[leaf], copies, source.take(rows, 0))
         own.terminated[copies] = theirs.terminated[rows]
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
@@ -229,7 +227,7 @@ class CopyRows:
         playing = log.playing if is_all else copies[shown]
         rows = log.mover_rows[playing]
         for leaf, source in enumerate(self._engine.buffers.teams[0].observations):
-            self._items[leaf].put(playing, whole_rows(source.take(rows, 0)))
+            put_rows(own.observations[leaf], playing, source.take(rows, 0))
         if log.mode is not _SAME_STEP:
             shown |= own.finished[chosen]
         if not all_set(shown):

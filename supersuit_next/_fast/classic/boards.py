@@ -15,7 +15,7 @@ from pettingzoo.utils.agent_selector import AgentSelector
 from pettingzoo.utils.env_logger import EnvLogger
 from pettingzoo.utils.wrappers import TerminateIllegalWrapper
 
-from supersuit_next._core.arrays import whole_rows
+from supersuit_next._core.arrays import any_set, put_rows
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Games
 
@@ -72,6 +72,7 @@ class Boards(Games):
         self.landing = np.zeros((num_copies, self.MOVES), np.intp)
         self.to_move = np.zeros(num_copies, np.intp)
         self.moves_left = np.zeros(num_copies, np.intp)
+        self._no_cells, self._none_in_line = self.cells[0].copy(), self.in_line[0].copy()
 
     @abstractmethod
     def cells_of(self, raw: Any) -> Any:
@@ -115,18 +116,18 @@ class Boards(Games):
     def reset(
         self, copies: NDArray[np.intp], seeds: Sequence[Any], options: Sequence[Any]
     ) -> BatchedResult:
-        self.cells[copies] = self.in_line[copies] = self.to_move[copies] = 0
-        self.landing[copies], self.moves_left[copies] = self._last_cells, self._size
-        seen = {
-            "observation": np.zeros((len(copies), *self.SHAPE, 2), np.int8),
-            "action_mask": np.ones((len(copies), self.MOVES), np.int8),
-        }
+        put_rows(self.cells, copies, self._no_cells)
+        put_rows(self.in_line, copies, self._none_in_line)
+        put_rows(self.landing, copies, self._last_cells)
+        self.to_move[copies], self.moves_left[copies] = _ZERO, self._num_cells
+        planes = np.zeros((len(copies), *self.SHAPE, 2), np.int8)
+        seen = {"observation": planes, "action_mask": self._masks(copies)}
         return BatchedResult(seen, to_move=self.to_move[copies])
 
     def step(self, copies: NDArray[np.intp], actions: NDArray[np.int64]) -> BatchedResult:
         movers, moves = self.to_move[copies], copies * self._num_moves + actions
         rewards, cells = np.zeros((len(copies), 2), np.float32), self.landing.take(moves)
-        if np.count_nonzero(forfeited := cells < _ZERO):
+        if any_set(forfeited := cells < _ZERO):
             # `TerminateIllegalWrapper` ends the game, and leaves the board and the turn alone.
             EnvLogger.warn_on_illegal_move()
             rewards[forfeited, movers[forfeited]] = ILLEGAL_REWARD
@@ -135,7 +136,7 @@ class Boards(Games):
             won = legal[self._play(copies[legal], movers[legal], moves[legal], cells[legal])]
         else:
             won, forfeited = self._play(copies, movers, moves, cells), None
-        rewards[won] = _FOR_A_WIN.take(movers[won], 0)
+        put_rows(rewards, won, _FOR_A_WIN.take(movers[won], 0))
         to_move, ended = self.to_move[copies], np.logical_not(self.moves_left[copies])
         planes = self.cells.reshape(-1, *self.SHAPE, 1).take(copies + copies + to_move, 0)
         seen = {"observation": planes.view(np.int8), "action_mask": self._masks(copies)}
@@ -155,12 +156,12 @@ class Boards(Games):
         flat[own * self._num_cells + cells] = _OWN
         flat[(own ^ _ONE) * self._num_cells + cells] = _OPPONENTS
         counts = in_line.take(own, 0) + self._lines_through.take(cells, 0)
-        whole_rows(in_line).put(own, whole_rows(counts))
+        put_rows(in_line, own, counts)
         won: Indices = (counts == self._full_line).ravel().nonzero()[0] // self._num_lines
         self.landing.ravel()[moves] = cells - self._num_moves
         self.to_move[copies] = movers ^ _ONE
         self.moves_left[copies] -= _ONE
-        self.moves_left[copies[won]] = 0
+        self.moves_left[copies[won]] = _ZERO
         return won
 
     def _masks(self, copies: Indices) -> NDArray[np.int8]:
