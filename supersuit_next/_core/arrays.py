@@ -12,7 +12,7 @@ TRUE, FALSE = np.array(True), np.array(False)  # NumPy writes these more quickly
 
 def any_set(flags: NDArray[np.bool_]) -> bool:
     """`flags.any()`, at a fraction of its fixed cost."""
-    return flags.tobytes() != bytes(flags.size)
+    return flags.tobytes() != bytes(flags.nbytes)
 
 
 def all_set(flags: NDArray[np.bool_]) -> bool:
@@ -41,12 +41,12 @@ def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def put_rows(array: NDArray[Any], rows: NDArray[np.intp], values: NDArray[Any]) -> None:
-    """`array[rows] = values` for contiguous arrays of one dtype, but quicker.
+    """`array[rows] = values`, but quicker. Both arrays must be contiguous, and of one dtype.
 
-    `values` has as many entries as `rows` selects, or those of one row for them all.
+    `values` has a row for each of `rows`, or one row for them all.
     """
     items = whole_rows(array)
-    items.put(rows, values if items is array else np.frombuffer(values, items.dtype))
+    items.put(rows, values if items is array else np.ndarray(len(values), items.dtype, values))
 
 
 @cache

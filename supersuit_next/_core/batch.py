@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.buffers import TeamBuffers
 from supersuit_next._core.infos import InfoBatch
 
@@ -163,7 +164,7 @@ class Batch(NamedTuple):
             lost &= ended
             repeated = finished & lost.repeat(facts.width)
             played = played > repeated
-        if np.count_nonzero(finished):
+        if any_set(finished):
             vanished = finished & facts.arrays.unobserved[facts.rows]
             if not facts.same_step:
                 observed = live | (finished > vanished)

@@ -16,6 +16,9 @@ from supersuit_next._core.copying import NUMPY_NUMBERS
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.info_table import BadInfo, Column, InfoTable
 
+ROW_KEYS = ("agent_mask", "restarted", "episode_seed")
+"""The keys that the library adds to a row's info, under any `finish` and in any autoreset mode."""
+
 _NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}
 _PYTHON_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))
 

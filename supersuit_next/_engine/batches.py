@@ -15,7 +15,7 @@ from supersuit_next._core.batch import ALL, Batch, Facts, Flags, Index
 from supersuit_next._core.buffers import Buffers
 from supersuit_next._core.errors import VecEnvValueError, notify
 from supersuit_next._core.info_table import InfoTable, merge
-from supersuit_next._core.infos import InfoBatch, batch_table
+from supersuit_next._core.infos import ROW_KEYS, InfoBatch, batch_table
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.options import Settings
 from supersuit_next._core.states import State
@@ -23,7 +23,7 @@ from supersuit_next._engine.episodes import Episodes, SeedColumn
 from supersuit_next._engine.scheduler import PendingStep
 from supersuit_next._shard.commands import Reply
 
-_OURS = ("agent_mask", "final_obs", "final_info", "restarted", "episode_seed")
+_OURS = (*ROW_KEYS, "final_obs", "final_info")
 _SAME_STEP, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.DISABLED  # enums are slow to read
 _COPY = np.ndarray.copy
 
@@ -91,6 +91,13 @@ class Batcher:
         replies, restarted = self._sum_up(steps)
         return self.batches(replies, restarted, copies, masks, stepped=stepped)
 
+    def note_call(
+        self, began: list[int], ended: list[int], truncated: list[int], cut_short: list[int]
+    ) -> None:
+        """Count another call, and set the attributes that say what it did."""
+        self.calls += 1
+        self.began, self.ended, self.truncated, self.cut_short = began, ended, truncated, cut_short
+
     def batches(
         self,
         replies: Sequence[Reply],
@@ -100,14 +107,14 @@ class Batcher:
         *,
         stepped: bool,
     ) -> list[Batch]:
-        """The batches of the call that the attributes describe, with the infos of its replies."""
+        """The batches of the call that was last noted. Their infos come from `replies`."""
         batches, self.facts = [], []
         returned = ALL if copies is None else np.array(copies, np.intp)
         same_step = self.mode is _SAME_STEP
         must_copy = self._copies_results or self.resets_partly or self.mode is _DISABLED
         for index, arrays in enumerate(self._buffers):
             team, rows_by_copy = self.teams[index], self._rows_by_copy[index]
-            rows = ALL if copies is None else rows_by_copy.take(returned, 0).ravel()
+            rows = ALL if copies is None else rows_by_copy.take(copies, 0).ravel()
             take: Any = _COPY if copies is None else itemgetter(rows)  # either gives a new array
             acts_next = take(arrays.acts_next)
             acted = played = take(self._acting[index]) if stepped else acts_next & False
@@ -178,8 +185,7 @@ class Batcher:
         """Note what the steps did. Return their replies, and the copies that were restarted."""
         replies: list[Reply] = []
         restarted: list[int] = []
-        self.began, self.ended, self.truncated, self.cut_short = [], [], [], []
-        self.calls += 1
+        self.note_call([], [], [], [])
         for step in steps:
             if step.errors:
                 raise step.errors[min(step.errors)]

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.batch import WHOLE_STEP, Batch, Facts, Flags
-from supersuit_next._core.infos import unbatch_infos
+from supersuit_next._core.infos import ROW_KEYS, unbatch_infos
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._vector.protocol import Rows, Seed, Stepper
 
 # The last info of each agent that has left its game, by copy and index into `Scores.agents`.
 Exits: TypeAlias = Mapping[tuple[int, int], dict[str, Any]]
-
-_LIBRARY_INFO_KEYS = ("agent_mask", "restarted", "episode_seed")
 
 
 class Scores:
@@ -63,7 +61,7 @@ class Scores:
     def finish(self, exits: Exits) -> None:
         """Record the last infos of the agents that have left their games."""
         for (copy, place), info in exits.items():
-            own = {key: value for key, value in info.items() if key not in _LIBRARY_INFO_KEYS}
+            own = {key: value for key, value in info.items() if key not in ROW_KEYS}
             game = self._game[copy]
             self.final_infos[game][self.agents[place]] = own
             self.last_steps[game, place] = self.lengths[game]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import choose
+from supersuit_next._core.arrays import all_set, any_set
 from supersuit_next._core.errors import NO_COPY_STEPPED
 from supersuit_next._core.layout import Team
 from supersuit_next._core.seeds import mix_arrays
@@ -118,11 +119,11 @@ class PolicyRunner:
         chosen = np.arange(self._seats.num_rows) if rows is None else rows
         acting = np.ones(len(chosen), np.bool_) if live is None else live
         copies = self._copy_of_row[chosen]
-        if np.count_nonzero(following := self._following[copies]) < len(copies):
+        if not all_set(following := self._following[copies]):
             self._join(np.unique(copies[~following]), from_the_start=False)
 
         waiting = None if in_game is None else in_game > acting
-        if waiting is not None and not np.count_nonzero(waiting):
+        if waiting is not None and not any_set(waiting):
             waiting = None
 
         def move_seeds(period: int = 1) -> NDArray[np.uint64]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import Flags, Index
 from supersuit_next._core.spaces import SpaceTree
 
@@ -69,7 +70,7 @@ class Stack(NamedTuple):
 
     def restart(self, stacks: Stacks, observations: Any, new: Flags, empty: Flags) -> None:
         """Begin the stacks of the `new` rows from their observations, and pad the `empty` rows."""
-        any_new, any_empty = np.count_nonzero(new), np.count_nonzero(empty)
+        any_new, any_empty = any_set(new), any_set(empty)
         for leaf, stack, before in zip(self.tree.leaves, stacks, self.before, strict=True):
             if any_new:
                 stack[new] = leaf.pick(observations)[new][:, None]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.buffers import Buffers, TeamBuffers
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
@@ -108,7 +109,7 @@ class BatchStepper(ABC):
         if self._layout.teams[0].drops_stray_rewards:
             return np.where(present, rewards, 0)
         rewards = np.where(present | (rewards == rewards), rewards, 0)  # NaN is no reward
-        if not self._layout.together and np.count_nonzero(stray := (rewards != 0) > present):
+        if not self._layout.together and any_set(stray := (rewards != 0) > present):
             place, column = np.argwhere(stray)[0]
             raise stray_reward(copies[place], self._layout.agents[column], rewards[place, column])
         return rewards

@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 # What an array must be: its shape after the axis of the copies, its dtype or None for any number,
 # and the keys that lead to it in a nested value.
 Expected = tuple[tuple[int, ...], np.dtype[Any] | None, tuple[Any, ...]]
-BOOL, _FLOAT32, _ARRAY = np.dtype(bool), np.dtype(np.float32), np.ndarray
+BOOL, _ARRAY = np.dtype(bool), np.ndarray
 
 
 class Chosen(NamedTuple):
@@ -116,10 +116,11 @@ class BatchCall:
 
     def float32(self, rewards: NDArray[Any]) -> NDArray[np.float32]:
         """The rewards as the buffers hold them."""
-        if rewards.dtype is _FLOAT32:
+        if rewards.dtype == np.float32:
             return rewards
         try:
-            return _as_float32(rewards)
+            with np.errstate(over="raise", under="ignore"):
+                return rewards.astype(np.float32)
         except FloatingPointError:
             raise self.refusal("rewards that a float32 holds", rewards) from None
 
@@ -193,11 +194,6 @@ class BatchCall:
 
     def _name(self) -> str:
         return f"{self.method}() of the BatchedEnv that holds {name_copies(self.chosen.copies)}"
-
-
-@np.errstate(over="raise", under="ignore")  # which costs less than a `with` would
-def _as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:
-    return numbers.astype(_FLOAT32)
 
 
 def _entry_name(what: str, path: tuple[Any, ...]) -> str:

@@ -210,7 +210,7 @@ class BatchTurns(BatchStepper):
             if self._templates:
                 placement.write(array, (rows,), values)
             else:
-                items.put(rows, np.frombuffer(np.ascontiguousarray(values), items.dtype))
+                items.put(rows, np.ndarray(rows.size, items.dtype, np.ascontiguousarray(values)))
         if type(seen) is dict and len(seen) == self._flat_keys:
             return  # it has just the keys that were read
         try:
@@ -228,7 +228,7 @@ class BatchTurns(BatchStepper):
         if hasattr(self.env, "last_observations"):
             places, whose, in_those = over, None, finished.take(over, 0)
             # Usually those who have left are all the players of the games that are over.
-            if not np.count_nonzero(finished) == np.count_nonzero(in_those) == in_those.size:
+            if np.count_nonzero(finished) > in_those.size or not all_set(in_those):
                 whose = finished[places := np.flatnonzero(finished.any(axis=1))]
             call = BatchCall(self.env, "last_observations", chosen.some(places))
             return self._write_observations(call, call.result, rows.take(places, 0), whose)

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from supersuit_next._core.arrays import all_set
 from supersuit_next._core.buffers import Buffers, RowSnapshot
 from supersuit_next._core.layout import Layout
 from supersuit_next._core.writers import pad
@@ -21,7 +20,7 @@ class Endings:
         for team, arrays in self._teams:
             rows = vacated = team.rows(copies)
             finished = arrays.finished[rows]
-            if np.count_nonzero(finished) < len(finished):
+            if not all_set(finished):
                 rows = team.row_numbers(copies)[finished]
                 # Under SuperSuit's names, an agent that is flagged as finished may play on.
                 vacated = rows[~arrays.in_game[rows]]

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief, count
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import ALL, WHOLE_STEP, Batch, Flags, Sides, Unplayed
 from supersuit_next._core.errors import (
     NO_COPY_STEPPED,
@@ -214,7 +215,7 @@ class _SeatStepper(ViewStepper):
         rows.clear(ALL if copies is None else chosen)
         self._play_to_learner(chosen, None)
         playing = chosen[self._moved[chosen]]
-        if np.count_nonzero(own.finished[playing]):  # the learner left, and has come back
+        if any_set(own.finished[playing]):  # the learner left, and has come back
             rows.clear(playing)
         own.rewards[playing], self._owed[playing] = self._owed[playing], 0
         batch = rows.batch(copies, stepped=True)

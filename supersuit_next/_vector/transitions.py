@@ -17,7 +17,7 @@ from supersuit_next._core.errors import (
     VecEnvTypeError,
     VecEnvValueError,
 )
-from supersuit_next._core.infos import InfoBatch, batch_infos, unbatch_infos
+from supersuit_next._core.infos import ROW_KEYS, InfoBatch, batch_infos, unbatch_infos
 from supersuit_next._core.layout import Agent
 from supersuit_next._core.options import ResetOptions
 from supersuit_next._core.spaces import SpaceTree, is_maskable
@@ -178,8 +178,7 @@ class Transitions:
         if not (finished.any() or began.any()):
             return step
         infos = unbatch_infos(step.infos, len(began))
-        ours = {"agent_mask", "restarted", "episode_seed"}
-        ours |= {"alive"} if self.handle.settings.finish == "together" else set()
+        ours = (*ROW_KEYS, "alive") if self.handle.settings.finish == "together" else ROW_KEYS
         envs_keys = [key for key in last.facts.info_keys if key not in ours]
         for info in (infos[row] for row in np.flatnonzero(finished)):
             info["final_info"] = {key: info.pop(key) for key in envs_keys if key in info}

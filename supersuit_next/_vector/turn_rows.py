@@ -60,8 +60,6 @@ class CopyRows:
         settings = replace(engine.settings, copy=True)
         self.batcher = Batcher(layout, self.buffers, settings, engine.episodes)
         self.everyone: Indices = np.arange(layout.num_copies)
-        own = self.arrays
-        self._outcomes = own.rewards, own.terminated, own.truncated, own.finished, own.unobserved
         # A mask that is in the rows already need not come with each reply as well.
         tree, space = self.team.observation, self.team.action.space
         leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
@@ -157,7 +155,8 @@ class CopyRows:
 
     def clear(self, copies: Indices | slice = ALL) -> None:
         """Zero the rewards and flags of copies that have been stepped or reset."""
-        for array in self._outcomes:
+        own = self.arrays
+        for array in (own.rewards, own.terminated, own.truncated, own.finished, own.unobserved):
             array[copies] = FALSE
 
     def finish(self, copies: Indices, rows: Indices) -> None:
@@ -203,36 +202,34 @@ class CopyRows:
 
     def batch(self, copies: Sequence[int] | None, *, stepped: bool) -> Batch:
         """The result for some copies, or for all. Each row shows the player to move."""
-        self._show_movers(self.everyone if copies is None else np.array(copies, np.intp))
+        self._show_movers(ALL if copies is None else np.array(copies, np.intp))
         replies = []
         if self._infos or self._last_infos:
             finished = self.arrays.finished
             last = {copy: info for copy, info in self._last_infos.items() if finished[copy]}
             replies.append(Reply(_as_tables(self._infos), _as_tables(last)))
-        batcher = self.batcher
-        batcher.calls += 1
-        batcher.mode, batcher.began = self.log.mode, sorted(dict.fromkeys(self._began))
-        batcher.ended, batcher.truncated = self._ended, self._truncated
-        batcher.cut_short, masks = self._cut_short, self.action_masks
+        batcher, masks = self.batcher, self.action_masks
+        began = sorted(dict.fromkeys(self._began))  # unlike a set, it keeps them in order
+        batcher.mode = self.log.mode
+        batcher.note_call(began, self._ended, self._truncated, self._cut_short)
         return batcher.batches(replies, self._restarted, copies, masks, stepped=stepped)[0]
 
-    def _show_movers(self, copies: Indices) -> None:
-        """Write what the player to move sees in each of these copies.
+    def _show_movers(self, copies: Indices | slice) -> None:
+        """Write what the player to move sees, in some copies or in `ALL`.
 
         A copy with nobody to move keeps a last observation that it has just got, or is padding.
         """
-        own, log, is_all = self.arrays, self.log, copies is self.everyone
-        chosen = ALL if is_all else copies
-        own.in_game[chosen] = own.acts_next[chosen] = shown = log.to_move[chosen] >= _ZERO
-        playing = log.playing if is_all else copies[shown]
+        own, log = self.arrays, self.log
+        own.in_game[copies] = own.acts_next[copies] = shown = log.to_move[copies] >= _ZERO
+        playing = log.playing if isinstance(copies, slice) else copies[shown]
         rows = log.mover_rows[playing]
         for leaf, source in enumerate(self._engine.buffers.teams[0].observations):
             put_rows(own.observations[leaf], playing, source.take(rows, 0))
         if log.mode is not _SAME_STEP:
-            shown |= own.finished[chosen]
+            shown |= own.finished[copies]
         if not all_set(shown):
             for each, array in zip(self.team.observation.leaves, own.observations, strict=True):
-                pad(each, array, copies[~shown])
+                pad(each, array, self.everyone[copies][~shown])
 
     def save(self, engine: State) -> State:
         """The engine's state, and beside it the last result."""

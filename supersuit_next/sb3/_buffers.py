@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.common.buffers import NStepReplayBuffer
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import Flags
 from supersuit_next._core.errors import VecEnvStateError
 from supersuit_next.sb3._steps import Step
@@ -83,7 +84,7 @@ class Rollout:
             real[time] = step.chose & ~(is_open | is_lost)
             later = buffer.gamma * (next_value + buffer.gae_lambda * next_advantage)
             buffer.advantages[time] = np.where(real[time], paid + later - value, 0)
-            if np.count_nonzero(carried := step.chose & is_open):
+            if any_set(carried := step.chose & is_open):
                 open_cell[carried], open_paid[carried] = time, paid[carried]
             next_value = np.where(step.chose, value, next_value)
             next_advantage = np.where(step.chose, buffer.advantages[time], next_advantage)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
+from supersuit_next._core.arrays import all_set
 from supersuit_next._core.batch import Batch, Facts, Flags, Unplayed
 
 Stock: TypeAlias = Callable[..., Any]  # one of SB3's own functions, which the hook has wrapped
@@ -43,7 +44,7 @@ class Step(NamedTuple):
         """`dones` is bool, which the batch's flags from another library's wrapper need not be."""
         facts = batch.facts
         going_on = (facts.acted & facts.arrays.acts_next) > dones
-        if np.count_nonzero(going_on) == len(dones) and not (facts.ended or facts.began):
+        if all_set(going_on) and not (facts.ended or facts.began):
             return _uneventful(len(dones))  # most steps, for which a `Change` would cost too much
         change = batch._replace(terminated=dones, truncated=dones).step_change()
         return cls(
@@ -55,7 +56,7 @@ class Step(NamedTuple):
             began=change.began.repeat(facts.width),
             ended=(change.ended > change.lost).repeat(facts.width),
             unplayed=[game for game in change.unplayed if not game.lost],
-            is_plain=bool(np.count_nonzero(change.acted & change.live) == len(change.live)),
+            is_plain=all_set(change.acted & change.live),
         )
 
     @classmethod

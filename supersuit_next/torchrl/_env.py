@@ -11,7 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Composite, Unbounded  # type: ignore[import-untyped]
 from torchrl.envs import EnvBase  # type: ignore[import-untyped]
 
-from supersuit_next._core.arrays import as_numbers
+from supersuit_next._core.arrays import any_set, as_numbers
 from supersuit_next._core.batch import Batch, Flags
 from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.layout import TeamRule
@@ -182,7 +182,7 @@ class TorchRLEnv(EnvBase):  # type: ignore[misc]
         truncated |= done > terminated  # some were terminated, and time ran out for the others
         self._running = ~done
         for group, batch in zip(self._groups, batches, strict=True):
-            if group.has_masks and np.count_nonzero(batch.truncated):
+            if group.has_masks and any_set(batch.truncated):
                 # Raises if a last mask is missing, where the row's own would allow everything.
                 self.envs.action_masks(teams=group.name, final=True)
         return self._result(batches, outcomes, game)

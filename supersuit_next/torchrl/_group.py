@@ -13,7 +13,7 @@ from supersuit_next._core.arguments import brief
 from supersuit_next._core.arrays import as_numbers
 from supersuit_next._core.batch import Batch
 from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvValueError
-from supersuit_next._core.infos import InfoBatch
+from supersuit_next._core.infos import ROW_KEYS, InfoBatch
 from supersuit_next._core.layout import Team
 from supersuit_next._core.spaces import MASK_KEYS, is_maskable, mask_paths
 from supersuit_next.torchrl._tensors import (
@@ -29,7 +29,7 @@ from supersuit_next.torchrl._tensors import (
 )
 
 _ROOT_KEYS = (*FLAGS, "state", "next", "collector")
-_NOT_INFOS = ("agent_mask", "episode_seed", "restarted", *MASK_KEYS)
+_NOT_INFOS = (*ROW_KEYS, *MASK_KEYS)
 
 
 class Group:

@@ -8,6 +8,7 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 
 from supersuit_next._core.arguments import brief, count
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import Change, Flags, StepResult
 from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.infos import InfoBatch
@@ -94,7 +95,7 @@ class _Stacker(Saved):
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         observations, rewards, terminated, truncated, infos = result
         stacks = self._stage.shifted(self._stacks, change.rows, observations)
-        if np.count_nonzero(change.repeated):  # a step that was lost adds no frame
+        if any_set(change.repeated):  # a step that was lost adds no frame
             for kept, stack in zip(self._stacks, stacks, strict=True):
                 stack[change.repeated, :-1] = kept[change.rows][change.repeated, :-1]
         if "final_obs" in infos:
@@ -112,7 +113,7 @@ class _Stacker(Saved):
     def _restart(self, stacks: Stacks, observations: Any, change: Change, empty: Flags) -> Any:
         """Restart the rows of `stacks` that started, pad the `empty`, and keep a copy."""
         self._stage.restart(stacks, observations, change.started, empty | change.waits)
-        any_wait = np.count_nonzero(change.waits)
+        any_wait = any_set(change.waits)
         for kept, stack in zip(self._stacks, stacks, strict=True):
             if any_wait:  # such an agent keeps its frames, although its row shows none
                 stack = stack.copy()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import count
+from supersuit_next._core.arrays import any_set
 from supersuit_next._core.batch import Change, Flags, StepResult
 from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.infos import InfoBatch, spread
@@ -156,13 +157,13 @@ class _Recorder(Saved):
 
     def _after_step(self, result: StepResult, change: Change) -> StepResult:
         _, rewards, _, _, infos = result
-        earned, any_started = change.played, np.count_nonzero(change.started)
+        earned, any_started = change.played, any_set(change.started)
         if any_started:  # an agent that is born in mid-game may be paid on that step
             earned = earned | (change.started > change.began.repeat(self._width))
         self.episode_returns[change.rows] += np.where(earned, rewards, 0)
         self.episode_lengths[change.rows] += change.acted
         self._game_lengths[change.copies] += 1
-        if np.count_nonzero(change.finished):
+        if any_set(change.finished):
             dropped = np.arange(self._num_rows)[change.rows][change.repeated]
             self.episode_returns[dropped] = self.episode_lengths[dropped] = 0
             if (whole := change.finished > change.repeated).any():
@@ -171,9 +172,9 @@ class _Recorder(Saved):
             starting = np.arange(self._num_rows)[change.rows][change.started]
             self.episode_start_times[starting] = time.perf_counter()
         # A view of one team can see a game end, or begin, with none of its own rows in it.
-        if np.count_nonzero(whole := change.ended > change.lost):
+        if any_set(whole := change.ended > change.lost):
             self._end_games(infos, change, whole)
-        if np.count_nonzero(change.began):
+        if any_set(change.began):
             self._begin_games(change)
         return result
 

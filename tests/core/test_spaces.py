@@ -91,8 +91,8 @@ def form(value, space):
 class Loose(Toy):
     """Returns observations in another type than its space's."""
 
-    def __init__(self, convert):
-        super().__init__(observation_space=spaces.Box(0, 9, (2, 3), np.float32))
+    def __init__(self, convert, shape):
+        super().__init__(observation_space=spaces.Box(0, 9, shape, np.float32))
         self.convert = convert
 
     def _observe(self, agents):
@@ -107,12 +107,24 @@ class Loose(Toy):
         lambda value: value.astype(np.float64),
         lambda value: value.astype(np.int32),  # as many bytes as a float32
         lambda value: value.astype(">f4"),
-        lambda value: value[::-1, ::-1],
+        np.flip,
     ],
 )
-def test_observations_are_converted_by_value(convert):
-    with sn.make_vec(partial(Loose, convert), 2) as envs:
-        assert all(game.games for game in compare(envs, partial(Loose, convert), 8))
+@pytest.mark.parametrize("shape", [(2, 3), (6,)])
+def test_observations_are_converted_by_value(convert, shape):
+    make = partial(Loose, convert, shape)
+    with sn.make_vec(make, 2) as envs:
+        assert all(game.games for game in compare(envs, make, 8))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.ndarray.tobytes, np.atleast_2d, lambda value: value[:1], lambda value: value.view(float)],
+)
+def test_a_vector_of_another_shape_is_refused_even_with_the_right_bytes(convert):
+    envs = sn.make_vec(partial(Loose, convert, (6,)))
+    with envs, pytest.raises(ValueError, match=r"should be numbers of shape \(6,\)"):
+        envs.reset()
 
 
 def test_padding_rows_of_a_space_of_any_size_share_nothing():

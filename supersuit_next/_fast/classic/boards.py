@@ -72,7 +72,7 @@ class Boards(Games):
         self.landing = np.zeros((num_copies, self.MOVES), np.intp)
         self.to_move = np.zeros(num_copies, np.intp)
         self.moves_left = np.zeros(num_copies, np.intp)
-        self._no_cells, self._none_in_line = self.cells[0].copy(), self.in_line[0].copy()
+        self._no_cells, self._none_in_line = self.cells[:1].copy(), self.in_line[:1].copy()
 
     @abstractmethod
     def cells_of(self, raw: Any) -> Any:
@@ -118,7 +118,7 @@ class Boards(Games):
     ) -> BatchedResult:
         put_rows(self.cells, copies, self._no_cells)
         put_rows(self.in_line, copies, self._none_in_line)
-        put_rows(self.landing, copies, self._last_cells)
+        put_rows(self.landing, copies, self._last_cells[None])
         self.to_move[copies], self.moves_left[copies] = _ZERO, self._num_cells
         planes = np.zeros((len(copies), *self.SHAPE, 2), np.int8)
         seen = {"observation": planes, "action_mask": self._masks(copies)}

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
+from supersuit_next._core.arrays import any_set
 from supersuit_next._envs.batched import BatchedResult
 from supersuit_next._fast.family import Games
 
@@ -174,7 +175,7 @@ class PursuitRules(Games):
         self.frames += 1
         truncated = self.frames >= self._max_cycles
         self.is_over = truncated | (left == 0)
-        flags = (self.is_over & ~truncated, truncated) if np.count_nonzero(self.is_over) else ()
+        flags = (self.is_over & ~truncated, truncated) if any_set(self.is_over) else ()
         # PettingZoo adds the rewards to zero, which clears the sign of a negative zero.
         return BatchedResult(self._observe(), paid.sum(0) + 0.0, *flags)
 
@@ -203,7 +204,7 @@ class PursuitRules(Games):
         else:
             caught = present[0] >= self._n_catch
         caught &= evaders != CAUGHT
-        if not np.count_nonzero(caught):
+        if not any_set(caught):
             return np.zeros(pursuers.shape, bool)
         self.grid.reshape(-1)[self._entries(evaders, _EVADERS)[caught]] = 0
         evaders[caught] = CAUGHT
