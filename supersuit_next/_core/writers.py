@@ -37,10 +37,6 @@ class LeafWriter:
         small = leaf.fixed and rows[:1].nbytes <= _LARGE
         self._bytes = rows.reshape(-1).view(np.uint8).data if small else None
         self._large_rows = list(rows) if leaf.fixed and not small else []
-        self._spans: list[tuple[int, slice]] = []  # for a vector: each row's place, and its cells
-        if len(leaf.shape) == 1:
-            self._cells, (size,) = rows.reshape(-1).data, leaf.shape
-            self._spans = [(x, slice(x * size, (x + 1) * size)) for x in range(len(rows))]
 
     def write(self, values: Sequence[Any], places: Sequence[int], absent: Sequence[int]) -> None:
         """Write `values` (of the whole space) to the rows at `places`, and pad the `absent`."""
@@ -48,14 +44,6 @@ class LeafWriter:
             values = pick_all(self._leaf, values)
         if absent:
             pad(self._leaf, self._rows, absent)
-        elif self._spans:
-            cells = self._cells
-            try:  # A memoryview takes only a vector of the same length and dtype, so it checks too.
-                for place, span in self._spans:
-                    cells[span] = values[place]
-                return
-            except (TypeError, ValueError, BufferError, NotImplementedError):
-                pass
         if not self._fixed:
             for place, value in zip(places, values, strict=True):
                 self._rows[place] = snapshot(value)
