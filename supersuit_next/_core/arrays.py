@@ -11,7 +11,7 @@ TRUE, FALSE = np.array(True), np.array(False)  # NumPy writes these more quickly
 
 
 def any_set(flags: NDArray[np.bool_]) -> bool:
-    """`flags.any()`, at a fraction of its fixed cost."""
+    """`flags.any()` for a plain array of bools, at a fraction of its fixed cost."""
     return flags.tobytes() != bytes(flags.nbytes)
 
 
@@ -45,6 +45,7 @@ def put_rows(array: NDArray[Any], rows: NDArray[np.intp], values: NDArray[Any]) 
 
     `values` has a row for each of `rows`, or one row for them all.
     """
+    assert values.dtype == array.dtype
     items = whole_rows(array)
     items.put(rows, values if items is array else np.ndarray(len(values), items.dtype, values))
 

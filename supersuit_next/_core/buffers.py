@@ -55,8 +55,8 @@ class TeamBuffers:
     final_observations: list[NDArray[Any]]  # valid where `finished`; SAME_STEP only
     lives: Lives | None
 
-    def cut_short(self, rows: slice | NDArray[np.intp]) -> NDArray[np.bool_]:
-        """Which of these rows were truncated, not terminated, and given a last observation."""
+    def needs_bootstrap(self, rows: slice | NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Which of these rows have a last observation, and were truncated but not terminated."""
         return self.truncated[rows] & ~(self.terminated[rows] | self.unobserved[rows])
 
     def by_agent(self, num_copies: int) -> "TeamBuffers":

@@ -57,8 +57,8 @@ class SpaceTree:
 
     def nest(self, parts: Iterable[Any]) -> Any:
         """Put one part per leaf into the space's dicts and tuples."""
-        if self._keys:
-            return dict(zip(self._keys, parts, strict=False))
+        if self.flat_keys:
+            return dict(zip(self.flat_keys, parts, strict=True))
         return _nest(self.space, iter(parts))
 
     def batch(self, arrays: Sequence[NDArray[Any]]) -> Any:
@@ -76,12 +76,11 @@ class SpaceTree:
 
     def rows(self, arrays: Sequence[NDArray[Any]], indices: Sequence[int]) -> list[Any]:
         """`row` for each of `indices`, far quicker for one plain array or a Dict of them."""
-        depth = int(isinstance(self.space, spaces.Dict))
-        if not self.leaves or not all(x.shape and len(x.path) == depth for x in self.leaves):
+        if (self.nested and not self.flat_keys) or not all(x.shape for x in self.leaves):
             return [self.row(arrays, index) for index in indices]
-        if not depth:
+        if not self.nested:
             return [arrays[0][index].copy() for index in indices]
-        parts = [(leaf.path[0], array) for leaf, array in zip(self.leaves, arrays, strict=True)]
+        parts = list(zip(self.flat_keys, arrays, strict=True))
         return [{key: array[index].copy() for key, array in parts} for index in indices]
 
     def padding(self) -> Any:
@@ -89,7 +88,7 @@ class SpaceTree:
         return self.nest(snapshot(leaf.padding) for leaf in self.leaves)
 
     @cached_property
-    def _keys(self) -> list[Any]:
+    def flat_keys(self) -> list[Any]:
         """The keys of a Dict that holds only leaves. For any other space, it is empty."""
         is_dict = isinstance(self.space, spaces.Dict)
         flat = is_dict and sum(keys is not None for *_, keys in walk(self.space)) == 1

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
@@ -111,9 +110,8 @@ class RowWriter:
     """The fast path for single rows, of a space that is one array or a Dict of them."""
 
     def __init__(self, tree: SpaceTree, arrays: Sequence[NDArray[Any]]) -> None:
-        depth = int(isinstance(tree.space, Dict))
-        self._usable = all(leaf.shape and len(leaf.path) == depth for leaf in tree.leaves)
-        self._keyed = bool(depth)
+        self._keyed = bool(tree.flat_keys)
+        self._usable = self._keyed == tree.nested and all(leaf.shape for leaf in tree.leaves)
         self._parts = [
             (leaf.path[0] if leaf.path else None, leaf.shape, np.dtype(leaf.dtype.str), array)
             for leaf, array in zip(tree.leaves, arrays, strict=True)

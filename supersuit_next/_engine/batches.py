@@ -294,5 +294,5 @@ class Batcher:
     def _by_row(self, index: int, copies: list[int]) -> Flags:
         """For each of a team's rows: whether it is in one of these copies."""
         marks = np.zeros_like(self._everyone[index])
-        marks[self.teams[index].row_numbers(copies)] = True
+        marks[self._rows_by_copy[index][copies]] = True
         return marks

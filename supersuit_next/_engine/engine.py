@@ -170,7 +170,7 @@ class Engine(StepLoop):
                 self._configure()
         if final:
             arrays, rows = self.buffers.teams[team], self.layout.teams[team].row_numbers(copies)
-            return stores[team].with_final(copies, arrays.cut_short(rows))
+            return stores[team].with_final(copies, arrays.needs_bootstrap(rows))
         return stores[team].current.read(copies)
 
     def last_mask(self, team: int, row: int) -> NDArray[np.bool_]:

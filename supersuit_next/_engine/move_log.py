@@ -24,7 +24,8 @@ class MoveLog(Batcher):
     Attributes:
         playing: The copies in which a player is to move, in rising order.
         to_move: For each copy: the place of that player, or -1.
-        mover_rows: For each copy: that player's row. If there is none, it is any of its rows.
+        mover_rows: For each copy: that player's row. With nobody to move, it is still a row of
+            that copy.
         replies: Those of the last call.
         restarted: The copies that were rebuilt in it.
         returned: The copies that it returned, or None for all.

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from supersuit_next._core.arguments import number
-from supersuit_next._core.arrays import any_set
 from supersuit_next._core.copying import snapshot
 from supersuit_next._preprocess.padding import if_it_fits
 from supersuit_next._preprocess.transform import (
@@ -158,7 +157,7 @@ class ClipReward(Transform):
 
 def _has_nan(action: Any) -> bool:
     if isinstance(action, np.ndarray):
-        return action.dtype.kind == "f" and any_set(np.isnan(action))
+        return action.dtype.kind == "f" and bool(np.count_nonzero(np.isnan(action)))
     if isinstance(action, dict):
         return any(map(_has_nan, action.values()))
     if isinstance(action, tuple | list):

@@ -52,8 +52,7 @@ class BatchTurns(BatchStepper):
             for leaf, array in zip(team.observation.leaves, arrays.observations, strict=True)
         ]
         self._templates = templates(self._plan, team, arrays)
-        self._nests, paths = NestCheck(seen.tree.space), [x.path for x in seen.tree.leaves]
-        self._flat_keys = len(paths) if all(len(path) == 1 for path in paths) else None
+        self._nests, self._num_keys = NestCheck(seen.tree.space), len(seen.tree.flat_keys) or None
         self._action_tree, self._sources = acts.tree, action_sources(acts, team, arrays)
         self._observed_masks = observed_masks(acts, team, arrays)
         self._given_masks: Flags | None = None  # by slot, if the last result had any
@@ -211,7 +210,7 @@ class BatchTurns(BatchStepper):
                 placement.write(array, (rows,), values)
             else:
                 items.put(rows, np.ndarray(rows.size, items.dtype, np.ascontiguousarray(values)))
-        if type(seen) is dict and len(seen) == self._flat_keys:
+        if type(seen) is dict and len(seen) == self._num_keys:
             return  # it has just the keys that were read
         try:
             self._nests.write([seen], (), ())

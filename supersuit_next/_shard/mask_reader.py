@@ -76,4 +76,4 @@ class MaskReader:
         return masks
 
     def _truncated(self, group: Sequence[int], team: int) -> Flags:
-        return self._buffers.teams[team].cut_short(self._layout.teams[team].rows(group))
+        return self._buffers.teams[team].needs_bootstrap(self._layout.teams[team].rows(group))

@@ -30,7 +30,6 @@ Indices: TypeAlias = NDArray[np.intp]
 Places: TypeAlias = NDArray[np.int64]  # for each copy: an index into `possible_agents`, or -1
 
 _SAME_STEP = AutoresetMode.SAME_STEP  # looking up a member of an enum is slow
-_ZERO = np.array(0)  # NumPy is slow to convert an int
 
 
 class CopyRows:
@@ -65,7 +64,7 @@ class CopyRows:
         leaf = None if settings.pad or engine.spec.observed_masks_mislead else observed_mask(tree)
         shape = (space.n,) if isinstance(space, spaces.Discrete) else None
         self._mask_leaf = leaf if leaf is not None and tree.leaves[leaf].shape == shape else None
-        # By copy: the engine's row of the player last truncated, and its mask if masks were on.
+        # By copy: the engine's row of the player last truncated, and its mask if that was read.
         self._last_masks: dict[int, tuple[int, Flags | VecEnvError | None]] = {}
 
     def action_masks(self, team: int, copies: Sequence[int], final: bool = False) -> Flags:
@@ -74,7 +73,7 @@ class CopyRows:
         chosen = self.everyone if is_all else np.array(copies, np.intp)
         masks = self.legal_moves(chosen)
         if (final or self.log.mode is not _SAME_STEP) and any_set(own.truncated):
-            for place in np.flatnonzero(own.cut_short(chosen)).tolist():
+            for place in np.flatnonzero(own.needs_bootstrap(chosen)).tolist():
                 last = self._last_mask(copies[place], final)
                 masks[place] = last if last is not None and (final or last.any()) else True
         return masks
@@ -98,10 +97,8 @@ class CopyRows:
 
     def _last_mask(self, copy: int, final: bool) -> Flags | None:
         """The mask of the last observation of the player that the copy's row has truncated."""
-        if self._mask_leaf is not None:
-            same_step = self.log.mode is _SAME_STEP
-            leaves = self.arrays.final_observations if same_step else self.arrays.observations
-            observed: Flags = leaves[self._mask_leaf][copy].astype(np.bool_)
+        if self._mask_leaf is not None and self.log.mode is not _SAME_STEP:
+            observed: Flags = self.arrays.observations[self._mask_leaf][copy].astype(np.bool_)
             return observed
         row, mask = self._last_masks.get(copy, (-1, None))
         if mask is None:
@@ -169,10 +166,13 @@ class CopyRows:
         own.truncated[copies] = theirs.truncated[rows]
         own.unobserved[copies] = theirs.unobserved[rows]
         own.finished[copies] = TRUE
-        if self._mask_leaf is None and any_set(theirs.truncated):
+        if any_set(theirs.truncated):
             for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
                 self._last_masks[copy] = row, None
-                if theirs.terminated[row]:  # only others ran out of time, so it has no last mask
+                if self._mask_leaf is not None:  # a saved state has these, but no final observation
+                    observed = getattr(own, name)[self._mask_leaf][copy]
+                    self._last_masks[copy] = row, observed.astype(np.bool_)
+                elif theirs.terminated[row]:  # only others ran out of time, so it has no last mask
                     self._last_masks[copy] = row, np.ones(1, np.bool_)
                 elif self._engine.has_masks_on(0):  # read it now, since others may move on
                     self._last_masks[copy] = row, self._engines_last_mask(row)
@@ -220,7 +220,7 @@ class CopyRows:
         A copy with nobody to move keeps a last observation that it has just got, or is padding.
         """
         own, log = self.arrays, self.log
-        own.in_game[copies] = own.acts_next[copies] = shown = log.to_move[copies] >= _ZERO
+        own.in_game[copies] = own.acts_next[copies] = shown = log.to_move[copies] >= 0
         playing = log.playing if isinstance(copies, slice) else copies[shown]
         rows = log.mover_rows[playing]
         for leaf, source in enumerate(self._engine.buffers.teams[0].observations):
@@ -265,7 +265,7 @@ class CopyRows:
 
 
 def _as_tables(by_copy: Mapping[int, dict[Any, Any]]) -> dict[int, InfoTable]:
-    """The infos as a reply holds them, which is by team."""
+    """The infos that are not empty, as a reply holds them: in a table for the one team."""
     if not (copies := sorted(copy for copy, info in by_copy.items() if info)):
         return {}
     table = InfoTable()

@@ -45,7 +45,7 @@ def shown(envs):
     if hasattr(envs, "state_space"):
         facts += [envs.state(), envs.final_state()]
     if np.issubdtype(envs.single_action_space.dtype or object, np.integer):
-        facts.append(envs.action_masks())
+        facts += [envs.action_masks(), envs.action_masks(final=True)]
     return facts
 
 

@@ -205,6 +205,24 @@ def test_turn_based_games(place, mode):
     assert view.action_masks().tolist() == [only(0 if mode == "SameStep" else 2)] * 2
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("place", ["observation", "info"])
+@pytest.mark.parametrize(("seat", "steps", "last"), [(None, 4, 3), ("a", 2, 2)])
+def test_a_load_restores_the_last_masks_of_turn_based_games(place, mode, seat, steps, last):
+    def game():
+        return parallel_to_aec(Strict(place, steps=(2, 2)))
+
+    def make():
+        games = sn.make_turn_based(game, 2, autoreset_mode=mode, resumable=True)
+        return games.view(seat, sn.RandomPolicy()) if seat else games
+
+    envs, loaded = make(), make()
+    envs.reset(seed=0)
+    assert [step(envs)[3].all() for _ in range(steps)][-1]
+    loaded.load_state_dict(envs.state_dict())
+    assert loaded.action_masks(final=True).tolist() == [only(last)] * 2
+
+
 def test_the_mask_in_a_turns_row_is_not_used_past_an_action_lambda():
     def make():
         inner = parallel_to_aec(Strict("observation"))

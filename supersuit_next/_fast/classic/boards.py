@@ -63,7 +63,7 @@ class Boards(Games):
         self._size, lines = self.SHAPE[0] * self.SHAPE[1], self.lines()
         self._lines_through = np.zeros((self._size, len(lines)), np.int8)  # by cell
         self._lines_through[np.transpose(lines), range(len(lines))] = 1
-        self._last_cells = np.arange(self._size - self.MOVES, self._size)
+        self._last_cells = np.arange(self._size - self.MOVES, self._size, dtype=np.intp)
         self._num_moves, self._num_cells = np.array(self.MOVES), np.array(self._size)
         self._full_line, self._num_lines = np.array(self.LINE, np.int8), np.array(len(lines))
 
