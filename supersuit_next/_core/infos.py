@@ -17,7 +17,7 @@ from supersuit_next._core.errors import VecEnvTypeError, VecEnvValueError
 from supersuit_next._core.info_table import BadInfo, Column, InfoTable
 
 ROW_KEYS = ("agent_mask", "restarted", "episode_seed")
-"""The keys that the library may add to any row's info. `alive` and the final ones are not here."""
+"""The library's own info keys, other than `alive`, `final_obs` and `final_info`."""
 
 _NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}
 _PYTHON_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))

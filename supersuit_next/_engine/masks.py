@@ -124,5 +124,6 @@ def too_late() -> VecEnvStateError:
     """The error for final masks that were not kept, since nobody had asked for masks."""
     return VecEnvStateError(
         "The masks of the last observations are gone, since masks are kept only once they have "
-        "been asked for. Call action_masks() once before you step."
+        "been asked for, and a state from an earlier release has none. Call action_masks() once "
+        "before you step."
     )

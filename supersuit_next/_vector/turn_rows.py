@@ -97,9 +97,6 @@ class CopyRows:
 
     def _last_mask(self, copy: int, final: bool) -> Flags | None:
         """The mask of the last observation of the player that the copy's row has truncated."""
-        if self._mask_leaf is not None and self.log.mode is not _SAME_STEP:
-            observed: Flags = self.arrays.observations[self._mask_leaf][copy].astype(np.bool_)
-            return observed
         row, mask = self._last_masks.get(copy, (-1, None))
         if mask is None:
             mask = self._engines_last_mask(row) if row >= 0 else too_late()
@@ -169,7 +166,7 @@ class CopyRows:
         if any_set(theirs.truncated):
             for copy, row in zip(copies.tolist(), rows.tolist(), strict=True):
                 self._last_masks[copy] = row, None
-                if self._mask_leaf is not None:  # a saved state has these, but no final observation
+                if self._mask_leaf is not None:  # copy it now: a state holds no final observations
                     observed = getattr(own, name)[self._mask_leaf][copy]
                     self._last_masks[copy] = row, observed.astype(np.bool_)
                 elif theirs.terminated[row]:  # only others ran out of time, so it has no last mask
