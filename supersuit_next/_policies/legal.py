@@ -1,6 +1,9 @@
 """Which actions a policy may play, and refusing one that it may not."""
 
+from typing import Any
+
 import numpy as np
+from gymnasium import Space
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
@@ -19,6 +22,28 @@ def has_masks(seats: Seats) -> bool:
     shown = seats.team.action.space
     own = seats.unification.action_spaces.get(seats.team.agents[0], shown)
     return is_maskable(shown) and is_maskable(own)
+
+
+def require_width(masks: Masks, width: int, space: Space[Any]) -> None:
+    """Raise unless the masks have the `width` that the action space needs."""
+    if masks.shape[1] != width:
+        raise VecEnvValueError(
+            f"Expected action masks for {space}, but they are {masks.shape[1]} wide. Give the "
+            "wrapper that changes the actions an action_masks() of its own."
+        )
+
+
+def pick_legal(masks: Masks, draws: NDArray[np.float64]) -> NDArray[np.intp]:
+    """For each row, the legal column that its draw from [0, 1) picks, or 0 if none is legal."""
+    # Listing the legal cells is far quicker than a cumulative sum along each row.
+    legal = masks.ravel().nonzero()[0]
+    row_starts = np.arange(0, masks.size + 1, masks.shape[1])
+    firsts = legal.searchsorted(row_starts)
+    counts = firsts[1:] - firsts[:-1]
+    if not len(legal):
+        return counts
+    picked = legal.take(firsts[:-1] + (draws * counts).astype(np.intp), mode="clip")
+    return np.where(counts, picked - row_starts[:-1], 0)
 
 
 class Rules:
@@ -51,12 +76,7 @@ class Rules:
         """
         if masks.all():
             return None
-        if masks.shape[1] != self._width:
-            raise VecEnvValueError(
-                f"Expected action masks for {self._team.action.space}, but they are "
-                f"{masks.shape[1]} wide. Give the wrapper that changes the actions an "
-                "action_masks() of its own."
-            )
+        require_width(masks, self._width, self._team.action.space)
         if self._played_as is not None:
             cells = self._played_as[request.rows % len(self._team.agents)]
             masks = np.take_along_axis(masks, cells, axis=1)
@@ -65,9 +85,8 @@ class Rules:
 
     def draw(self, allowed: Masks | None, seeds: NDArray[np.uint64]) -> NDArray[np.intp]:
         """For a Discrete space: one of each row's allowed choices, each with equal chance."""
-        so_far = np.arange(1, self._width + 1)[None] if allowed is None else allowed.cumsum(axis=1)
-        chosen: NDArray[np.intp] = (so_far > uniform(seeds)[:, None] * so_far[:, -1:]).argmax(1)
-        return chosen
+        masks = np.ones((len(seeds), self._width), np.bool_) if allowed is None else allowed
+        return pick_legal(masks, uniform(seeds))
 
     def require(self, move: Move, allowed: Masks, request: Request) -> None:
         """Raise if the move has an action that is not allowed."""

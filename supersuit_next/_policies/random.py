@@ -8,10 +8,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import count
-from supersuit_next._core.errors import VecEnvValueError
 from supersuit_next._core.seeds import mix, mix_arrays, uniform
 from supersuit_next._core.spaces import MASKABLE, Leaf, bounds, mask_columns
 from supersuit_next._core.states import State
+from supersuit_next._policies.legal import pick_legal, require_width
 from supersuit_next._policies.players import LibraryPolicy, Move, Player, Request, Seats
 
 
@@ -52,11 +52,8 @@ class _RandomPlayer(Player):
 
     def propose(self, request: Request) -> Move:
         masks = request.action_masks() if self._width else None
-        if masks is not None and masks.shape[1] != self._width:
-            raise VecEnvValueError(
-                f"Expected action masks for {self._tree.space}, but they are {masks.shape[1]} "
-                "wide. Give the wrapper that changes the actions an action_masks() of its own."
-            )
+        if masks is not None:
+            require_width(masks, self._width, self._tree.space)
         seeds = request.move_seeds()
         return Move(self._tree.nest([each.sample(seeds, masks) for each in self._samplers]))
 
@@ -85,7 +82,7 @@ class _Sampler:
             values, end = np.empty(draws.shape, leaf.dtype), self._columns.start
             for index, (first, last) in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
                 start, end = end, end + last - first + 1
-                values[:, index] = first + _pick_legal(masks[:, start:end], draws[:, index])
+                values[:, index] = first + pick_legal(masks[:, start:end], draws[:, index])
         return values.reshape((len(seeds), *leaf.shape))
 
     def _one_by_one(self, seeds: NDArray[np.uint64]) -> Any:
@@ -94,16 +91,3 @@ class _Sampler:
             space.seed(seed)
             values.append(space.sample())
         return np.array(values, self._leaf.dtype) if self._leaf.fixed else tuple(values)
-
-
-def _pick_legal(masks: NDArray[np.bool_], draws: NDArray[np.float64]) -> NDArray[np.intp]:
-    """For each row, the legal column that its draw from [0, 1) picks, or 0 if none is legal."""
-    # Listing the legal cells is far quicker than a cumulative sum along each row.
-    legal = masks.ravel().nonzero()[0]
-    row_starts = np.arange(0, masks.size + 1, masks.shape[1])
-    firsts = legal.searchsorted(row_starts)
-    counts = firsts[1:] - firsts[:-1]
-    if not len(legal):
-        return counts
-    picked = legal.take(firsts[:-1] + (draws * counts).astype(np.intp), mode="clip")
-    return np.where(counts, picked - row_starts[:-1], 0)
