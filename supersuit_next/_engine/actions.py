@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from supersuit_next._core.arguments import brief
-from supersuit_next._core.arrays import any_set, as_numbers, cast, first_row
+from supersuit_next._core.arrays import as_numbers, cast, first_row
 from supersuit_next._core.batch import ALL, Index
 from supersuit_next._core.copying import snapshot
 from supersuit_next._core.errors import NO_COPY_STEPPED, VecEnvTypeError, VecEnvValueError
@@ -41,8 +41,7 @@ class ActionWriter:
                 shape = (len(live), *leaf.shape)
                 if type(part) is not np.ndarray or part.shape != shape or part.dtype != leaf.dtype:
                     part = self._convert(leaf, part, rows, live)
-                flags = find_invalid(part)
-                if any_set(flags) and (bad := first_row(flags, live)) is not None:
+                if (bad := first_row(find_invalid(part), live)) is not None:
                     raise self._value_error(leaf, rows, bad, part[bad])
             else:
                 part = self._objects(leaf, part, rows, live)

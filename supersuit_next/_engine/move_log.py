@@ -22,8 +22,7 @@ class MoveLog(Batcher):
     The engine has a row per player, and the caller sees a row per copy, which `CopyRows` makes.
 
     Attributes:
-        playing: The copies in which a player is to move, in rising order.
-        to_move: For each copy: the place of that player, or -1.
+        to_move: For each copy: the place of the player to move, or -1.
         mover_rows: For each copy: that player's row. With nobody to move, it is still a row of
             that copy.
         replies: Those of the last call.
@@ -35,7 +34,6 @@ class MoveLog(Batcher):
         self, layout: Layout, buffers: Buffers, settings: Settings, episodes: Episodes
     ) -> None:
         super().__init__(layout, buffers, settings, episodes)
-        self.playing: NDArray[np.intp] = np.arange(0)
         self.to_move: NDArray[np.int64] = np.full(layout.num_copies, -1, np.int64)
         self.mover_rows = self._rows_by_copy[0][:, 0].copy()
         self._place_of_row = np.tile(np.arange(len(layout.agents)), layout.num_copies)
@@ -63,7 +61,7 @@ class MoveLog(Batcher):
         if self.began:
             acted[rows_by_copy.take(self.began, 0)] = FALSE
         movers = acting.nonzero()[0]  # at most one player of a copy acts next
-        self.playing = playing = self._row_copies[0][movers]
+        playing = self._row_copies[0][movers]
         self.to_move.fill(-1)
         self.to_move[playing], self.mover_rows[playing] = self._place_of_row[movers], movers
         return []

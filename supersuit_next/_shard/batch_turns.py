@@ -46,6 +46,7 @@ class BatchTurns(BatchStepper):
         seen = agent_groups(self._plan, layout, "observation")[0]
         acts = agent_groups(self._plan, layout, "action")[0]
         self._num_players = np.array(self._width, np.uintp)  # NumPy is slow to convert an int
+        # `put_rows` would make these views anew at each write, which slows a step of few copies.
         self._targets = [(*x, whole_rows(x[1])) for x in observation_targets(seen, team, arrays)]
         self._paddings = [
             (whole_rows(array), whole_rows(np.full((1, *leaf.shape), leaf.padding, leaf.dtype)))

@@ -24,12 +24,11 @@ class MaskReader:
 
     def __init__(self, simulator: Simulator, layout: Layout, buffers: Buffers) -> None:
         self._simulator, self._layout, self._buffers = simulator, layout, buffers
-        self._truncated_flags = [team.truncated for team in buffers.teams]
         self.showing_last: set[int] = set()
 
     def any_truncated(self) -> bool:
         """Whether a row of any copy is flagged as truncated. It is quicker than finding which."""
-        return any(map(any_set, self._truncated_flags))
+        return any(any_set(team.truncated) for team in self._buffers.teams)
 
     def forget_last(self, copies: Sequence[int]) -> None:
         """These copies' rows are about to be written anew."""

@@ -218,7 +218,7 @@ class CopyRows:
         """
         own, log = self.arrays, self.log
         own.in_game[copies] = own.acts_next[copies] = shown = log.to_move[copies] >= 0
-        playing = log.playing if isinstance(copies, slice) else copies[shown]
+        playing = self.everyone[copies][shown]
         rows = log.mover_rows[playing]
         for leaf, source in enumerate(self._engine.buffers.teams[0].observations):
             put_rows(own.observations[leaf], playing, source.take(rows, 0))
